@@ -1,0 +1,59 @@
+"""How loratwin's numba functions are compiled and cached."""
+
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_PACKAGE = Path(__file__).parent
+
+
+def inlined(function: Function) -> Function:
+    """A piece of a kernel. It allocates nothing, so reference counting is off."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(_nrt=False, error_model="numpy", **options)(function))
+
+
+def kernel(function: Function) -> Function:
+    """An entry point that Python calls, cached on disk."""
+    folder = _cache_folder()
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        options = {"cache": folder is not None, "nogil": True, "error_model": "numpy"}
+        return cast(Function, numba.njit(_nrt=False, **options)(function))
+    finally:
+        numba.config.CACHE_DIR = users_folder
+
+
+def announce_compiling(function: Any) -> None:
+    """Say so if the first call of the kernel `function` is going to compile it."""
+    if function.signatures:
+        return
+    folder = function.stats.cache_path
+    if not folder or not any(Path(folder).glob(f"*.{function.__name__}-*.nbc")):
+        print("Compiling the twin. This takes about 20 s, once.", file=sys.stderr)
+
+
+@cache
+def _cache_folder() -> Path | None:
+    """A writable folder named after the sources, since numba misses changes in a callee's file."""
+    digest = hashlib.sha256(numba.__version__.encode())
+    for package in ("twin", "workload"):
+        for source in sorted((_PACKAGE / package).rglob("*.py")):
+            digest.update(source.read_bytes())
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or home) / "loratwin" / "kernels"
+    folder /= digest.hexdigest()[:16]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder

@@ -1,0 +1,23 @@
+"""The flags that an operator chooses for one vLLM server."""
+
+from dataclasses import dataclass
+
+from loratwin.errors import require_whole
+from loratwin.workload.requests import MAX_ADAPTERS, MAX_RANK
+
+
+@dataclass(frozen=True)
+class ServerConfig:
+    slots: int  # --max-loras; 0 turns LoRA off
+    cpu_slots: int | None = None  # --max-cpu-loras; by default, every adapter
+    max_rank: int | None = None  # --max-lora-rank; by default, the smallest that fits
+    max_model_len: int | None = None  # by default, the profile's
+
+    def __post_init__(self) -> None:
+        require_whole("slots", self.slots, 0, MAX_ADAPTERS)
+        if self.cpu_slots is not None:
+            require_whole("cpu_slots", self.cpu_slots, self.slots, MAX_ADAPTERS)
+        if self.max_rank is not None:
+            require_whole("max_rank", self.max_rank, 1, MAX_RANK)
+        if self.max_model_len is not None:
+            require_whole("max_model_len", self.max_model_len, 2, 2**30)
