@@ -1,0 +1,43 @@
+# Change a key with `--config seed=1`, or several with `--configfile FILE`.
+# workflow/quick.yaml is a small example. docs/pipeline.md describes every key.
+
+# Everything that a run writes goes here.
+results: results
+
+# The paper's real H100 runs: their archive, a checkout of the authors' repository, or "download".
+# With them the profiles are calibrated from scratch and validated; without, the shipped ones serve.
+published: null
+
+# Seeds the simulated requests and the models.
+seed: 0
+
+# A shipped profile's name, or {name: ..., profile: FILE}, or {name: ..., measurements: FOLDER}.
+# An entry of the long form may also override keys of `sweep` and `figures` for itself.
+testbeds:
+  - h100-64gb-llama-3.1-8b
+  - h100-64gb-qwen-2.5-7b
+
+sweep:
+  # A scenario is any 3 different rates (requests a second to one adapter) with any 3 ranks.
+  rates_per_s: [3.2, 1.6, 0.8, 0.4, 0.1, 0.05, 0.025, 0.0125, 0.00625, 0.003125]
+  ranks: [8, 16, 32]
+  # The cells searched for each scenario: adapters served (N) and slots on the GPU (G).
+  adapters: [16, 32, 64, 96, 128, 160, 192, 256, 320, 384]
+  slots: [16, 32, 64, 96, 128, 160, 192, 256, 320, 384]
+  # A run starves if it serves under this share of the tokens offered.
+  served_share: 0.9
+  # Simulated time of each run, in the figures too.
+  duration_s: 3600
+  # Jobs for each testbed. A killed run loses at most the shards in progress.
+  shards: 10
+
+figures:
+  # The scenario that fig1 varies, and that fig7 draws when there are no measurements.
+  rates_per_s: [0.1, 0.05, 0.025]
+  ranks: [8, 16]
+  # fig7's number of adapters.
+  adapters: 256
+
+learn:
+  # Folds of the cross-validation.
+  folds: 5

@@ -1,0 +1,24 @@
+"""The frame around every workflow script."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+
+from loratwin.errors import InputError
+
+
+@contextmanager
+def logged(log_path: str | Path) -> Iterator[None]:
+    """Send output to the job's log. A failure also shows on the terminal; bad input in one line."""
+    with Path(log_path).open("w", encoding="utf-8", buffering=1) as log:
+        try:
+            with redirect_stdout(log), redirect_stderr(log):
+                yield
+        except InputError as error:
+            print(f"Error: {error}", file=log)
+            sys.exit(f"Error: {error}")
+        except Exception:
+            traceback.print_exc(file=log)
+            raise

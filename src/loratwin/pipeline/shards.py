@@ -1,0 +1,34 @@
+"""The sweep, cut into jobs."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from loratwin.pipeline.config import SweepSettings
+from loratwin.profile import Profile
+from loratwin.search import Grid, ServedShare, label_scenarios, scenario_grid
+from loratwin.workload import Scenario
+
+
+def shard_scenarios(sweep: SweepSettings, shard: int) -> list[Scenario]:
+    """Whole rate triples, which share work, dealt in turn so that shards take about as long."""
+    scenarios = scenario_grid(sweep.rates_per_s, sweep.ranks)
+    triples = list(dict.fromkeys(scenario.rates_per_s for scenario in scenarios))
+    own = set(triples[shard :: sweep.shard_count])
+    return [scenario for scenario in scenarios if scenario.rates_per_s in own]
+
+
+def label_shard(profile: Profile, sweep: SweepSettings, shard: int, seed: int) -> pd.DataFrame:
+    grid = Grid(adapters=tuple(sorted(sweep.adapters)), slots=tuple(sorted(sweep.slots)))
+    scenarios = shard_scenarios(sweep, shard)
+    criterion = ServedShare(sweep.served_share)
+    return label_scenarios(profile, scenarios, grid, criterion, sweep.duration_s, seed)
+
+
+def gather_labels(shard_paths: Iterable[str | Path]) -> pd.DataFrame:
+    """The shards' rows as text, in an order that does not depend on the number of shards."""
+    labels = pd.concat([pd.read_csv(path, dtype=str) for path in shard_paths], ignore_index=True)
+    scenarios = list(map(Scenario.parse, labels["rates"], labels["ranks"]))
+    keys = [([-rate for rate in each.rates_per_s], each.ranks) for each in scenarios]
+    return labels.iloc[sorted(range(len(keys)), key=keys.__getitem__)]

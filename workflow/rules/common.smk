@@ -1,0 +1,99 @@
+"""The checked config, and the names and helpers that every rule file shares.
+
+A rule for one testbed has the wildcard {testbed}, writes under TESTBED, and gives `log`,
+`conda` and `params.code`. A target such as `fig1` is a rule whose input is `for_testbeds(...)`.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+from loratwin.errors import InputError
+from loratwin.pipeline.config import DOWNLOAD, TESTBED_NAME, checked_config
+from loratwin.pipeline.digests import code_digest, source_digest
+from loratwin.profile.stored import SHIPPED_FOLDER
+
+try:
+    CONFIG = checked_config(config)
+except InputError as error:
+    print(error, file=sys.stderr)
+    sys.exit(1)
+
+ROOT = Path(workflow.basedir)
+CONDA_ENV = str(ROOT / "envs" / "loratwin.yaml")
+TESTBEDS = [testbed.name for testbed in CONFIG.testbeds]
+PUBLISHED = [testbed.name for testbed in CONFIG.testbeds if testbed.is_shipped and CONFIG.published]
+MEASURED = PUBLISHED + [testbed.name for testbed in CONFIG.testbeds if testbed.measurements]
+UNMEASURED = [name for name in TESTBEDS if name not in MEASURED]
+
+RESULTS = str(CONFIG.results)
+LOGS = f"{RESULTS}/logs"
+IMPORTED = f"{RESULTS}/published/measurements"
+TESTBED = f"{RESULTS}/{{testbed}}"
+TESTBED_LOGS = f"{LOGS}/{{testbed}}"
+PROFILE = f"{TESTBED}/profile.json"
+LABELS = f"{TESTBED}/labels.csv"
+VALIDATION = f"{TESTBED}/validation.csv"
+# An input of every rule that simulates, so that the twin is compiled once.
+COMPILED = ancient(f"{LOGS}/compiled.flag")
+
+
+wildcard_constraints:
+    testbed=TESTBED_NAME,
+    shard=r"\d+",
+
+
+def settings(wildcards):
+    """The testbed's own config: `.sweep` and `.figures`."""
+    return CONFIG.testbed(wildcards.testbed)
+
+
+def measurements(wildcards):
+    """The testbed's folder of measurements, or [] if it has none."""
+    if wildcards.testbed in PUBLISHED:
+        return f"{IMPORTED}/{wildcards.testbed}"
+    folder = settings(wildcards).measurements
+    return str(folder) if folder else []
+
+
+def validation(wildcards):
+    """The testbed's real runs beside the twin's, or [] if it has none."""
+    return VALIDATION.format(**wildcards) if wildcards.testbed in MEASURED else []
+
+
+def stored_profile(wildcards):
+    return str(settings(wildcards).profile or SHIPPED_FOLDER / f"{wildcards.testbed}.json")
+
+
+def any_of(names):
+    """A wildcard constraint that admits only `names`."""
+    return "|".join(map(re.escape, names)) or "(?!)"
+
+
+def code_of(script):
+    """Changes with the package code that workflow/scripts/`script` imports, which reruns the rule."""
+    return code_digest(ROOT / "workflow" / "scripts" / script)
+
+
+def for_testbeds(files):
+    return expand(files, testbed=TESTBEDS)
+
+
+def in_report(path, name, category):
+    """An output that `snakemake --report` shows, captioned by workflow/captions/`name`.rst."""
+    labels = {"result": name, "testbed": "{testbed}"}
+    return report(path, caption=f"../captions/{name}.rst", category=category, labels=labels)
+
+
+def figure_files(name, category):
+    """What `save_figure` writes. Use as `output: **figure_files(...)`."""
+    stem = f"{TESTBED}/figures/{name}"
+    png = in_report(f"{stem}.png", name, category)
+    return {"pdf": f"{stem}.pdf", "png": png, "csv": f"{stem}.csv"}
+
+
+def table_files(name, category):
+    """What `save_table` writes. Use as `output: **table_files(...)`."""
+    stem = f"{TESTBED}/tables/{name}"
+    csv = in_report(f"{stem}.csv", name, category)
+    return {"csv": csv, "md": f"{stem}.md", "tex": f"{stem}.tex"}

@@ -1,0 +1,55 @@
+"""Each testbed's profile: calibrated from its measurements, or else copied from a file."""
+
+
+rule copy_profile:
+    input:
+        profile=stored_profile,
+    output:
+        profile=PROFILE,
+    log:
+        f"{TESTBED_LOGS}/copy_profile.log",
+    wildcard_constraints:
+        testbed=any_of(UNMEASURED),
+    conda:
+        CONDA_ENV
+    shell:
+        "cat {input.profile:q} >{output.profile:q} 2>{log:q}"
+
+
+rule calibrate:
+    input:
+        COMPILED,
+        measurements=measurements,
+    output:
+        profile=PROFILE,
+    log:
+        f"{TESTBED_LOGS}/calibrate.log",
+    benchmark:
+        f"{TESTBED_LOGS}/calibrate.tsv"
+    wildcard_constraints:
+        testbed=any_of(MEASURED),
+    conda:
+        CONDA_ENV
+    params:
+        code=code_of("calibrate_profile.py"),
+    script:
+        "../scripts/calibrate_profile.py"
+
+
+rule validate:
+    input:
+        COMPILED,
+        profile=PROFILE,
+        measurements=measurements,
+    output:
+        validation=VALIDATION,
+    log:
+        f"{TESTBED_LOGS}/validate.log",
+    benchmark:
+        f"{TESTBED_LOGS}/validate.tsv"
+    conda:
+        CONDA_ENV
+    params:
+        code=code_of("validate_profile.py"),
+    script:
+        "../scripts/validate_profile.py"

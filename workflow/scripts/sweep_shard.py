@@ -1,0 +1,13 @@
+from snakemake.script import snakemake
+
+from loratwin.files import write_text
+from loratwin.pipeline.config import SweepSettings
+from loratwin.pipeline.job import logged
+from loratwin.pipeline.shards import label_shard
+from loratwin.profile import load_profile
+
+with logged(snakemake.log[0]):
+    profile = load_profile(snakemake.input.profile)
+    sweep = SweepSettings.model_validate_json(snakemake.params.sweep)
+    labels = label_shard(profile, sweep, int(snakemake.wildcards.shard), snakemake.params.seed)
+    write_text(snakemake.output.labels, labels.to_csv(index=False, float_format="%.8g"))
