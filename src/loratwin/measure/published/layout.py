@@ -1,0 +1,91 @@
+"""Which files of the authors' repository hold data, and what their paths say."""
+
+import re
+from typing import NamedTuple
+
+from loratwin.measure.published.testbeds import TESTBEDS
+
+_RESULTS = "benchmarks/lora/definitive_results"
+_ESTIMATORS = "digital_twin_dynamic/estimators"
+
+_CLIENT_LOG = r"log_\d{1,18}\.out"
+_RUN_FILES = (
+    rf"{_CLIENT_LOG}|server_err\.log"
+    r"|(?:time|num_running|num_waiting|num_preempted|gpu_cache_usage_perc)\.npy"
+)
+_STEP_FILES = rf"{_CLIENT_LOG}|server_out\.log"
+
+_N = r"[1-9]\d{0,5}"
+_RATE = r"\d{1,3}(?:\.\d+)?"
+_CELL = rf"_{_N}_{_N}_{_N}_"  # slots, adapters, largest rank
+_FIT_RUN = rf"rank_{_N}_rates(?:_{_RATE})+/{_CELL}"
+_TEST_RUN = rf"rate_{_RATE}(?:-{_RATE})*_size_{_N}(?:-{_N})*/{_CELL}"
+_SETTINGS = r"_[\d_]+"
+
+
+class Tree(NamedTuple):
+    root: str
+    case: str  # a pattern for the folders under root/model
+    files: str
+
+
+TREES = {
+    "fit": Tree(f"{_RESULTS}/digital_twin_modelling/real_results", _FIT_RUN, _RUN_FILES),
+    "test": Tree(f"{_RESULTS}/ml_modelling/test_dataset", _TEST_RUN, _RUN_FILES),
+    "paper": Tree(
+        f"{_RESULTS}/digital_twin_modelling/simulation_results_mean", _FIT_RUN, _CLIENT_LOG
+    ),
+    "capacity": Tree(
+        f"{_ESTIMATORS}/find_available_gpu_memory_depending_on_loaded_adapters",
+        rf"_{_N}_{_N}_",
+        r"server_(?:out|err)\.log",
+    ),
+    "backbone": Tree(
+        f"{_ESTIMATORS}/predictor_default_latency", rf"(?:input|output)/{_SETTINGS}", _STEP_FILES
+    ),
+    "overhead": Tree(
+        f"{_ESTIMATORS}/predictor_latency_overhead",
+        rf"(?:find_max_batch_small|(?:initial_points|overhead)_small/output)/{_SETTINGS}",
+        _STEP_FILES,
+    ),
+    "loading": Tree(f"{_ESTIMATORS}/predictor_loading", rf"adapter_rank_{_N}/_{_N}_", _STEP_FILES),
+}
+
+_MODELS = "|".join(map(re.escape, TESTBEDS))
+_PATTERNS = {
+    name: re.compile(rf"(?:^|/){tree.root}/({_MODELS})/({tree.case})/({tree.files})$")
+    for name, tree in TREES.items()
+}
+_WARM_UPS = (
+    re.compile(rf"overhead_small/output/_{_N}_{_N}_{_N}__{_N}_({_N})_({_N})"),
+    re.compile(rf"find_max_batch_small/_({_N})_{_N}__{_N}_({_N})"),
+)
+_MAX_WARM_UP_STEPS = 19_200
+
+
+class Place(NamedTuple):
+    tree: str
+    model: str
+    case: str
+    file: str
+
+
+def place_of(path: str) -> Place | None:
+    """Where a file belongs, or None if the importer has no use for it."""
+    for tree, pattern in _PATTERNS.items():
+        if match := pattern.search(path):
+            place = Place(tree, *match.groups())
+            return None if _is_bulky(place) else place
+    return None
+
+
+def _is_bulky(place: Place) -> bool:
+    """The client warms up each adapter alone, which fills the server log: adapters × output lines.
+
+    Judged by name, because a partial clone does not know a file's size until it has fetched it.
+    """
+    return place.file == "server_out.log" and any(
+        int(match[1]) * int(match[2]) > _MAX_WARM_UP_STEPS
+        for pattern in _WARM_UPS
+        if (match := pattern.fullmatch(place.case))
+    )
