@@ -1,5 +1,3 @@
-from snakemake.script import snakemake
-
 from loratwin.calibrate import calibrate
 from loratwin.measure import Measurements
 from loratwin.pipeline.job import logged

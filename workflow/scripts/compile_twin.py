@@ -1,5 +1,3 @@
-from snakemake.script import snakemake
-
 from loratwin.pipeline.job import logged
 from loratwin.twin import compile_now
 

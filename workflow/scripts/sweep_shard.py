@@ -1,5 +1,3 @@
-from snakemake.script import snakemake
-
 from loratwin.files import write_text
 from loratwin.pipeline.config import SweepSettings
 from loratwin.pipeline.job import logged

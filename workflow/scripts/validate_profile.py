@@ -1,5 +1,3 @@
-from snakemake.script import snakemake
-
 from loratwin.calibrate import validate
 from loratwin.files import write_text
 from loratwin.measure import Measurements
