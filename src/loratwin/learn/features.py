@@ -1,0 +1,35 @@
+"""The paper's eight features of a scenario."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from loratwin.workload import Scenario
+
+Feature = Literal[
+    "max_rate_per_s",
+    "min_rate_per_s",
+    "mean_rate_per_s",
+    "std_rate_per_s",
+    "max_rank",
+    "min_rank",
+    "mean_rank",
+    "std_rank",
+]
+FEATURES: tuple[Feature, ...] = get_args(Feature)
+COLUMN = {feature: column for column, feature in enumerate(FEATURES)}
+# None of these falls when one rate rises. The standard deviation can, so it is not among them.
+RISING_WITH_RATES: tuple[Feature, ...] = ("max_rate_per_s", "min_rate_per_s", "mean_rate_per_s")
+OF_RANKS: tuple[Feature, ...] = ("max_rank", "min_rank", "mean_rank", "std_rank")
+
+
+def features_of(scenario: Scenario) -> tuple[float, ...]:
+    """In the order of `FEATURES`."""
+    return _statistics(scenario.rates_per_s) + _statistics(scenario.ranks)
+
+
+def _statistics(values: Sequence[float]) -> tuple[float, ...]:
+    # fsum rounds once, so the mean is monotone in floating point too. numpy is 30 times slower.
+    count = len(values)
+    mean = math.fsum(values) / count
+    return max(values), min(values), mean, math.dist(values, (mean,) * count) / math.sqrt(count)
