@@ -18,6 +18,7 @@ _HOMES = {
     "Outcome": "twin",
     "ServerConfig": "twin",
     "simulate": "twin",
+    "simulate_scenario": "twin",
     "best_cell": "search",
 }
 __all__ = sorted(_HOMES)

@@ -34,6 +34,10 @@ class Requests(NamedTuple):
             yield self.take(slice(start, start + BATCH_REQUESTS))
 
 
+def empty_requests(size: int) -> Requests:
+    return Requests(np.empty(size), *np.empty((3, size), dtype=np.int32))
+
+
 def numbers_between(name: str, values: ArrayLike, low: float, high: float) -> NDArray[np.float64]:
     try:
         array = np.array(values, dtype=np.float64)

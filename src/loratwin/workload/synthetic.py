@@ -16,6 +16,7 @@ from loratwin.workload.requests import (
     MAX_REQUESTS,
     Requests,
     checked_ranks,
+    empty_requests,
     numbers_between,
 )
 
@@ -66,7 +67,7 @@ class Workload:
 
     def to_replay(self) -> Replay:
         """The same requests as an explicit list."""
-        columns = map(np.concatenate, zip(_empty_requests(0), *self.batches(), strict=True))
+        columns = map(np.concatenate, zip(empty_requests(0), *self.batches(), strict=True))
         requests = Requests(*columns)
         return Replay(*requests, ranks=self.ranks, duration_s=self.duration_s)
 
@@ -81,7 +82,7 @@ class Workload:
         size = min(BATCH_REQUESTS, int(self.expected_requests * 1.05) + 64)
         now_s, drawn = 0.0, 0
         while now_s < self.duration_s:
-            batch = _empty_requests(size)
+            batch = empty_requests(size)
             generator.standard_exponential(out=batch.arrival_s)
             draw_requests(*batch, key, drawn, now_s, 1 / self.total_rate_per_s, *table, *pool)
             now_s, drawn = batch.arrival_s[-1], drawn + size
@@ -112,7 +113,3 @@ class Workload:
             later_s = arrival_s[-1] + generator.gamma(shape, scale_s, count).cumsum()
             arrival_s = np.concatenate((arrival_s, later_s))
         return arrival_s[arrival_s < self.duration_s]
-
-
-def _empty_requests(size: int) -> Requests:
-    return Requests(np.empty(size), *np.empty((3, size), dtype=np.int32))

@@ -1,0 +1,19 @@
+"""The best (adapters, slots) for a scenario, and the sweep over scenarios."""
+
+from loratwin.search.criteria import Criterion, ServedShare
+from loratwin.search.grid import PAPER_GRID, Grid, scenario_grid
+from loratwin.search.optimum import TIE_SHARE, Optimum, best_cell, best_cell_exhaustive
+from loratwin.search.sweep import label_scenarios
+
+__all__ = [
+    "PAPER_GRID",
+    "TIE_SHARE",
+    "Criterion",
+    "Grid",
+    "Optimum",
+    "ServedShare",
+    "best_cell",
+    "best_cell_exhaustive",
+    "label_scenarios",
+    "scenario_grid",
+]
