@@ -1,0 +1,100 @@
+"""The parts of a profile that follow from the measurements without simulation."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.optimize import brentq, nnls
+
+from loratwin.profile import CalibratedRange, LoadCosts, MemoryModel, StepCosts, StepShape
+from loratwin.profile.costs import step_terms
+from loratwin.workload import Lengths, ShareGptShape
+
+_CORRELATION_LIMIT = 0.8
+
+
+def fit_memory(capacity: pd.DataFrame) -> MemoryModel:
+    started = capacity.dropna(subset="kv_tokens")
+    slots, max_rank = started.slots.to_numpy(float), started.max_rank.to_numpy(float)
+    columns = np.column_stack([np.ones(len(slots)), -slots, -slots * max_rank])
+    without_slots, per_slot, per_slot_rank = _relative_nnls(columns, started.kv_tokens.to_numpy())
+    return MemoryModel(
+        kv_tokens_without_slots=without_slots,
+        kv_tokens_per_slot=per_slot,
+        kv_tokens_per_slot_rank=per_slot_rank,
+    )
+
+
+def fit_loads(loads: pd.DataFrame) -> LoadCosts:
+    columns = np.column_stack([np.ones(len(loads)), loads["rank"]])
+    cpu_ms, cpu_rank_ms = _relative_nnls(columns, loads.from_cpu_ms.to_numpy())
+    disk_ms, disk_rank_ms = _relative_nnls(columns, loads.from_disk_ms.to_numpy())
+    return LoadCosts(
+        cpu_ms=cpu_ms, cpu_rank_ms=cpu_rank_ms, disk_ms=disk_ms, disk_rank_ms=disk_rank_ms
+    )
+
+
+def measured_terms(steps: pd.DataFrame, graph_tokens: int) -> pd.DataFrame:
+    shape = StepShape(*(steps[name] for name in StepShape._fields))
+    return pd.DataFrame(step_terms(shape, graph_tokens), dtype=float)
+
+
+def fit_steps(steps: pd.DataFrame, graph_tokens: int) -> StepCosts:
+    terms, step_ms = measured_terms(steps, graph_tokens), steps.step_ms.to_numpy()
+    costs = dict(zip(terms, _relative_nnls(terms.to_numpy(), step_ms), strict=True))
+    return StepCosts(**costs | {"base_ms": max(costs["base_ms"], 0.01 * step_ms.min())})
+
+
+def fit_lengths(runs: pd.DataFrame, block_tokens: int) -> ShareGptShape:
+    """From runs that served their traffic, where finished requests are a fair sample."""
+    served = runs[runs.status == "ok"]
+    requests = served.finished.sum()
+    output_tokens = (served.output_tok_s * served.duration_s).sum()
+    total_tokens = (served.total_tok_s * served.duration_s).sum()
+    asked_tokens = (served.asked_output_tokens * served.finished).sum()
+    means = {
+        "mean_prompt_tokens": round((total_tokens - output_tokens) / requests, 2),
+        "mean_output_tokens": round(output_tokens / requests, 2),
+        "generated_share": round(min(1.0, output_tokens / asked_tokens), 4),
+    }
+    # The KV cache that a running request holds, on average, shows how the two lengths go together.
+    known = served.dropna(subset=["mean_kv_share", "kv_tokens", "mean_running"])
+    if known.empty:
+        return ShareGptShape(**means)
+    held_tokens = (known.mean_kv_share * known.kv_tokens).sum() / known.mean_running.sum()
+
+    def excess_tokens(correlation: float) -> float:
+        pool = Lengths.sharegpt(ShareGptShape(**means, correlation=correlation))
+        context = pool.prompt_tokens + (pool.output_tokens + block_tokens) / 2
+        return float(np.average(context, weights=pool.output_tokens) - held_tokens)
+
+    ends = (-_CORRELATION_LIMIT, _CORRELATION_LIMIT)
+    if excess_tokens(ends[0]) * excess_tokens(ends[1]) > 0:
+        return ShareGptShape(**means)
+    return ShareGptShape(**means, correlation=round(brentq(excess_tokens, *ends, xtol=1e-3), 3))
+
+
+def fit_open_request_ceiling(runs: pd.DataFrame) -> int | None:
+    """One constant for the testbed, from the runs whose queue stopped growing."""
+    full = runs[runs.queue_full & runs.client_behind]
+    return None if full.empty else int(round((full.max_waiting + full.mean_running).median(), -2))
+
+
+def calibrated_range(runs: pd.DataFrame) -> CalibratedRange:
+    return CalibratedRange(
+        max_adapters=runs.adapters.max(),
+        max_slots=runs.slots.max(),
+        max_rank=runs.max_rank.max(),
+        max_rate_per_s=runs.offered_req_s.max(),
+    )
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.5g}")
+
+
+def _relative_nnls(columns: NDArray, measured: NDArray) -> list[float]:
+    """Non-negative coefficients with the least squared relative error."""
+    relative = columns / np.maximum(measured, 1e-9)[:, None]
+    scale = np.maximum(np.abs(relative).max(axis=0), 1e-300)
+    coefficients, _ = nnls(relative / scale, np.ones(len(measured)))
+    return [rounded(value) for value in coefficients / scale]

@@ -1,0 +1,46 @@
+"""Calibration from start to finish."""
+
+import sys
+
+from loratwin.calibrate import direct
+from loratwin.calibrate.errors import held_out_errors
+from loratwin.calibrate.joint import refine_costs
+from loratwin.calibrate.validation import validate
+from loratwin.errors import InputError
+from loratwin.measure import Measurements
+from loratwin.profile import Profile
+
+
+def calibrate(measurements: Measurements) -> Profile:
+    """Fit on the micro-benchmarks and the `fit` runs, then state the errors on the `test` runs."""
+    profile = fit_profile(measurements)
+    errors = held_out_errors(validate(profile, measurements, splits=("test",)))
+    return profile.model_copy(update={"held_out_errors": errors})
+
+
+def fit_profile(measurements: Measurements) -> Profile:
+    testbed, engine = measurements.testbed, measurements.testbed.engine
+    runs = measurements.runs.query("split == 'fit' and status != 'no_memory'")
+    # A run whose client fell behind measures the client.
+    usable = runs[~runs.client_behind & (runs.finished > 0)]
+    needs = {
+        "server start": measurements.capacity.dropna(subset="kv_tokens"),
+        "step time": measurements.steps,
+        "adapter load": measurements.loads,
+        "timed run that served its traffic": usable[usable.status == "ok"],
+    }
+    for noun, table in needs.items():
+        if table.empty:
+            raise InputError(f"The measurements of {testbed.name} hold no {noun}. Measure again.")
+    ceiling = direct.fit_open_request_ceiling(runs)
+    first_guess = Profile(
+        **dict(testbed) | {"engine": engine.model_copy(update={"max_open_requests": ceiling})},
+        memory=direct.fit_memory(measurements.capacity),
+        step=direct.fit_steps(measurements.steps, engine.graph_tokens),
+        load=direct.fit_loads(measurements.loads),
+        request_lengths=direct.fit_lengths(usable, engine.block_tokens),
+        calibrated=direct.calibrated_range(usable),
+    )
+    return refine_costs(
+        first_guess, measurements.steps, usable, lambda line: print(line, file=sys.stderr)
+    )
