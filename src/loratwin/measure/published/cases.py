@@ -39,7 +39,7 @@ class Case:
             self.series[name.removesuffix(".npy")] = parse_series(file.content)
             return
         # Two jobs that shared a folder left a hole of zeros in its server log.
-        if b"\0" in file.content and name != "server_out.log":
+        if b"\0" in file.content and not (name == "server_out.log" and b"INFO " in file.content):
             raise ValueError("it is not text")
         text = file.content.decode(errors="replace")
         if name == "server_err.log":

@@ -40,6 +40,8 @@ class ClientLog:
     figures: dict[str, float]
     # Mean prompt and output of the requests that an open-loop run drew from.
     pool_tokens: tuple[float, float] | None
+    # How many adapters the server offered to that run.
+    adapters: int | None
 
 
 def parse_client_log(text: str) -> ClientLog | None:
@@ -59,10 +61,12 @@ def parse_client_log(text: str) -> ClientLog | None:
     if not arguments:
         raise ValueError("it lacks the client's arguments")
     pool = _POOL.search(head)
+    adapters = re.search(r"Number of adapters: ([1-9]\d{0,5})\b", head)
     return ClientLog(
         {name: int(value) for name, value in _SETTING.findall(arguments[0])},
         figures,
         (int(pool[2]) / int(pool[1]), int(pool[3]) / int(pool[1])) if pool else None,
+        int(adapters[1]) if adapters else None,
     )
 
 

@@ -21,6 +21,8 @@ def run_row(case: Case, kv_tokens: dict[tuple[int, int], float]) -> dict[str, An
     if not (case.client or case.refused):
         return None
     slots, adapters, max_rank = case.numbers
+    if case.client and case.client.adapters:
+        adapters = case.client.adapters  # two runs lie in each other's folders
     rates, ranks = _rates_and_ranks(case, max_rank)
     scenario = Scenario(rates, ranks)
     offered_req_s = math.fsum(rates[turn % len(rates)] for turn in range(adapters))

@@ -68,7 +68,9 @@ def _archive_files(path: Path) -> Iterator[DataFile]:
                     assert content is not None
                     yield DataFile(label, place, content.read())
             # xz verifies its checksum only at the end, past tar's padding.
-            stream.read(2**20)
+            padding = stream.read(2**20)
+            if not padding or any(padding):
+                raise tarfile.ReadError("its end marker is missing")
     except (lzma.LZMAError, tarfile.TarError, EOFError) as error:
         raise InputError(f"{path} is not a whole .tar.xz archive ({error}). {MEND}") from error
     except OSError as error:

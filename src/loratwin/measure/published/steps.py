@@ -60,7 +60,7 @@ class Benchmark:
             "decode_tokens": decode,
             "prefill_tokens": prefill,
             # A request is half-way through its output in the median step.
-            "context_tokens": decode * (self.prompt_tokens + self.output_tokens / 2),
+            "context_tokens": decode * (self.prompt_tokens + self.output_tokens / 2) + prefill,
             "adapters": adapters,
             "waiting": 0,
             "skipped": 0,
