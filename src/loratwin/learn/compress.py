@@ -4,7 +4,6 @@ scikit-learn's monotone trees take one target and cap each subtree at a midpoint
 than monotonicity needs. Here the tree grows freely, and only the leaves that break it are lowered.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +25,9 @@ from loratwin.learn.tree import (
 )
 
 MIN_LEAF_SCENARIOS = 10
-# Against adapters, in the squared log error that splits reduce: many slot counts nearly tie.
-SLOTS_WEIGHT = 0.1
+# Splits reduce the squared error of log adapters, and of these two with these weights.
+SLOTS_WEIGHT = 0.1  # many slot counts nearly tie
+FEASIBLE_WEIGHT = 10.0  # even a small tree must say where every cell starves
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,10 @@ Path = tuple[bool, ...]
 
 def grow(answers: Examples, grid: Cells) -> list[tuple[Path, Cut]]:
     """Every cut, best first, so that each prefix of the list is a tree."""
-    # "None feasible" stands one halving below the smallest cell.
-    adapters = np.maximum(answers.adapters, grid.adapters[0] / 2)
+    adapters = np.maximum(answers.adapters, grid.adapters[0])
     slots = np.maximum(answers.slots, grid.slots[0])
-    targets = np.column_stack([np.log(adapters), math.sqrt(SLOTS_WEIGHT) * np.log(slots)])
+    targets = np.column_stack([np.log(adapters), np.log(slots), answers.feasible])
+    targets *= np.sqrt([1, SLOTS_WEIGHT, FEASIBLE_WEIGHT])
     candidates: dict[Path, tuple[Cut, NDArray]] = {}
 
     def consider(path: Path, rows: NDArray) -> None:

@@ -61,7 +61,10 @@ class Examples:
         return Examples(scenarios, self.adapters[keep], self.slots[keep], self.total_tok_s[keep])
 
     def without(self, held_out: Collection[Scenario]) -> "Examples":
-        return self.where(np.array([s not in held_out for s in self.scenarios], dtype=bool))
+        """Drops their near copies too: slots and kernels work at the highest rank alone."""
+        banned = {(s.rates_per_s, s.ranks[-1]) for s in held_out}
+        keep = [(s.rates_per_s, s.ranks[-1]) not in banned for s in self.scenarios]
+        return self.where(np.array(keep, dtype=bool))
 
     def folds(self, count: int, seed: int) -> NDArray:
         """Each scenario's fold. Ranks matter little, so scenarios with equal rates share a fold."""

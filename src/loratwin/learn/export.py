@@ -40,6 +40,8 @@ def from_rulefit(estimator: Any) -> Regressor:
     for rule in estimator.rules_without_feature_names_:
         chain: Nested = float(rule.args[0])
         for (name, symbol), threshold in rule.agg_dict.items():
+            if symbol == "==":  # "X_0 == X_0", from a tree without splits
+                continue
             at_most, above = (chain, 0.0) if symbol == "<=" else (0.0, chain)
             chain = (columns.index(name), float(threshold), at_most, above)
         trees.append(_flatten(chain))

@@ -42,7 +42,8 @@ class _RuleFit(RuleFitRegressor):
         holds = np.ones((len(X), len(rules)))
         for index, rule in enumerate(rules):
             for name, symbol, threshold in map(str.split, rule.split(" and ")):
-                holds[:, index] *= (columns[name] <= float(threshold)) == (symbol == "<=")
+                if symbol != "==":  # a tree without splits gives "X_0 == X_0"
+                    holds[:, index] *= (columns[name] <= float(threshold)) == (symbol == "<=")
         return holds
 
     def predict(self, X: Any) -> Any:

@@ -1,0 +1,84 @@
+"""One recommendation, from the search or from a trained model, checked by the twin."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from loratwin.errors import InputError
+from loratwin.learn import load_model
+from loratwin.profile import Profile, slot_rank
+from loratwin.search import PAPER_GRID, Criterion, Grid, Optimum, ServedShare, best_cell
+from loratwin.search.cautions import outside_calibration, slow_first_token
+from loratwin.twin import Outcome, simulate_scenario
+from loratwin.workload import Scenario
+
+_SMALL_STEPS = (1, 2, 3, 4, 6, 8, 12)
+
+
+@dataclass(frozen=True)
+class Advice:
+    adapters: int
+    slots: int
+    vllm_flags: str
+    outcome: Outcome
+    warnings: list[str]
+
+
+def advise(
+    profile: Profile,
+    scenario: Scenario,
+    model_path: Path | None = None,
+    criterion: Criterion | None = None,
+    seed: int = 0,
+) -> Advice:
+    criterion = criterion or ServedShare()
+    if model_path is None:
+        cell, warnings = _search(profile, scenario, criterion, seed)
+    else:
+        cell, warnings = _ask_model(profile, scenario, model_path, criterion, seed)
+    max_rank = slot_rank(max(scenario.ranks))
+    warnings += slow_first_token(cell.outcome)
+    warnings += outside_calibration(
+        profile, cell.adapters, cell.slots, max_rank, cell.outcome.offered_req_s
+    )
+    flags = (
+        f"--enable-lora --max-loras {cell.slots} --max-cpu-loras {cell.adapters} "
+        f"--max-lora-rank {max_rank}"
+    )
+    return Advice(cell.adapters, cell.slots, flags, cell.outcome, warnings)
+
+
+def _search(
+    profile: Profile, scenario: Scenario, criterion: Criterion, seed: int
+) -> tuple[Optimum, list[str]]:
+    grid = PAPER_GRID
+    # Hot or high-rank adapters may need fewer adapters, or fewer slots, than the grid's least.
+    wider = Grid(_SMALL_STEPS + grid.adapters, _SMALL_STEPS + grid.slots)
+    cell = best_cell(profile, scenario, grid, criterion, seed=seed)
+    cell = cell or best_cell(profile, scenario, wider, criterion, seed=seed)
+    if cell is None:
+        raise InputError(
+            f"{profile.name} cannot serve even one adapter at {scenario.rates_per_s[0]:g} "
+            f"requests/s with rank {max(scenario.ranks)}. Spread its traffic over several GPUs."
+        )
+    if cell.adapters < grid.adapters[-1]:
+        return cell, []
+    return cell, [f"The search ends at {cell.adapters} adapters, and more may fit."]
+
+
+def _ask_model(
+    profile: Profile, scenario: Scenario, model_path: Path, criterion: Criterion, seed: int
+) -> tuple[Optimum, list[str]]:
+    model = load_model(model_path)
+    if model.profile_name != profile.name:
+        raise InputError(
+            f"{model_path} was trained for {model.profile_name}, not {profile.name}. "
+            "Give the matching profile, or leave out --model."
+        )
+    answer = model.predict(scenario, profile)
+    outcome = simulate_scenario(profile, scenario, answer.adapters, answer.slots, seed=seed)
+    warnings = []
+    if not model.covers(scenario):
+        warnings.append("These rates or ranks are outside the range the model was trained on.")
+    if not criterion.accepts(outcome):
+        warnings.append("The twin says that this answer starves. Leave out --model to search.")
+    return Optimum(answer.adapters, answer.slots, outcome), warnings

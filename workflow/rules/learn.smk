@@ -1,0 +1,119 @@
+"""Models trained on the twin's labels, the compressed tree, and their scores."""
+
+SHIPPED_OPTIMA = str(ROOT / "resources" / "measured_optima.csv")
+OPTIMA = f"{TESTBED}/measured_optima.csv"
+MODEL_FILES = {
+    name: f"{TESTBED}/models/{name}.json"
+    for name in ("linear", "ridge", "bayesian_ridge", "pls", "rulefit", "figs", "forest", "tree")
+}
+
+
+rule learn_optima:
+    input:
+        shipped=SHIPPED_OPTIMA,
+        measurements=measurements,
+    output:
+        optima=OPTIMA,
+    log:
+        f"{TESTBED_LOGS}/learn_optima.log",
+    conda:
+        CONDA_ENV
+    params:
+        code=code_of("learn_optima.py"),
+    script:
+        "../scripts/learn_optima.py"
+
+
+rule train_models:
+    input:
+        labels=LABELS,
+        profile=PROFILE,
+        shipped=SHIPPED_OPTIMA,
+        optima=OPTIMA,
+    output:
+        **MODEL_FILES,
+        cross_validation=f"{TESTBED}/training/cross_validation.csv",
+        tree_sizes=f"{TESTBED}/training/tree_sizes.csv",
+        settings=f"{TESTBED}/training/settings.json",
+    log:
+        f"{TESTBED_LOGS}/train_models.log",
+    benchmark:
+        f"{TESTBED_LOGS}/train_models.tsv"
+    conda:
+        CONDA_ENV
+    params:
+        adapters=lambda wildcards: list(settings(wildcards).sweep.adapters),
+        slots=lambda wildcards: list(settings(wildcards).sweep.slots),
+        folds=CONFIG.learn.folds,
+        seed=CONFIG.seed,
+        code=code_of("train_models.py"),
+    script:
+        "../scripts/train_models.py"
+
+
+rule score_models:
+    input:
+        COMPILED,
+        models=list(MODEL_FILES.values()),
+        cross_validation=rules.train_models.output.cross_validation,
+        labels=LABELS,
+        profile=PROFILE,
+        optima=OPTIMA,
+        measurements=measurements,
+    output:
+        **table_files("table2", "Models"),
+        decisions=f"{TESTBED}/decisions.csv",
+    log:
+        f"{TESTBED_LOGS}/score_models.log",
+    conda:
+        CONDA_ENV
+    params:
+        sweep=lambda wildcards: settings(wildcards).sweep.model_dump_json(),
+        seed=CONFIG.seed,
+        code=code_of("score_models.py"),
+    script:
+        "../scripts/score_models.py"
+
+
+rule draw_fig8:
+    input:
+        tree=MODEL_FILES["tree"],
+        profile=PROFILE,
+    output:
+        **figure_files("fig8", "Models"),
+        words=in_report(f"{TESTBED}/figures/fig8_rules.md", "fig8_rules", "Models"),
+    log:
+        f"{TESTBED_LOGS}/fig8.log",
+    conda:
+        CONDA_ENV
+    params:
+        code=code_of("fig8.py"),
+    script:
+        "../scripts/fig8.py"
+
+
+rule draw_fig8_sizes:
+    input:
+        tree_sizes=rules.train_models.output.tree_sizes,
+        cross_validation=rules.train_models.output.cross_validation,
+        profile=PROFILE,
+    output:
+        **figure_files("fig8_sizes", "Models"),
+    log:
+        f"{TESTBED_LOGS}/fig8_sizes.log",
+    conda:
+        CONDA_ENV
+    params:
+        code=code_of("fig8_sizes.py"),
+    script:
+        "../scripts/fig8_sizes.py"
+
+
+rule fig8:
+    input:
+        for_testbeds([*rules.draw_fig8.output, *rules.draw_fig8_sizes.output]),
+
+
+rule table2:
+    input:
+        for_testbeds(rules.score_models.output),

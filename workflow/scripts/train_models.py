@@ -1,0 +1,29 @@
+import json
+
+import pandas as pd
+
+from loratwin.files import write_text
+from loratwin.learn.examples import scenarios_of
+from loratwin.learn.model import Cells
+from loratwin.learn.optima import read_optima
+from loratwin.learn.train import train
+from loratwin.pipeline.job import logged
+from loratwin.profile import load_profile
+
+with logged(snakemake.log[0]):
+    shipped = read_optima(snakemake.input.shipped, snakemake.wildcards.testbed)
+    trained = train(
+        pd.read_csv(snakemake.input.labels),
+        load_profile(snakemake.input.profile),
+        Cells.of(snakemake.params.adapters, snakemake.params.slots),
+        held_out={*scenarios_of(shipped), *scenarios_of(read_optima(snakemake.input.optima))},
+        folds=snakemake.params.folds,
+        seed=snakemake.params.seed,
+    )
+    for name, model in trained.models.items():
+        model.save(snakemake.output[name])
+    for name in ("cross_validation", "tree_sizes"):
+        write_text(
+            snakemake.output[name], getattr(trained, name).to_csv(index=False, float_format="%.6g")
+        )
+    write_text(snakemake.output.settings, json.dumps(trained.settings, indent=2) + "\n")
