@@ -1,4 +1,4 @@
-"""Models trained on the twin's labels, the compressed tree, and their scores."""
+# Models trained on the twin's labels, the compressed tree, and their scores.
 
 SHIPPED_OPTIMA = str(ROOT / "resources" / "measured_optima.csv")
 OPTIMA = f"{TESTBED}/measured_optima.csv"
