@@ -45,8 +45,8 @@ def announce_compiling(function: Any) -> None:
 def _cache_folder() -> Path | None:
     """A writable folder named after the sources, since numba misses changes in a callee's file."""
     digest = hashlib.sha256(numba.__version__.encode())
-    for package in ("twin", "workload"):
-        for source in sorted((_PACKAGE / package).rglob("*.py")):
+    for pattern in ("compiled.py", "profile/costs.py", "twin/**/*.py", "workload/*.py"):
+        for source in sorted(_PACKAGE.glob(pattern)):
             digest.update(source.read_bytes())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     folder = Path(os.environ.get("NUMBA_CACHE_DIR") or home) / "loratwin" / "kernels"

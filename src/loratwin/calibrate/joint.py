@@ -89,9 +89,9 @@ def _cost_units(
         [terms.div(steps.step_ms, axis=0), run_terms.div(runs.mean_tpot_ms, axis=0)]
     ).max()
     units = (1 / per_ms.where(per_ms > 0)).fillna(0)
-    return pd.concat([units, pd.Series({"frontend_ms": runs.p50_ttft_ms.min(), "reload_factor": 4})])[
-        lambda unit: unit > 0
-    ]
+    return pd.concat(
+        [units, pd.Series({"frontend_ms": runs.p50_ttft_ms.min(), "reload_factor": 4})]
+    )[lambda unit: unit > 0]
 
 
 def _with_costs(profile: Profile, costs: pd.Series) -> Profile:

@@ -2,11 +2,15 @@
 
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 from pydantic import Field
 
 from loratwin.files import Frozen
 
 Cost = Annotated[float, Field(ge=0, le=1e6)]
+# vLLM's LoRA kernels work on tiles of this rank, and split their sums more finely in small steps.
+TILE_RANK = 16
+SMALL_STEP_TOKENS = 128
 
 
 class StepShape(NamedTuple):
@@ -36,6 +40,8 @@ class StepCosts(Frozen):
     adapter_ms: Cost = 0
     adapter_rank_ms: Cost = 0
     adapter_token_ms: Cost = 0
+    small_adapter_rank_ms: Cost = 0
+    small_slot_token_ms: Cost = 0
     eager_ms: Cost = 0
     waiting_ms: Cost = 0
     skipped_ms: Cost = 0
@@ -50,6 +56,7 @@ class StepCosts(Frozen):
 def step_terms(shape: StepShape, graph_tokens: int) -> dict[str, Any]:
     """How many times a step pays each cost."""
     tokens = shape.decode_tokens + shape.prefill_tokens
+    rank, is_small = np.maximum(shape.max_rank, TILE_RANK), tokens < SMALL_STEP_TOKENS
     return {
         "base_ms": 1 + 0 * tokens,
         "decode_token_ms": shape.decode_tokens,
@@ -60,8 +67,10 @@ def step_terms(shape: StepShape, graph_tokens: int) -> dict[str, Any]:
         "slot_ms": shape.slots,
         "slot_token_ms": shape.slots * tokens,
         "adapter_ms": shape.adapters,
-        "adapter_rank_ms": shape.adapters * shape.max_rank,
+        "adapter_rank_ms": shape.adapters * rank,
         "adapter_token_ms": shape.adapters * tokens,
+        "small_adapter_rank_ms": is_small * shape.adapters * rank,
+        "small_slot_token_ms": is_small * shape.slots * tokens,
         "eager_ms": tokens > graph_tokens,
         "waiting_ms": shape.waiting,
         "skipped_ms": shape.skipped,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from loratwin.profile import Profile
+from loratwin.profile.costs import TILE_RANK
 from loratwin.twin import slots
 from loratwin.twin.queue import NO_HEAD
 from loratwin.twin.server import ServerConfig
@@ -70,7 +71,7 @@ def _costs(
     profile: Profile, traffic: Traffic, slot_count: int, max_rank: int, cpu_slots: int
 ) -> np.void:
     step, load = profile.step, profile.load
-    has_lora = slot_count > 0
+    has_lora, kernel_rank = slot_count > 0, max(max_rank, TILE_RANK)
     any_token_ms = has_lora * step.lora_token_ms + slot_count * step.slot_token_ms
     mean_rank = traffic.ranks.sum() / max(1, len(traffic.ranks))
     # With no spare CPU slot, an adapter evicted from the GPU is dropped from CPU memory too.
@@ -82,8 +83,10 @@ def _costs(
         "decode_token_s": step.decode_token_ms + any_token_ms,
         "prefill_token_s": step.prefill_token_ms + any_token_ms,
         "context_token_s": step.context_token_ms,
-        "adapter_s": step.adapter_ms + max_rank * step.adapter_rank_ms,
+        "adapter_s": step.adapter_ms + kernel_rank * step.adapter_rank_ms,
         "adapter_token_s": step.adapter_token_ms,
+        "small_adapter_s": kernel_rank * step.small_adapter_rank_ms,
+        "small_token_s": slot_count * step.small_slot_token_ms,
         "eager_s": step.eager_ms,
         "waiting_s": step.waiting_ms,
         "skipped_s": step.skipped_ms,

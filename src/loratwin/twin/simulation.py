@@ -9,7 +9,7 @@ from loratwin.twin.outcome import Outcome
 from loratwin.twin.run import Run
 from loratwin.twin.server import ServerConfig
 from loratwin.twin.setup import new_engine, usable_blocks
-from loratwin.workload import Scenario, Traffic
+from loratwin.workload import Scenario, Traffic, Workload
 
 MAX_SERIES_ROWS = 1_000_000
 
@@ -42,12 +42,18 @@ def simulate_scenario(
     seed: int = 0,
 ) -> Outcome:
     """One cell of the paper's grid, with the profile's own request lengths."""
+    return simulate(
+        profile, *scenario_setting(profile, scenario, adapters, slots, duration_s, seed)
+    )
+
+
+def scenario_setting(
+    profile: Profile, scenario: Scenario, adapters: int, slots: int, duration_s: float, seed: int
+) -> tuple[Workload, ServerConfig]:
     workload = scenario.workload(adapters, profile.lengths, duration_s, seed)
-    if slots > adapters:
-        raise InputError(
-            f"slots ({slots}) is more than adapters ({adapters}). Give at most {adapters} slots."
-        )
-    return simulate(profile, workload, ServerConfig(slots, max_rank=max(scenario.ranks)))
+    if not 1 <= slots <= adapters:
+        raise InputError(f"slots is {slots}: give from 1 to {adapters}, the number of adapters.")
+    return workload, ServerConfig(slots, max_rank=max(scenario.ranks))
 
 
 def start_run(profile: Profile, traffic: Traffic, server: ServerConfig) -> Run:

@@ -25,7 +25,7 @@ LIMITS = _record(
 # The profile's terms, with the slots and the rank multiplied in.
 COSTS = _record(
     f8="""fixed_s decode_token_s prefill_token_s context_token_s adapter_s adapter_token_s
-    eager_s waiting_s skipped_s reload_s frontend_s"""
+    small_adapter_s small_token_s eager_s waiting_s skipped_s reload_s frontend_s"""
 )
 
 # The step in flight, which runs from start_s to end_s.

@@ -1,6 +1,7 @@
 """How long a step takes, and the running sums over time."""
 
 from loratwin.compiled import inlined
+from loratwin.profile.costs import SMALL_STEP_TOKENS
 from loratwin.twin.reloads import expected_reloads
 from loratwin.twin.state import NONE, Engine
 
@@ -56,8 +57,10 @@ def _compute_s(engine: Engine) -> float:
     tokens = step.decode_tokens + step.prefill_tokens
     if tokens == 0:
         return 0.0
+    small_s = costs.small_adapter_s * scheduler.active_adapters + costs.small_token_s * tokens
     return (
-        (costs.fixed_s + costs.eager_s * (tokens > engine.limits.graph_tokens))
+        small_s * (tokens < SMALL_STEP_TOKENS)
+        + (costs.fixed_s + costs.eager_s * (tokens > engine.limits.graph_tokens))
         + (costs.decode_token_s * step.decode_tokens + costs.prefill_token_s * step.prefill_tokens)
         + (costs.waiting_s * scheduler.waiting + costs.skipped_s * step.skipped)
         + (costs.adapter_s + costs.adapter_token_s * tokens) * scheduler.active_adapters

@@ -7,7 +7,7 @@ from loratwin.compiled import inlined, kernel
 from loratwin.workload.requests import BASE_MODEL
 
 _LOW_32_BITS = np.uint64(2**32 - 1)
-_32 = np.uint64(32)
+_1, _32 = np.uint64(1), np.uint64(32)
 
 
 def alias_table(weights: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
@@ -53,13 +53,15 @@ def draw_requests(
     mean_gap_s: float,
     keep: NDArray,
     alias: NDArray,
-    prompt_pool: NDArray,
-    output_pool: NDArray,
+    deck: NDArray,
 ) -> None:
     """Fill the four columns. On entry `arrival_s` holds exponential gaps of mean 1.
 
-    Request i's lengths depend on the seed and i alone, so all cells of a sweep share their noise.
+    `deck` holds pairs of lengths, and is shuffled as it is dealt. Request i's lengths depend on
+    the seed and i alone, so all cells of a sweep share their noise.
     """
+    cards = np.uint64(len(deck))
+    top = np.uint64(drawn) % cards
     for i in range(len(arrival_s)):
         now_s += arrival_s[i] * mean_gap_s
         arrival_s[i] = now_s
@@ -69,6 +71,8 @@ def draw_requests(
         other = alias[column]
         stays = np.int64(spot & _LOW_32_BITS) < keep[column] * 2.0**32
         adapter[i] = BASE_MODEL + other + stays * (np.int64(column) - other)
-        pair = ((bits & _LOW_32_BITS) * np.uint64(len(prompt_pool))) >> _32
-        prompt_tokens[i] = prompt_pool[pair]
-        output_tokens[i] = output_pool[pair]
+        card = top + (((bits & _LOW_32_BITS) * (cards - top)) >> _32)
+        prompt_tokens[i], output_tokens[i] = deck[card, 0], deck[card, 1]
+        deck[card, 0], deck[card, 1] = deck[top, 0], deck[top, 1]
+        deck[top, 0], deck[top, 1] = prompt_tokens[i], output_tokens[i]
+        top = top + _1 if top + _1 < cards else np.uint64(0)

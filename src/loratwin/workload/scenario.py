@@ -1,5 +1,6 @@
 """The paper's description of traffic: a few rates and ranks, shared out among N adapters."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +60,8 @@ class Scenario:
 
 
 def _parse_list(name: str, text: str) -> tuple:
+    if re.search(r"\d,\d", text) and re.search(r"\d\s+\d", text):
+        raise InputError(f"{name} is {text!r}: write decimals with a point, as in 0.4 0.05.")
     try:
         return tuple(float(word) for word in text.replace(",", " ").split())
     except ValueError:

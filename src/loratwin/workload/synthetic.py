@@ -72,21 +72,27 @@ class Workload:
         return Replay(*requests, ranks=self.ranks, duration_s=self.duration_s)
 
     def _poisson_batches(self) -> Iterator[Requests]:
-        # Independent Poisson streams add up to one, whose requests pick their adapter at random.
-        if self.total_rate_per_s == 0:
-            return
+        """Independent Poisson streams add up to one, whose requests pick their adapter at random.
+
+        As in vLLM's benchmark, the stream is conditioned on its expected count, and lengths are
+        drawn without replacement. So a run offers the load asked for, whatever its seed.
+        """
         generator = np.random.Generator(np.random.SFC64(self.seed))
+        count = int(self.total_rate_per_s * self.duration_s + generator.random())
+        if count == 0:
+            return
         key = generator.bit_generator.random_raw(1)[0]
         table = alias_table(self._stream_rates_per_s)
-        pool = (self.lengths.prompt_tokens, self.lengths.output_tokens)
-        size = min(BATCH_REQUESTS, int(self.expected_requests * 1.05) + 64)
-        now_s, drawn = 0.0, 0
-        while now_s < self.duration_s:
-            batch = empty_requests(size)
-            generator.standard_exponential(out=batch.arrival_s)
-            draw_requests(*batch, key, drawn, now_s, 1 / self.total_rate_per_s, *table, *pool)
-            now_s, drawn = batch.arrival_s[-1], drawn + size
-            yield batch.take(slice(np.searchsorted(batch.arrival_s, self.duration_s)))
+        deck = np.stack((self.lengths.prompt_tokens, self.lengths.output_tokens), axis=1)
+        now_s = 0.0
+        for drawn in range(0, count, BATCH_REQUESTS):
+            batch = empty_requests(min(BATCH_REQUESTS, count - drawn))
+            gaps = generator.standard_exponential(out=batch.arrival_s)
+            later_gaps = generator.gamma(count - drawn - len(gaps) + 1)
+            gap_s = (self.duration_s - now_s) / (gaps.sum() + later_gaps)
+            draw_requests(*batch, key, drawn, now_s, gap_s, *table, deck)
+            now_s = batch.arrival_s[-1]
+            yield batch
 
     def _bursty_requests(self) -> Requests:
         generator = np.random.Generator(np.random.SFC64(self.seed))

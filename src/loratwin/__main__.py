@@ -1,0 +1,3 @@
+from loratwin.cli import main
+
+main()

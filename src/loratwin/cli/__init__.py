@@ -1,0 +1,44 @@
+"""The `loratwin` command. Each command imports its heavy modules only when it runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from loratwin import __version__
+from loratwin.cli.recommend import recommend
+from loratwin.cli.simulate import simulate
+from loratwin.errors import InputError
+
+app = typer.Typer(
+    help="Choose vLLM's --max-loras and --max-cpu-loras with a calibrated twin of the server.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (simulate, recommend):
+    app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"loratwin {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="loratwin")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

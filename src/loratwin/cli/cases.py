@@ -1,0 +1,112 @@
+"""Cases to simulate, from flags or from a table, and their results."""
+
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from loratwin.csvfile import csv_text, read_rows, whole_number
+from loratwin.errors import InputError
+from loratwin.files import write_text
+from loratwin.profile import Profile, load_profile
+from loratwin.progress import note, progress
+from loratwin.search.cautions import outside_calibration, too_short
+from loratwin.twin import Outcome, ServerConfig, simulate
+from loratwin.twin.simulation import scenario_setting
+from loratwin.workload import Scenario, Workload
+
+REQUIRED_COLUMNS = ("profile", "rates", "ranks", "adapters", "slots")
+MAX_CASES = 100_000
+
+
+@dataclass(frozen=True)
+class Case:
+    cells: dict[str, str]
+    profile: Profile
+    scenario: Scenario
+    adapters: int
+    slots: int
+    duration_s: float
+    seed: int
+
+    @classmethod
+    def from_cells(
+        cls,
+        cells: dict[str, str],
+        duration_s: float,
+        seed: int,
+        find_profile: Callable[[str], Profile] = load_profile,
+    ) -> "Case":
+        case = cls(
+            cells,
+            find_profile(cells["profile"]),
+            Scenario.parse(cells["rates"], cells["ranks"]),
+            whole_number("adapters", cells["adapters"]),
+            whole_number("slots", cells["slots"]),
+            duration_s,
+            whole_number("seed", cells["seed"]) if cells.get("seed") else seed,
+        )
+        case._setting()  # refuse a bad case before any has run
+        return case
+
+    def simulate(self) -> Outcome:
+        return simulate(self.profile, *self._setting())
+
+    def warnings(self, outcome: Outcome) -> list[str]:
+        extent = (self.adapters, self.slots, max(self.scenario.ranks), outcome.offered_req_s)
+        return outside_calibration(self.profile, *extent) + too_short(outcome)
+
+    def result_row(self, outcome: Outcome) -> dict:
+        numbers = {"adapters": self.adapters, "slots": self.slots, "seed": self.seed}
+        return {**self.cells, **numbers, **outcome.summary()}
+
+    def _setting(self) -> tuple[Workload, ServerConfig]:
+        return scenario_setting(
+            self.profile, self.scenario, self.adapters, self.slots, self.duration_s, self.seed
+        )
+
+
+def read_cases(path: Path, duration_s: float, seed: int) -> list[Case]:
+    rows = read_rows(path, REQUIRED_COLUMNS)
+    if not 0 < len(rows) <= MAX_CASES:
+        raise InputError(f"{path} has {len(rows):,} cases. Give from 1 to {MAX_CASES:,}.")
+
+    @cache
+    def find_profile(name: str) -> Profile:
+        beside_table = path.parent / name
+        use_beside = not Path(name).is_file() and beside_table.is_file()
+        return load_profile(beside_table if use_beside else name)
+
+    cases = []
+    for line, cells in rows:
+        try:
+            if re.search(r"\d,\d", cells["rates"]) and "." not in cells["rates"]:
+                raise InputError(
+                    f"rates is {cells['rates']!r}: separate rates with spaces, and write decimals "
+                    "with a point."
+                )
+            cases.append(Case.from_cells(cells, duration_s, seed, find_profile))
+        except (InputError, OSError) as error:
+            raise InputError(f"{path}, line {line}: {error}") from error
+    return cases
+
+
+def result_rows(cases: list[Case], jobs: int) -> list[dict]:
+    # Threads suffice, since the compiled loop runs without the interpreter's lock.
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        rows = pool.map(lambda case: case.result_row(case.simulate()), cases)
+        return list(progress(rows, "Simulating", len(cases)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def write_results(rows: list[dict], path: Path | None) -> None:
+    text = csv_text(rows, list(rows[0]))
+    if path is None:
+        print(text, end="")
+    else:
+        write_text(path, text)
+        note(f"Wrote {len(rows):,} simulated {'case' if len(rows) == 1 else 'cases'} to {path}")

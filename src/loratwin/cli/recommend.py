@@ -1,0 +1,43 @@
+"""`loratwin recommend`: the best (adapters, slots) for some rates and ranks."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loratwin.cli import options, output
+
+
+def recommend(
+    profile: Annotated[str, options.PROFILE],
+    rates: Annotated[str, options.RATES],
+    ranks: Annotated[str, options.RANKS],
+    model: Annotated[
+        Path | None,
+        typer.Option(metavar="TRAINED_FILE", help="Ask a trained model instead of searching."),
+    ] = None,
+    seed: options.Seed = 0,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find how many adapters one GPU can carry, and how many slots to give them."""
+    from loratwin.learn.advice import advise
+    from loratwin.profile import load_profile
+    from loratwin.workload import Scenario
+
+    advice = advise(load_profile(profile), Scenario.parse(rates, ranks), model, seed=seed)
+    output.print_warnings(advice.warnings)
+    if as_json:
+        cell = {"adapters": advice.adapters, "slots": advice.slots, "vllm_flags": advice.vllm_flags}
+        output.print_json({**cell, **advice.outcome.summary(), "warnings": advice.warnings})
+        return
+    chosen_by = f"the model in {model}" if model else "a search with the twin"
+    print(f"Chosen by {chosen_by}; the figures are simulated on {profile}.\n")
+    output.print_pairs(
+        {
+            "Adapters": str(advice.adapters),
+            "Slots": str(advice.slots),
+            "vLLM flags": advice.vllm_flags,
+            "Throughput": output.throughput_text(advice.outcome),
+        }
+    )
+    output.print_latencies(advice.outcome)

@@ -1,0 +1,81 @@
+"""`loratwin simulate`: one cell, or a table of them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from loratwin.cli import options, output
+from loratwin.errors import InputError
+
+if TYPE_CHECKING:
+    from loratwin.cli.cases import Case
+    from loratwin.twin import Outcome
+
+
+def simulate(
+    profile: Annotated[str | None, options.PROFILE] = None,
+    rates: Annotated[str | None, options.RATES] = None,
+    ranks: Annotated[str | None, options.RANKS] = None,
+    adapters: Annotated[int | None, typer.Option(help="N, vLLM's --max-cpu-loras.")] = None,
+    slots: Annotated[int | None, typer.Option(help="G, vLLM's --max-loras.")] = None,
+    duration: options.Duration = 3600,
+    seed: options.Seed = 0,
+    cases: Annotated[
+        Path | None,
+        typer.Option(help="A CSV of profile, rates, ranks, adapters, slots and, if wanted, seed."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Write the results here, as CSV.")] = None,
+    jobs: Annotated[int, typer.Option(min=1, max=256, help="Cases to run at once.")] = 1,
+    as_json: options.AsJson = False,
+) -> None:
+    """Simulate a server, or each row of a table of cases."""
+    flags = dict(profile=profile, rates=rates, ranks=ranks, adapters=adapters, slots=slots)  # noqa: C408
+    given = {name: str(value) for name, value in flags.items() if value is not None}
+    if cases and given:
+        raise InputError(f"--{next(iter(given))} does not go with --cases: put it in the table.")
+    if not cases and (missing := [name for name in flags if name not in given]):
+        raise InputError(f"Give --{', --'.join(missing)}, or a table with --cases.")
+
+    from loratwin.cli.cases import Case, read_cases, result_rows, write_results
+
+    if cases:
+        rows = result_rows(read_cases(cases, duration, seed), jobs)
+    else:
+        case = Case.from_cells(given, duration, seed)
+        outcome = case.simulate()
+        output.print_warnings(case.warnings(outcome))
+        rows = [case.result_row(outcome)]
+    if out or (cases and not as_json):
+        write_results(rows, out)
+    if as_json:
+        output.print_json(rows if cases else rows[0])
+    elif not cases:
+        _print_outcome(case, outcome)
+
+
+def _print_outcome(case: "Case", outcome: "Outcome") -> None:
+    print(
+        f"Simulated: {case.adapters:,} adapters in {case.slots:,} slots on {case.profile.name}, "
+        f"{case.duration_s:,.10g} s, seed {case.seed}\n"
+    )
+    if outcome.status == "no_memory":
+        print(
+            f"Status  no_memory: vLLM will not start. The slots leave {outcome.kv_tokens:,} KV "
+            f"tokens, and max_model_len needs {case.profile.engine.max_model_len:,}."
+        )
+        return
+    output.print_pairs(
+        {
+            "Status": outcome.status,
+            "Throughput": output.throughput_text(outcome),
+            "Requests": f"{outcome.finished:,} finished, {outcome.unfinished:,} unfinished; "
+            f"{outcome.mean_running:,.0f} running and {outcome.mean_waiting:,.0f} waiting "
+            "on average",
+            "KV cache": f"{outcome.kv_tokens:,} tokens, {outcome.mean_kv_share:.0%} used on "
+            f"average and {outcome.peak_kv_share:.0%} at peak; {outcome.preemptions:,} preemptions",
+            "Adapter loads": f"{outcome.cpu_loads:,} from CPU, {outcome.disk_loads:,} from disk, "
+            f"{outcome.reloads:,.0f} reloads",
+        }
+    )
+    output.print_latencies(outcome)

@@ -1,0 +1,41 @@
+"""Seeded small servers and traffic, in which every limit binds now and then."""
+
+import numpy as np
+
+from loratwin.profile import LoadCosts, StepCosts
+from loratwin.twin import ServerConfig
+from loratwin.workload import Replay
+from support.toy import toy_profile
+
+
+def random_case(seed):
+    generator = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[generator.integers(len(choices))]
+
+    adapters, requests, block_tokens = pick(1, 3, 6, 12), pick(1, 10, 40), pick(1, 4, 16)
+    traffic = Replay(
+        arrival_s=generator.uniform(0, pick(0, 0.5, 3, 20), requests),
+        adapter=generator.integers(pick(-1, 0), adapters, requests),
+        prompt_tokens=generator.integers(1, pick(2, 20, 80), requests),
+        output_tokens=generator.integers(1, pick(2, 8, 40), requests),
+        ranks=generator.choice([4, 8, 16], adapters),
+        duration_s=pick(None, None, 2.0),
+    )
+    costs = {name: generator.uniform(0, 0.05) for name in StepCosts.model_fields}
+    profile = toy_profile(
+        blocks=traffic.longest_request_tokens // block_tokens * pick(1, 1, 2, 20) + pick(2, 5),
+        step=StepCosts(**costs | {"base_ms": 10}),
+        load=LoadCosts(cpu_ms=3, cpu_rank_ms=0.1, disk_ms=20, disk_rank_ms=1, reload_factor=0),
+        block_tokens=block_tokens,
+        max_batched_tokens=pick(3, 16, 64, 512),
+        max_sequences=pick(1, 4, 64),
+        graph_tokens=12,
+        async_scheduling=pick(False, True),
+        reserve_whole_sequence=pick(False, True),
+        finishing_holds_slot=pick(False, True),
+        max_open_requests=pick(None, None, 8),
+    )
+    slots = pick(1, 2, 4)
+    return profile, traffic, ServerConfig(slots, cpu_slots=slots + pick(0, 1, 12))

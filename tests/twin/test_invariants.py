@@ -1,0 +1,47 @@
+import math
+
+import pytest
+
+from loratwin.twin import simulate, slots
+from support.random_cases import random_case
+from support.tracing import computed_tokens, paused_engines, running_requests
+
+pytestmark = pytest.mark.parametrize("seed", range(40))
+
+
+def test_blocks_are_conserved(seed):
+    profile, traffic, server = random_case(seed)
+    for engine in paused_engines(profile, traffic, server):
+        tokens = [computed_tokens(engine, request) for request in running_requests(engine)]
+        held = sum(math.ceil(count / profile.engine.block_tokens) for count in tokens)
+        assert 0 <= engine.scheduler["free_blocks"] == engine.limits["blocks"] - held
+
+
+def test_no_limit_is_ever_exceeded(seed):
+    profile, traffic, server = random_case(seed)
+    for engine in paused_engines(profile, traffic, server):
+        running, tiers = running_requests(engine), engine.adapters["tier"][1 : -slots.ANCHORS]
+        in_batch = {r["adapter"] for r in running if not is_finishing(engine, r)} - {0}
+        assert all(tiers[adapter - 1] == slots.GPU for adapter in in_batch)
+        assert (tiers == slots.GPU).sum() <= server.slots
+        assert (tiers != slots.DISK).sum() <= server.cpu_slots
+        assert len(running) <= profile.engine.max_sequences
+        tokens = engine.step["decode_tokens"] + engine.step["prefill_tokens"]
+        assert tokens <= profile.engine.max_batched_tokens
+
+
+def test_requests_and_tokens_are_conserved(seed):
+    profile, traffic, server = random_case(seed)
+    outcome, requests = simulate(profile, traffic, server), traffic.requests
+    offered_tokens = (requests.prompt_tokens + requests.output_tokens).sum()
+    assert outcome.finished + outcome.unfinished == len(requests.arrival_s)
+    assert outcome.per_adapter["arrived"].sum() == (requests.adapter >= 0).sum()
+    assert outcome.offered_tok_s * outcome.duration_s == pytest.approx(offered_tokens)
+    if traffic.duration_s is None:
+        assert outcome.unfinished == outcome.turned_away
+    if outcome.unfinished == 0:
+        assert outcome.total_tok_s == pytest.approx(outcome.offered_tok_s)
+
+
+def is_finishing(engine, request):
+    return request["generated"] == request["output_tokens"]
