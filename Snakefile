@@ -1,4 +1,4 @@
-"""Rebuilds the study: profiles, the sweep, the models, and every figure and table."""
+# Rebuilds the study: profiles, the sweep, the models, and every figure and table.
 
 from snakemake.utils import min_version
 
@@ -12,13 +12,27 @@ report: "workflow/captions/workflow.rst"
 
 
 include: "workflow/rules/common.smk"
+
+
+if PUBLISHED:
+
+    include: "workflow/rules/published.smk"
+
+
 include: "workflow/rules/profiles.smk"
 include: "workflow/rules/sweep.smk"
 include: "workflow/rules/learn.smk"
+include: "workflow/rules/figures.smk"
+include: "workflow/rules/finish.smk"
+
+
+onstart:
+    write_record(CONFIG, ROOT)
 
 
 rule all:
     default_target: True
     input:
-        rules.fig8.input,
-        rules.table2.input,
+        rules.paper.input,
+        rules.notebooks.input,
+        rules.check_reproduced.output,

@@ -7,6 +7,10 @@ results: results
 # The paper's real H100 runs: their archive, a checkout of the authors' repository, or "download".
 # With them the profiles are calibrated from scratch and validated; without, the shipped ones serve.
 published: null
+# Where "download" goes. null is the authors' repository, at the commit that loratwin pins.
+download:
+  url: null
+  commit: null
 
 # Seeds the simulated requests and the models.
 seed: 0

@@ -1,9 +1,9 @@
-"""The checked config, and the names and helpers that every rule file shares.
+# The checked config, and the names and helpers that every rule file shares.
+#
+# A rule for one testbed has the wildcard {testbed}, writes under TESTBED, and gives `log`,
+# `conda` and `params.code`. A target such as `fig1` is a rule whose input is `for_testbeds(...)`.
 
-A rule for one testbed has the wildcard {testbed}, writes under TESTBED, and gives `log`,
-`conda` and `params.code`. A target such as `fig1` is a rule whose input is `for_testbeds(...)`.
-"""
-
+import json
 import re
 import sys
 from pathlib import Path
@@ -11,6 +11,8 @@ from pathlib import Path
 from loratwin.errors import InputError
 from loratwin.pipeline.config import DOWNLOAD, TESTBED_NAME, checked_config
 from loratwin.pipeline.digests import code_digest, source_digest
+from loratwin.pipeline.record import write_record
+from loratwin.pipeline.snapshot import EXTRACTS, deciding_settings
 from loratwin.profile.stored import SHIPPED_FOLDER
 
 try:
@@ -20,6 +22,7 @@ except InputError as error:
     sys.exit(1)
 
 ROOT = Path(workflow.basedir)
+EXPECTED = ROOT / "results" / "expected"
 CONDA_ENV = str(ROOT / "envs" / "loratwin.yaml")
 TESTBEDS = [testbed.name for testbed in CONFIG.testbeds]
 PUBLISHED = [testbed.name for testbed in CONFIG.testbeds if testbed.is_shipped and CONFIG.published]
@@ -28,6 +31,7 @@ UNMEASURED = [name for name in TESTBEDS if name not in MEASURED]
 
 RESULTS = str(CONFIG.results)
 LOGS = f"{RESULTS}/logs"
+DOWNLOADED = f"{RESULTS}/published/repository"
 IMPORTED = f"{RESULTS}/published/measurements"
 TESTBED = f"{RESULTS}/{{testbed}}"
 TESTBED_LOGS = f"{LOGS}/{{testbed}}"
@@ -36,6 +40,13 @@ LABELS = f"{TESTBED}/labels.csv"
 VALIDATION = f"{TESTBED}/validation.csv"
 # An input of every rule that simulates, so that the twin is compiled once.
 COMPILED = ancient(f"{LOGS}/compiled.flag")
+
+if not CONFIG.published and workflow.is_main_process:
+    print(
+        "Recalibration, measured points (fig1-4, fig7) and table1's full errors need the paper's "
+        "real runs: add --config published=download (or published=PATH).",
+        file=sys.stderr,
+    )
 
 
 wildcard_constraints:
@@ -70,9 +81,29 @@ def any_of(names):
     return "|".join(map(re.escape, names)) or "(?!)"
 
 
-def code_of(script):
-    """Changes with the package code that workflow/scripts/`script` imports, which reruns the rule."""
-    return code_digest(ROOT / "workflow" / "scripts" / script)
+def view(wildcards):
+    """What the figures take from the config."""
+    sweep, figures = settings(wildcards).sweep, settings(wildcards).figures
+    return {
+        "rates_per_s": list(figures.rates_per_s),
+        "ranks": list(figures.ranks),
+        "adapters": figures.adapters,
+        "all_ranks": sorted(sweep.ranks),
+        "all_adapters": sorted(sweep.adapters),
+        "all_slots": sorted(sweep.slots),
+        "served_share": sweep.served_share,
+        "duration_s": sweep.duration_s,
+        "seed": CONFIG.seed,
+    }
+
+
+def code_of(script, *modules):
+    """Changes with the package code that workflow/scripts/`script` imports, and with `modules`."""
+    return code_digest(ROOT / "workflow" / "scripts" / script, modules)
+
+
+def published_digest():
+    return "" if CONFIG.published == DOWNLOAD else source_digest(Path(CONFIG.published))
 
 
 def for_testbeds(files):

@@ -1,4 +1,4 @@
-"""Each testbed's profile: calibrated from its measurements, or else copied from a file."""
+# Each testbed's profile: calibrated from its measurements, or else copied from a file.
 
 
 rule copy_profile:

@@ -1,4 +1,4 @@
-"""The best cell of every scenario, found with the twin."""
+# The best cell of every scenario, found with the twin.
 
 
 rule compile_twin:

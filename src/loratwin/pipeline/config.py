@@ -17,7 +17,7 @@ DOWNLOAD = "download"
 TESTBED_NAME = r"[a-z0-9][a-z0-9._-]*"
 RATES_PER_SCENARIO = 3
 # The run's own folders, which lie beside the testbeds'.
-_RESERVED_NAMES = ("expected", "logs", "notebooks", "published", "quick")
+_RESERVED_NAMES = ("expected", "logs", "notebooks", "published", "quick", "snapshot")
 
 
 def _distinct(values: tuple) -> tuple:
@@ -27,8 +27,8 @@ def _distinct(values: tuple) -> tuple:
 
 
 Rate = Annotated[float, Field(gt=0, le=MAX_RATE_PER_S)]
-Rank = Annotated[int, Field(ge=1, le=MAX_RANK, strict=True)]
-Count = Annotated[int, Field(ge=1, le=MAX_ADAPTERS, strict=True)]
+Rank = Annotated[int, Field(ge=1, le=MAX_RANK)]
+Count = Annotated[int, Field(ge=1, le=MAX_ADAPTERS)]
 Counts = Annotated[tuple[Count, ...], Field(min_length=1), AfterValidator(_distinct)]
 
 
@@ -43,7 +43,7 @@ class SweepSettings(Frozen):
     slots: Counts
     served_share: float = Field(gt=0, le=1)
     duration_s: float = Field(ge=1, le=MAX_DURATION_S)
-    shards: int = Field(ge=1, le=1000, strict=True)
+    shards: int = Field(ge=1, le=1000)
 
     @model_validator(mode="after")
     def _can_be_swept(self) -> Self:
@@ -69,7 +69,14 @@ class FigureSettings(Frozen):
 
 
 class LearnSettings(Frozen):
-    folds: int = Field(ge=2, le=20, strict=True)
+    folds: int = Field(ge=2, le=20)
+
+
+class DownloadSettings(Frozen):
+    """None stands for the authors' repository, and for the pinned commit."""
+
+    url: str | None = None
+    commit: str | None = None
 
 
 class TestbedSettings(Frozen):
@@ -108,7 +115,8 @@ class TestbedSettings(Frozen):
 class Config(Frozen):
     results: Path
     published: str | None
-    seed: int = Field(ge=0, lt=2**32, strict=True)
+    download: DownloadSettings
+    seed: int = Field(ge=0, lt=2**32)
     sweep: SweepSettings
     figures: FigureSettings
     learn: LearnSettings

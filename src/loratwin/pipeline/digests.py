@@ -12,18 +12,20 @@ PACKAGE = Path(__file__).parents[1]
 _NOT_CODE = ("__pycache__", "profile/shipped")
 
 
-def code_digest(script: Path, package: Path = PACKAGE) -> str:
-    """Changes with any module of `package` that `script` imports, directly or not."""
+def code_digest(script: Path, modules: Iterable[str] = (), package: Path = PACKAGE) -> str:
+    """Changes with any module of `package` that `script` imports or `modules` names."""
     digest = hashlib.sha256()
-    for path in imported_files(script, package):
+    for path in imported_files(script, modules, package):
         digest.update(path.relative_to(package).as_posix().encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()[:16]
 
 
-def imported_files(script: Path, package: Path = PACKAGE) -> list[Path]:
+def imported_files(
+    script: Path, modules: Iterable[str] = (), package: Path = PACKAGE
+) -> list[Path]:
     """The modules that `script` reaches, and the data files of their subpackages."""
-    found: set[Path] = set()
-    pending = [script]
+    found = set(_module_files(modules, package))
+    pending = [script, *found]
     while pending:
         source = pending.pop()
         names = _imported_names(source.read_bytes(), _package_of(source, package))

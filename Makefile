@@ -1,0 +1,65 @@
+# Needs Python 3.11+ and make. Give Snakemake arguments as in: make ARGS="paper --config seed=1"
+PYTHON ?= python3
+ARGS ?=
+
+BIN := .venv/bin
+ENV := .venv/.installed
+UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+
+.PHONY: all env quick report test lint expected bench bench-aisimulate lock clean
+
+all: $(ENV)
+	$(BIN)/snakemake --cores all $(ARGS)
+
+env: $(ENV)
+
+# uv is several times faster than pip, but ignores pip's settings, so pip is the fallback.
+# Bytecode is compiled now, or the first jobs would each pay for it.
+$(ENV): envs/requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "loratwin needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c envs/requirements.txt uv
+	$(UV_INSTALL) --compile-bytecode -r envs/requirements.txt -e . || \
+		$(BIN)/python -m pip install --quiet -r envs/requirements.txt -e .
+	touch $@
+
+quick: $(ENV)
+	$(BIN)/snakemake --cores all $(ARGS) --configfile workflow/quick.yaml
+
+report: all
+	$(BIN)/snakemake $(ARGS) --report report.html
+
+test: lint
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(ENV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/snakemake --lint
+
+expected: $(ENV)
+	$(BIN)/snakemake --cores all snapshot
+	rm -rf results/expected
+	cp -R results/snapshot results/expected
+	rm -f results/expected/.snakemake_timestamp
+
+bench: $(ENV)
+	$(BIN)/python benchmarks/speed.py
+
+bench-aisimulate: $(ENV)
+	@echo "Not written yet." && exit 1
+
+# Keeps the versions already pinned. Raise them with: make lock ARGS=--upgrade
+lock: | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev \
+		--no-header --no-annotate pyproject.toml --output-file envs/requirements.txt $(ARGS)
+
+$(BIN)/uv:
+	$(MAKE) env
+
+clean:
+	find results -mindepth 1 -maxdepth 1 ! -name expected -exec rm -rf {} +
+	rm -rf .snakemake report.html

@@ -1,0 +1,62 @@
+"""What the figures are about: one testbed, and the ranges to draw it over."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from loratwin.measure import Measurements
+from loratwin.measure.measurements import COLUMNS
+from loratwin.profile import Profile, load_profile
+from loratwin.report.provenance import lines_and_points
+from loratwin.workload import Scenario
+
+
+@dataclass(frozen=True)
+class Subject:
+    profile: Profile
+    measurements: Measurements | None
+    # The scenario and number of adapters that a figure holds fixed.
+    rates_per_s: Sequence[float]
+    ranks: Sequence[int]
+    adapters: int
+    # The sweep's values, ascending.
+    all_ranks: Sequence[int]
+    all_adapters: Sequence[int]
+    all_slots: Sequence[int]
+    served_share: float = 0.9
+    duration_s: float = 3600.0
+    seed: int = 0
+
+    @classmethod
+    def load(cls, profile: str | Path, measurements: str | Path | None, **view: Any) -> Self:
+        measured = Measurements.load(measurements) if measurements else None
+        return cls(load_profile(profile), measured, **view)
+
+    def scenario(self, rate_factor: float = 1.0) -> Scenario:
+        return Scenario(tuple(rate * rate_factor for rate in self.rates_per_s), tuple(self.ranks))
+
+    def measured(self, table: str) -> pd.DataFrame:
+        """A table of the measurements; without rows if there are none."""
+        if self.measurements is None:
+            return pd.DataFrame(columns=list(COLUMNS[table])).astype(COLUMNS[table])
+        return getattr(self.measurements, table)
+
+    def measured_runs(self) -> pd.DataFrame:
+        """The runs that started, each with its `scenario` and whether it is `client_limited`."""
+        runs = self.measured("runs").dropna(subset="total_tok_s")
+        return runs.assign(
+            scenario=list(map(Scenario.parse, runs["rates"], runs["ranks"])),
+            client_limited=runs["client_behind"] | runs["queue_full"],
+        )
+
+    def provenance(self, data: pd.DataFrame) -> str:
+        return lines_and_points(self.profile, (data["source"] == "measured").any())
+
+
+def whole_steps(top: int, count: int) -> list[int]:
+    """Up to `count` evenly spaced whole numbers that end at `top`."""
+    return sorted({max(1, round(value)) for value in np.linspace(0, top, count + 1)[1:]})

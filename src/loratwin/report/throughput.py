@@ -1,0 +1,138 @@
+"""fig1: throughput against the number of adapters, as one thing at a time changes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.lines import Line2D
+
+from loratwin.report.curves import coloured, draw_points, from_zero, legend_above, point_keys, tidy
+from loratwin.report.subject import Subject, whole_steps
+from loratwin.report.theme import GREY, new_figure, save_figure
+from loratwin.twin import ServerConfig, simulate
+from loratwin.workload import Lengths, Scenario
+
+_STAR: dict[str, Any] = {"marker": "*", "markersize": 10, "linestyle": "none", "zorder": 4}
+_STARVED = (0, (2, 1.5))
+# The curves go on past the sweep, to show what lies beyond an optimum at its edge.
+_REACH = 1.5
+
+
+@dataclass(frozen=True)
+class Curve:
+    scenario: Scenario
+    slots: int
+    output_factor: float = 1.0
+
+
+def draw_throughput(subject: Subject, path: str | Path) -> None:
+    data = throughput_data(subject)
+    figure, panels = new_figure(2, 2, height_in=5.6)
+    for axes, (title, rows) in zip(panels, data.groupby("panel", sort=False), strict=True):
+        for name, series, colour in coloured(rows):
+            _draw_curve(axes, series[series["source"] == "simulated"], name, colour)
+            draw_points(axes, series, "adapters", "total_tok_s", colour)
+        from_zero(axes, "Adapters (N)", "Throughput (tokens/s)")
+        axes.set_title(title, pad=17)
+        corner = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0, "borderpad": 0}
+        axes.legend(ncols=4, handlelength=1.2, columnspacing=1.2, handletextpad=0.5, **corner)
+    keys = [
+        Line2D([], [], color=GREY, label="serves"),
+        Line2D([], [], color=GREY, label="starves", linestyle=_STARVED),
+        Line2D([], [], color=GREY, label="best that serves", **_STAR),
+    ]
+    legend_above(figure, keys + point_keys(data))
+    base = _base_curve(subject)
+    setting = (
+        f"Unless varied: rates {base.scenario.rates_text} req/s, ranks {base.scenario.ranks_text}, "
+        f"{base.slots} slots (or N, if fewer), {subject.duration_s:,.0f} s a simulated run."
+    )
+    save_figure(figure, data, path, f"{setting} {subject.provenance(data)}")
+
+
+def throughput_data(subject: Subject) -> pd.DataFrame:
+    runs = subject.measured_runs()
+    lines: dict[Curve, list[dict[str, Any]]] = {}
+    simulated, measured = [], []
+    for panel, series, curve in _curves(subject):
+        if curve not in lines:
+            lines[curve] = _simulated(subject, curve)
+        names = {"panel": panel, "series": series}
+        simulated += [names | row for row in lines[curve]]
+        same = runs["scenario"].isin([curve.scenario]) & (curve.output_factor == 1)
+        same &= runs["slots"] == runs["adapters"].clip(upper=curve.slots)
+        same &= runs["adapters"] <= _most_adapters(subject)
+        measured.append(runs[same].assign(**names, best=False))
+    return tidy(simulated, measured)
+
+
+def _base_curve(subject: Subject) -> Curve:
+    """With few enough slots that the largest rank starts too."""
+    starting = [
+        slots for slots in subject.all_slots if subject.profile.starts(slots, subject.all_ranks[-1])
+    ] or subject.all_slots[:1]
+    return Curve(subject.scenario(), starting[len(starting) // 2])
+
+
+def _curves(subject: Subject) -> Iterator[tuple[str, str, Curve]]:
+    base = _base_curve(subject)
+    for rank in _at_most_four(subject.all_ranks):
+        ranks = tuple(lower for lower in subject.all_ranks if lower <= rank)
+        scenario = replace(base.scenario, ranks=ranks)
+        yield "(a) Largest rank", str(rank), replace(base, scenario=scenario)
+    for factor in (0.5, 1, 2):
+        name = f"{_lengths(subject, factor).output_tokens.mean():.0f} tokens"
+        yield "(b) Mean output length", name, replace(base, output_factor=factor)
+    for factor in (0.5, 1, 4, 16):
+        scenario = subject.scenario(factor)
+        yield "(c) Rates", f"×{factor:g}", replace(base, scenario=scenario)
+    doubling = [slots for slots in subject.all_slots if np.log2(slots / base.slots).is_integer()]
+    starting = [slots for slots in doubling if subject.profile.starts(slots, max(subject.ranks))]
+    for slots in _at_most_four(starting or [base.slots]):
+        yield "(d) Slots (G)", str(slots), replace(base, slots=slots)
+
+
+def _most_adapters(subject: Subject) -> int:
+    return round(_REACH * subject.all_adapters[-1])
+
+
+def _at_most_four(values: Sequence[int]) -> list[int]:
+    return sorted({values[round(spot)] for spot in np.linspace(0, len(values) - 1, 4)})
+
+
+def _lengths(subject: Subject, output_factor: float) -> Lengths:
+    lengths = subject.profile.lengths
+    room_tokens = subject.profile.engine.max_model_len - lengths.prompt_tokens
+    output_tokens = np.clip(np.rint(lengths.output_tokens * output_factor), 1, room_tokens)
+    return Lengths(lengths.prompt_tokens, output_tokens, lengths.generated_share)
+
+
+def _simulated(subject: Subject, curve: Curve) -> list[dict[str, Any]]:
+    lengths, top = _lengths(subject, curve.output_factor), _most_adapters(subject)
+    rows: list[dict[str, Any]] = []
+    for adapters in sorted({*whole_steps(top, 18), *whole_steps(top // 12, 3)}):
+        workload = curve.scenario.workload(adapters, lengths, subject.duration_s, subject.seed)
+        server = ServerConfig(min(curve.slots, adapters), max_rank=max(curve.scenario.ranks))
+        outcome = simulate(subject.profile, workload, server)
+        status, total_tok_s = "no_memory", np.nan
+        if outcome.status != "no_memory":
+            status = "ok" if outcome.served_share >= subject.served_share else "starved"
+            total_tok_s = outcome.total_tok_s
+        cell = {"adapters": adapters, "slots": server.slots, "total_tok_s": total_tok_s}
+        rows.append(cell | {"status": status, "best": False, "client_limited": False})
+    serving = [row for row in rows if row["status"] == "ok"]
+    if serving:
+        max(serving, key=lambda row: row["total_tok_s"])["best"] = True
+    return rows
+
+
+def _draw_curve(axes: Any, line: pd.DataFrame, name: str, colour: str) -> None:
+    adapters, total_tok_s = line["adapters"], line["total_tok_s"]
+    axes.plot(adapters, total_tok_s, color=colour, linestyle=_STARVED, linewidth=1.1)
+    axes.plot(adapters, total_tok_s.where(line["status"] == "ok"), color=colour, label=name)
+    best = line["best"].astype(bool)
+    edge = {"markeredgecolor": "white", "markeredgewidth": 0.5}
+    axes.plot(adapters[best], total_tok_s[best], color=colour, **_STAR, **edge)

@@ -1,0 +1,19 @@
+import pytest
+
+from loratwin.profile import load_profile
+from loratwin.report.subject import Subject
+
+
+@pytest.fixture
+def subject():
+    return Subject(
+        load_profile("h100-64gb-llama-3.1-8b"),
+        None,
+        rates_per_s=[0.1, 0.05, 0.025],
+        ranks=[8, 16],
+        adapters=256,
+        all_ranks=[8, 16, 32],
+        all_adapters=[16, 128, 384],
+        all_slots=[16, 32, 64, 128, 384],
+        duration_s=120,
+    )

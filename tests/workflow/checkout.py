@@ -1,0 +1,46 @@
+"""A scratch copy of the workflow, so that tests touch neither results/ nor .snakemake/."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).parents[2]
+LLAMA = "h100-64gb-llama-3.1-8b"
+
+
+def default_config():
+    return yaml.safe_load((ROOT / "config.yaml").read_text())
+
+
+class Checkout:
+    def __init__(self, folder):
+        self.folder = folder
+        self.results = folder / "results" / "quick"
+        for name in ("Snakefile", "config.yaml"):
+            shutil.copy(ROOT / name, folder)
+        for name in ("envs", "notebooks", "resources", "workflow"):
+            shutil.copytree(ROOT / name, folder / name)
+
+    def run(self, *arguments, check=True, **environment):
+        """Snakemake's output under the quick config."""
+        options = ["--configfile", "workflow/quick.yaml", "--cores", "2"]
+        done = subprocess.run(
+            [sys.executable, "-m", "snakemake", *options, *map(str, arguments)],
+            cwd=self.folder,
+            env=os.environ | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert (done.returncode == 0) == check, done.stdout
+        return done.stdout
+
+    def planned(self, *arguments, **environment):
+        """The rules that a run would execute."""
+        output = self.run("--dry-run", *arguments, **environment)
+        return set(re.findall(r"^(?:local)?rule (\w+):", output, re.MULTILINE))

@@ -1,0 +1,64 @@
+import pandas as pd
+import pytest
+from workflow.checkout import LLAMA, default_config
+
+from loratwin.pipeline.config import checked_config
+from loratwin.pipeline.snapshot import EXTRACTS, compare_snapshots, deciding_settings, take_snapshot
+
+
+def snapshot(folder, edit_labels=lambda labels: labels, **changes):
+    """Of made-up results with 100 rows each, and a measured row where the real ones may have it."""
+    config = checked_config(default_config() | {"testbeds": [LLAMA]} | changes)
+    for testbed in config.testbeds:
+        for name, extract in EXTRACTS.items():
+            table = pd.DataFrame(dict.fromkeys(extract.keys, range(100)))
+            table = table.assign(**dict.fromkeys(extract.values, 50.0), predict_ms=len(folder.name))
+            if extract.keep:
+                table[extract.keep[0]] = ["measured", *[extract.keep[1]] * 99]
+            path = folder / testbed.name / extract.source
+            path.parent.mkdir(parents=True, exist_ok=True)
+            (edit_labels(table) if name == "labels" else table).to_csv(path, index=False)
+    take_snapshot(folder, deciding_settings(config), folder / "snapshot")
+    return folder / "snapshot"
+
+
+def with_other_slots(rows):
+    return lambda labels: labels.assign(slots=labels["slots"].mask(labels.index < rows, 16))
+
+
+@pytest.mark.parametrize(
+    ("edit", "verdict"),
+    [
+        (lambda labels: labels[::-1], "Reproduced"),
+        (lambda labels: labels.assign(total_tok_s=50.5), "Reproduced"),
+        (with_other_slots(2), "Reproduced"),
+        (with_other_slots(3), f"NOT reproduced: {LLAMA}/labels"),
+        (lambda labels: labels.assign(total_tok_s=55), "NOT reproduced"),
+        (lambda labels: labels.assign(adapters=None), "NOT reproduced"),
+        (lambda labels: labels[:90], "NOT reproduced"),
+    ],
+)
+def test_only_differences_beyond_the_tolerances_count(tmp_path, edit, verdict):
+    found, expected = snapshot(tmp_path / "found", edit), snapshot(tmp_path / "expected")
+    assert compare_snapshots(found, expected).startswith(verdict)
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [
+        ({"seed": 1}, "Not comparable"),
+        ({"sweep": default_config()["sweep"] | {"duration_s": 60}}, "Not comparable"),
+        ({"sweep": default_config()["sweep"] | {"shards": 3}}, "Reproduced"),
+        ({"results": "elsewhere", "published": "download"}, "Reproduced"),
+        ({"testbeds": default_config()["testbeds"]}, "Reproduced"),
+    ],
+)
+def test_only_settings_that_decide_results_make_runs_incomparable(tmp_path, changes, verdict):
+    found, expected = snapshot(tmp_path / "found", **changes), snapshot(tmp_path / "expected")
+    assert compare_snapshots(found, expected).startswith(verdict)
+
+
+def test_snapshot_holds_neither_measured_rows_nor_timings(tmp_path):
+    table = pd.read_csv(snapshot(tmp_path) / LLAMA / "fig1.csv")
+    assert len(table) == 99
+    assert "predict_ms" not in table

@@ -1,0 +1,75 @@
+import os
+import subprocess
+
+import pytest
+from measure.published.made_up import write_archive, write_checkout
+from workflow.checkout import LLAMA, ROOT, Checkout
+
+IMPORTED = f"results/quick/published/measurements/{LLAMA}"
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return Checkout(tmp_path)
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write_checkout(tmp_path / "authors")
+
+
+def test_figure_needs_neither_the_sweep_nor_the_models(checkout):
+    assert checkout.planned("fig7") == {"compile_twin", "copy_profile", "draw_fig7", "fig7"}
+
+
+def test_bad_config_stops_with_one_line_before_any_job(checkout):
+    output = checkout.run("--config", "publised=download", check=False)
+    assert output.splitlines() == [
+        "Bad config: publised: unknown key. docs/pipeline.md describes every key."
+    ]
+    assert not checkout.results.exists()
+
+
+def test_published_runs_replace_the_shipped_profile(checkout, source):
+    planned = checkout.planned("table1", "--config", f"published={source}")
+    assert {"import_published", "calibrate", "validate"} <= planned
+    assert "copy_profile" not in planned
+
+
+def test_own_profile_gets_its_own_sweep(checkout):
+    profile = ROOT / "src" / "loratwin" / "profile" / "shipped" / f"{LLAMA}.json"
+    testbeds = f"testbeds=[{{name: mine, profile: '{profile}', sweep: {{shards: 3}}}}]"
+    assert "testbed=mine, shard=2" in checkout.run("--dry-run", "sweep", "--config", testbeds)
+
+
+def test_change_deep_in_the_published_source_imports_it_again(checkout, source):
+    arguments = [IMPORTED, "--config", f"published={source}"]
+    checkout.run(*arguments)
+    assert not checkout.planned(*arguments)
+    os.utime(next(source.rglob("*.npy")), (1, 1))
+    assert checkout.planned(*arguments) == {"import_published"}
+
+
+def test_truncated_archive_fails_with_a_message_that_names_it(checkout, source, tmp_path):
+    archive = tmp_path / "raw.tar.xz"
+    write_archive(source, archive)
+    archive.write_bytes(archive.read_bytes()[:2000])
+    output = checkout.run(IMPORTED, "--config", f"published={archive}", check=False)
+    assert any(line.startswith("Error: ") and archive.name in line for line in output.splitlines())
+    assert "Traceback" not in output
+
+
+def test_download_takes_the_data_from_a_git_repository(checkout, source):
+    git = ["git", "-C", source, "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    for command in ("init", "add --force .", "commit --no-gpg-sign -m results"):
+        subprocess.run([*git, *command.split()], check=True, capture_output=True)
+    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    download = f"download={{url: '{source.as_uri()}', commit: '{commit}'}}"
+    checkout.run(IMPORTED, "--config", "published=download", download)
+    assert (checkout.folder / IMPORTED / "runs.csv").is_file()
+
+
+def test_script_gets_as_many_blas_threads_as_its_rule_has(checkout):
+    script = checkout.folder / "workflow" / "scripts" / "compile_twin.py"
+    script.write_text("import os\nprint('BLAS threads:', os.environ['OPENBLAS_NUM_THREADS'])\n")
+    assert "BLAS threads: 1" in checkout.run("compile_twin", OPENBLAS_NUM_THREADS="8")

@@ -1,0 +1,9 @@
+import json
+from pathlib import Path
+
+from loratwin.pipeline.job import logged
+from loratwin.pipeline.snapshot import take_snapshot
+
+with logged(snakemake.log[0]):
+    folder = Path(snakemake.output.folder)
+    take_snapshot(folder.parent, json.loads(snakemake.params.settings), folder)
