@@ -4,6 +4,7 @@ ARGS ?=
 
 BIN := .venv/bin
 ENV := .venv/.installed
+AISIMULATE := .venv-aisimulate/bin/aisimulate
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
 .PHONY: all env quick report test lint expected bench bench-aisimulate lock clean
@@ -46,11 +47,19 @@ expected: $(ENV)
 	cp -R results/snapshot results/expected
 	rm -f results/expected/.snakemake_timestamp
 
+# The comparison with aisimulate runs once `make bench-aisimulate` has built its 1.3 GB environment.
 bench: $(ENV)
 	$(BIN)/python benchmarks/speed.py
+	@if [ -x $(AISIMULATE) ]; then echo; $(BIN)/python benchmarks/against_aisimulate.py $(AISIMULATE); \
+	else echo; echo "To time NVIDIA's aisimulate too: make bench-aisimulate"; fi
 
-bench-aisimulate: $(ENV)
-	@echo "Not written yet." && exit 1
+bench-aisimulate: $(ENV) $(AISIMULATE)
+	$(BIN)/python benchmarks/against_aisimulate.py $(AISIMULATE)
+
+$(AISIMULATE): envs/aisimulate.txt | $(ENV)
+	$(PYTHON) -m venv .venv-aisimulate
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-aisimulate -r $<
+	touch $@
 
 # Keeps the versions already pinned. Raise them with: make lock ARGS=--upgrade
 lock: | $(BIN)/uv

@@ -1,10 +1,10 @@
 import math
 
 import pytest
-
-from loratwin.twin import simulate, slots
 from support.random_cases import random_case
 from support.tracing import computed_tokens, paused_engines, running_requests
+
+from loratwin.twin import simulate, slots
 
 pytestmark = pytest.mark.parametrize("seed", range(40))
 

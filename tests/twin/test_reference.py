@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-from loratwin.twin import simulate
 from support.random_cases import random_case
 from support.reference import Reference
 from support.tracing import trace
+
+from loratwin.twin import simulate
 
 cases = given(st.integers(0, 2**32).map(random_case))
 quick = settings(max_examples=300, derandomize=True, deadline=None, database=None)

@@ -1,10 +1,10 @@
 import random
 
 import pytest
+from support.toy import replay, toy_profile
 
 from loratwin.profile import LoadCosts
 from loratwin.twin import ServerConfig, simulate
-from support.toy import replay, toy_profile
 
 
 def loads_of_a_plain_lru(before, after, slots, hash_order):

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 import pytest
+from support.toy import LLAMA, replay, toy_profile
+from support.tracing import trace
 
 from loratwin.errors import InputError
 from loratwin.profile import LoadCosts, load_profile
 from loratwin.twin import ServerConfig, simulate, simulate_scenario
 from loratwin.workload import Scenario
-from support.toy import LLAMA, replay, toy_profile
-from support.tracing import trace
 
 
 def tokens_by_step(profile, traffic, slots=2):

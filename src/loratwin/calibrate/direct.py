@@ -39,7 +39,9 @@ def measured_terms(steps: pd.DataFrame, graph_tokens: int) -> pd.DataFrame:
 
 
 def fit_steps(steps: pd.DataFrame, graph_tokens: int) -> StepCosts:
+    """A first guess. Small steps are too few to price apart, so whole runs do that later."""
     terms, step_ms = measured_terms(steps, graph_tokens), steps.step_ms.to_numpy()
+    terms = terms.drop(columns=["small_adapter_rank_ms", "small_slot_token_ms"])
     costs = dict(zip(terms, _relative_nnls(terms.to_numpy(), step_ms), strict=True))
     return StepCosts(**costs | {"base_ms": max(costs["base_ms"], 0.01 * step_ms.min())})
 

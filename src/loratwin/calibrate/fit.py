@@ -1,7 +1,5 @@
 """Calibration from start to finish."""
 
-import sys
-
 from loratwin.calibrate import direct
 from loratwin.calibrate.errors import held_out_errors
 from loratwin.calibrate.joint import refine_costs
@@ -41,6 +39,4 @@ def fit_profile(measurements: Measurements) -> Profile:
         request_lengths=direct.fit_lengths(usable, engine.block_tokens),
         calibrated=direct.calibrated_range(usable),
     )
-    return refine_costs(
-        first_guess, measurements.steps, usable, lambda line: print(line, file=sys.stderr)
-    )
+    return refine_costs(first_guess, measurements.steps, usable)

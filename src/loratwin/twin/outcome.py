@@ -29,7 +29,7 @@ class Latency(NamedTuple):
         if not len(ordered):
             return cls()
         percentiles = (_percentile(ordered, share) for share in (0.5, 0.9, 0.99))
-        return cls(float(ordered.mean()), *percentiles)
+        return cls(float(ordered.sum()) / len(ordered), *percentiles)
 
 
 def _percentile(ordered: NDArray, share: float) -> float:

@@ -6,7 +6,7 @@ from loratwin.compiled import kernel
 from loratwin.twin.lifecycle import complete_step, receive
 from loratwin.twin.schedule import schedule_step
 from loratwin.twin.state import Engine
-from loratwin.twin.timing import repeat_step, start_step
+from loratwin.twin.timing import run_step
 from loratwin.workload import Requests
 
 ENDED, PAUSED, NEEDS_REQUESTS = 0, 1, 2
@@ -39,7 +39,6 @@ def run_steps(
             continue
 
         schedule_step(engine)
-        start_step(engine)
-        repeat_step(engine, next_arrival_s, min(pause_s, limits.end_s), pause_step)
+        run_step(engine, next_arrival_s, min(pause_s, limits.end_s), pause_step)
         if step.end_s >= pause_s or step.number >= pause_step:
             return PAUSED

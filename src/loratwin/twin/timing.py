@@ -1,5 +1,9 @@
 """How long a step takes, and the running sums over time."""
 
+import math
+
+import numpy as np
+
 from loratwin.compiled import inlined
 from loratwin.profile.costs import SMALL_STEP_TOKENS
 from loratwin.twin.reloads import expected_reloads
@@ -7,47 +11,48 @@ from loratwin.twin.state import NONE, Engine
 
 
 @inlined
-def start_step(engine: Engine) -> None:
-    step, totals = engine.step, engine.totals
+def run_step(engine: Engine, next_arrival_s: float, until_s: float, until_step: int) -> None:
+    """Put the scheduled step in flight. One that only decodes is repeated until the next event."""
+    step, scheduler, totals = engine.step, engine.scheduler, engine.totals
+    length_s = _compute_s(engine)
     if step.misses:
         reloads = expected_reloads(engine)
         totals.reloads += reloads
-        step.load_s += reloads * engine.costs.reload_s
-    step.departures = 0
-    step.start_s = step.end_s
-    step.end_s += _compute_s(engine) + step.load_s
-    step.in_flight = True
+        length_s += step.load_s + reloads * engine.costs.reload_s
+    began_s, first_free_blocks = step.end_s, scheduler.free_blocks
+    step.start_s, step.end_s = began_s, began_s + length_s
+    step.in_flight, step.departures = True, 0
     totals.preemptions += step.preempted
-    length_s = step.end_s - step.start_s
-    _add_time(engine, length_s, length_s * engine.scheduler.free_blocks)
+    if step.prefill_tokens + step.preempted + scheduler.finishing == 0:
+        _repeat(engine, length_s, next_arrival_s, until_s, until_step)
+    _add_time(engine, step.end_s - began_s, (first_free_blocks + scheduler.free_blocks) / 2)
 
 
 @inlined
-def repeat_step(engine: Engine, next_arrival_s: float, until_s: float, until_step: int) -> None:
-    """Run the same decode batch on, until a request ends or arrives or the blocks run out."""
+def _repeat(
+    engine: Engine, length_s: float, next_arrival_s: float, until_s: float, until_step: int
+) -> None:
+    """Run the same batch on, until a request ends or arrives or the blocks run out."""
     step, scheduler = engine.step, engine.scheduler
-    if step.prefill_tokens or step.preempted or scheduler.finishing != NONE:
-        return
     finishing_at, blocks_due = engine.finishing_at, engine.blocks_due
-    number, free_blocks = step.number, scheduler.free_blocks
-    start_s, end_s = step.start_s, step.end_s
-    length_s, growth_s = end_s - start_s, scheduler.decoding * engine.costs.context_token_s
+    # Unsigned, so that numba does not check for negative indices in this hottest of loops.
+    one, number = np.uint64(1), np.uint64(step.number)
+    last_bucket, last_phase = np.uint64(len(finishing_at) - 1), np.uint64(len(blocks_due) - 1)
+    free_blocks, start_s, end_s = scheduler.free_blocks, step.start_s, step.end_s
+    growth_s = scheduler.decoding * engine.costs.context_token_s
     # With async scheduling, the next step is made up when this one starts.
-    start_before_s = next_arrival_s if engine.limits.async_scheduling else until_s
+    start_before_s = next_arrival_s if engine.limits.async_scheduling else math.inf
     end_before_s = until_s if engine.limits.async_scheduling else min(next_arrival_s, until_s)
-    free_block_s = 0.0
-    while end_s < end_before_s and start_s < start_before_s and number < until_step:
-        due = blocks_due[(number + 1) & (len(blocks_due) - 1)]
-        if finishing_at[number & (len(finishing_at) - 1)] != NONE or due > free_blocks:
+    while end_s < end_before_s and finishing_at[number & last_bucket] == NONE:
+        due = blocks_due[(number + one) & last_phase]
+        if due > free_blocks or start_s >= start_before_s or number >= np.uint64(until_step):
             break
-        number += 1
+        number += one
         free_blocks -= due
         length_s += growth_s
         start_s, end_s = end_s, end_s + length_s
-        free_block_s += length_s * free_blocks
-    scheduler.context_tokens += (number - step.number) * scheduler.decoding
+    scheduler.context_tokens += (np.int64(number) - step.number) * scheduler.decoding
     scheduler.free_blocks = free_blocks
-    _add_time(engine, end_s - step.end_s, free_block_s)
     step.number, step.start_s, step.end_s = number, start_s, end_s
 
 
@@ -69,10 +74,10 @@ def _compute_s(engine: Engine) -> float:
 
 
 @inlined
-def _add_time(engine: Engine, length_s: float, free_block_s: float) -> None:
+def _add_time(engine: Engine, length_s: float, mean_free_blocks: float) -> None:
     scheduler, totals = engine.scheduler, engine.totals
     totals.running_s += length_s * scheduler.running
     totals.waiting_s += length_s * scheduler.waiting
     totals.adapter_s += length_s * scheduler.active_adapters
-    totals.block_s += length_s * engine.limits.blocks - free_block_s
+    totals.block_s += length_s * (engine.limits.blocks - mean_free_blocks)
     totals.fewest_free_blocks = min(totals.fewest_free_blocks, scheduler.free_blocks)

@@ -1,0 +1,87 @@
+"""Calibration must recover a known profile from measurements made up with it."""
+
+from dataclasses import replace
+from itertools import product
+
+import pandas as pd
+import pytest
+from support.toy import LLAMA
+
+from loratwin.calibrate import calibrate, error_table, validate
+from loratwin.errors import InputError
+from loratwin.measure import Measurements
+from loratwin.measure.measurements import COLUMNS
+from loratwin.profile import StepShape, Testbed, load_profile
+from loratwin.twin import simulate_scenario
+from loratwin.workload import Scenario
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return load_profile(LLAMA)
+
+
+@pytest.fixture(scope="module")
+def measurements(truth):
+    capacity = [
+        {"slots": g, "max_rank": r, "starts": True, "kv_tokens": truth.kv_tokens(g, r)}
+        for g, r in product((8, 64), (8, 32))
+    ]
+    shapes = [
+        StepShape(g, r, decode, prefill, decode * context, min(g, adapters, decode))
+        for g, r, decode, prefill, context, adapters in product(
+            (0, 8, 64), (8, 32), (1, 60, 300), (0, 900), (50, 500), (1, 60)
+        )
+    ]
+    steps = [shape._asdict() | {"step_ms": truth.step.step_ms(shape, 512)} for shape in shapes]
+    loads = [
+        {"rank": r, "from_cpu_ms": truth.load.from_cpu_ms(r), "from_disk_ms": 50} for r in (8, 32)
+    ]
+    cells = [(16, 16), (64, 8), (128, 8), (128, 32), (256, 16), (160, 64), (96, 16), (200, 32)]
+    runs = [made_up_run(truth, *cell, "fit" if i < 6 else "test") for i, cell in enumerate(cells)]
+    return Measurements(
+        Testbed(**{name: getattr(truth, name) for name in Testbed.model_fields}),
+        *map(pd.DataFrame, (capacity, steps, loads)),
+        pd.DataFrame(runs).reindex(columns=list(COLUMNS["runs"])),
+    )
+
+
+def made_up_run(truth, adapters, slots, split):
+    outcome = simulate_scenario(truth, Scenario((0.1,), (16,)), adapters, slots, 900)
+    setting = {"rates": "0.1", "ranks": "16", "adapters": adapters, "slots": slots, "max_rank": 16}
+    flags = {"split": split, "client_behind": False, "queue_full": False}
+    return outcome.summary() | setting | flags | {"asked_output_tokens": 197, "max_waiting": 0}
+
+
+@pytest.fixture(scope="module")
+def fitted(measurements):
+    return calibrate(measurements)
+
+
+def test_calibration_recovers_the_profile_that_made_the_measurements(truth, fitted):
+    assert fitted.kv_tokens(100, 16) == pytest.approx(truth.kv_tokens(100, 16), rel=1e-3)
+    assert fitted.step.slot_token_ms == pytest.approx(truth.step.slot_token_ms, rel=0.15)
+    assert fitted.request_lengths.correlation == pytest.approx(
+        truth.request_lengths.correlation, abs=0.08
+    )
+    assert fitted.held_out_errors["tpot_pct"] < 3
+
+
+def test_test_runs_change_the_stated_errors_and_nothing_else(measurements, fitted):
+    runs = measurements.runs.copy()
+    runs.loc[runs.split == "test", ["mean_tpot_ms", "total_tok_s", "mean_kv_share"]] *= 2
+    other = calibrate(replace(measurements, runs=runs))
+    assert other.held_out_errors["tpot_pct"] == pytest.approx(50, abs=2)
+    assert other.model_copy(update={"held_out_errors": fitted.held_out_errors}) == fitted
+
+
+def test_error_table_gives_plain_errors_and_the_papers_half_scale_smape(truth, measurements):
+    runs = measurements.runs.assign(total_tok_s=measurements.runs.total_tok_s / 1.5)
+    table = error_table(validate(truth, replace(measurements, runs=runs)))
+    row = table.query("split == 'test' and figure == 'Throughput' and runs_kept == 'clean'").iloc[0]
+    assert (row.runs, row.error_pct, row.paper_smape_pct) == pytest.approx((2, 50, 20))
+
+
+def test_runs_whose_client_fell_behind_are_not_fitted_on(measurements):
+    with pytest.raises(InputError, match="no timed run"):
+        calibrate(replace(measurements, runs=measurements.runs.assign(client_behind=True)))
