@@ -39,7 +39,8 @@ figures:
   # The scenario that fig1 varies, and that fig7 draws when there are no measurements.
   rates_per_s: [0.1, 0.05, 0.025]
   ranks: [8, 16]
-  # fig7's number of adapters.
+  # What each holds fixed: fig1 the slots, and fig7 the adapters.
+  slots: 64
   adapters: 256
 
 learn:

@@ -11,6 +11,7 @@ def subject():
         None,
         rates_per_s=[0.1, 0.05, 0.025],
         ranks=[8, 16],
+        slots=64,
         adapters=256,
         all_ranks=[8, 16, 32],
         all_adapters=[16, 128, 384],

@@ -42,6 +42,7 @@ def test_small_testbed_without_measurements_gets_lines_alone(draw, subject, tmp_
         profile=profile.model_copy(update={"engine": engine, "memory": memory}),
         ranks=[8],
         all_ranks=[8, 512],  # the second never starts
+        slots=2,
         adapters=6,
         all_adapters=[1, 2, 6],
         all_slots=[1, 3],

@@ -21,6 +21,8 @@ def test_same_figure_gives_the_same_bytes_whatever_the_date(tmp_path, monkeypatc
 
 def test_long_provenance_stays_inside_the_figure_and_below_the_axes(tmp_path):
     figure = save(tmp_path / "fig.pdf", "Measured on an NVIDIA H100 for $1 or $2. " * 12)
+    figure.set_dpi(200)  # as it was saved
+    figure.draw_without_rendering()
     note = figure.texts[0].get_window_extent()
     assert note.x1 <= figure.bbox.x1
     assert 0 <= note.y0 < note.y1 <= figure.axes[0].get_tightbbox().y0

@@ -21,9 +21,11 @@ def test_with_measurements_the_errors_are_computed_anew(subject, published, tmp_
     measurements = published[subject.profile.name]
     light = measurements.runs.query("split == 'test' and status == 'ok' and offered_req_s < 1")
     runs = validate(subject.profile, replace(measurements, runs=light))
-    runs.assign(twin_total_tok_s=1.25 * runs["total_tok_s"]).to_csv(tmp_path / "validation.csv")
+    real_tok_s = runs["total_tok_s"]
+    runs = runs.assign(twin_total_tok_s=1.25 * real_tok_s, paper_total_tok_s=1.5 * real_tok_s)
+    runs.to_csv(tmp_path / "validation.csv")
     write_twin_error(subject, tmp_path / "validation.csv", tmp_path / "table1.csv")
     table = pd.read_csv(tmp_path / "table1.csv")
     row = table.query("figure == 'Throughput' and runs_kept == 'clean'").squeeze()
     assert (row["basis"], row["twin"]) == ("held-out runs", pytest.approx(25))
-    assert row["paper_twin"] > 0
+    assert row["paper_twin"] == pytest.approx(50)

@@ -38,8 +38,9 @@ TESTBED_LOGS = f"{LOGS}/{{testbed}}"
 PROFILE = f"{TESTBED}/profile.json"
 LABELS = f"{TESTBED}/labels.csv"
 VALIDATION = f"{TESTBED}/validation.csv"
-# An input of every rule that simulates, so that the twin is compiled once.
-COMPILED = ancient(f"{LOGS}/compiled.flag")
+# An input of every rule that simulates, so that the twin is compiled once. It must not be
+# ancient(): Snakemake then skips the checks of those rules whenever compile_twin reruns.
+COMPILED = f"{RESULTS}/twin_compiled.flag"
 
 if not CONFIG.published and workflow.is_main_process:
     print(
@@ -88,6 +89,7 @@ def view(wildcards):
         "rates_per_s": list(figures.rates_per_s),
         "ranks": list(figures.ranks),
         "adapters": figures.adapters,
+        "slots": figures.slots,
         "all_ranks": sorted(sweep.ranks),
         "all_adapters": sorted(sweep.adapters),
         "all_slots": sorted(sweep.slots),

@@ -3,7 +3,7 @@
 
 rule compile_twin:
     output:
-        touch(f"{LOGS}/compiled.flag"),
+        touch(COMPILED),
     log:
         f"{LOGS}/compile_twin.log",
     conda:

@@ -65,6 +65,7 @@ class SweepSettings(Frozen):
 class FigureSettings(Frozen):
     rates_per_s: tuple[Rate, ...] = Field(min_length=1)
     ranks: tuple[Rank, ...] = Field(min_length=1)
+    slots: Count
     adapters: Count
 
 

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import StrMethodFormatter
 
-from loratwin.report.theme import GREY, PALETTE, POINTS
+from loratwin.report.theme import GREY, LINE_WIDTH, PALETTE, POINTS
 
 _HOLLOW: dict[str, Any] = {**POINTS, "markerfacecolor": "white", "markeredgewidth": 0.9}
 
@@ -29,8 +30,21 @@ def coloured(data: pd.DataFrame) -> list[tuple[str, pd.DataFrame, str]]:
 def draw_series(axes: Any, data: pd.DataFrame, x: str, y: str) -> None:
     for name, rows, colour in coloured(data):
         line = rows[rows["source"] == "simulated"]
-        axes.plot(line[x], line[y], color=colour, label=name)
+        axes.plot(
+            line[x], line[y], color=colour, label=name, linewidth=line_width(data, name, x, y)
+        )
         draw_points(axes, rows, x, y, colour)
+
+
+def line_width(data: pd.DataFrame, name: str, x: str, y: str) -> float:
+    """Wide if the next series runs along this one, which it would otherwise hide."""
+    lines = dict(list(data[data["source"] == "simulated"].groupby("series", sort=False)))
+    following = list(lines)[list(lines).index(name) + 1 :]
+    if not following:
+        return LINE_WIDTH
+    own, above = lines[name], lines[following[0]]
+    is_hidden = np.allclose(np.interp(above[x], own[x], own[y]), above[y], rtol=0.01)
+    return LINE_WIDTH * (2.2 if is_hidden else 1)
 
 
 def draw_points(axes: Any, rows: pd.DataFrame, x: str, y: str, colour: str) -> None:

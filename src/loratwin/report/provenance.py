@@ -12,7 +12,8 @@ def simulated(testbed: Testbed, what: str = "Simulated") -> str:
 
 
 def measured(testbed: Testbed, what: str = "Measured") -> str:
-    return f"{what} on the real server. Source: {testbed.origin.rstrip('.')}."
+    source = testbed.origin.removeprefix("Measured by ").rstrip(".")
+    return f"{what} on the real server. Source: {source}."
 
 
 def lines_and_points(testbed: Testbed, has_points: bool) -> str:

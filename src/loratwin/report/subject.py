@@ -19,9 +19,10 @@ from loratwin.workload import Scenario
 class Subject:
     profile: Profile
     measurements: Measurements | None
-    # The scenario and number of adapters that a figure holds fixed.
+    # The scenario, slots and adapters that a figure holds fixed.
     rates_per_s: Sequence[float]
     ranks: Sequence[int]
+    slots: int
     adapters: int
     # The sweep's values, ascending.
     all_ranks: Sequence[int]

@@ -23,6 +23,7 @@ POINTS: dict[str, Any] = {
     "markeredgewidth": 0.5,
     "zorder": 3,
 }
+LINE_WIDTH = 1.4
 PAGE_WIDTH_IN = 7.2
 
 _NOTE_PT, _NOTE_LINE_IN, _NOTE_LETTERS_PER_IN = 6.5, 0.115, 19.5
@@ -42,7 +43,7 @@ _STYLE: Any = {
     "grid.linewidth": 0.6,
     "legend.fontsize": 7.5,
     "legend.frameon": False,
-    "lines.linewidth": 1.4,
+    "lines.linewidth": LINE_WIDTH,
     "pdf.fonttype": 42,
 }
 # Without these, each file carries the time and the library's version.

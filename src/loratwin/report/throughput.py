@@ -9,7 +9,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from loratwin.report.curves import coloured, draw_points, from_zero, legend_above, point_keys, tidy
+from loratwin.report.curves import (
+    coloured,
+    draw_points,
+    from_zero,
+    legend_above,
+    line_width,
+    point_keys,
+    tidy,
+)
 from loratwin.report.subject import Subject, whole_steps
 from loratwin.report.theme import GREY, new_figure, save_figure
 from loratwin.twin import ServerConfig, simulate
@@ -33,7 +41,8 @@ def draw_throughput(subject: Subject, path: str | Path) -> None:
     figure, panels = new_figure(2, 2, height_in=5.6)
     for axes, (title, rows) in zip(panels, data.groupby("panel", sort=False), strict=True):
         for name, series, colour in coloured(rows):
-            _draw_curve(axes, series[series["source"] == "simulated"], name, colour)
+            line = series[series["source"] == "simulated"]
+            _draw_curve(axes, line, name, colour, line_width(rows, name, "adapters", "total_tok_s"))
             draw_points(axes, series, "adapters", "total_tok_s", colour)
         from_zero(axes, "Adapters (N)", "Throughput (tokens/s)")
         axes.set_title(title, pad=17)
@@ -45,10 +54,10 @@ def draw_throughput(subject: Subject, path: str | Path) -> None:
         Line2D([], [], color=GREY, label="best that serves", **_STAR),
     ]
     legend_above(figure, keys + point_keys(data))
-    base = _base_curve(subject)
+    base = subject.scenario()
     setting = (
-        f"Unless varied: rates {base.scenario.rates_text} req/s, ranks {base.scenario.ranks_text}, "
-        f"{base.slots} slots (or N, if fewer), {subject.duration_s:,.0f} s a simulated run."
+        f"Unless varied: rates {base.rates_text} req/s, ranks {base.ranks_text}, "
+        f"{subject.slots} slots (or N, if fewer), {subject.duration_s:,.0f} s a simulated run."
     )
     save_figure(figure, data, path, f"{setting} {subject.provenance(data)}")
 
@@ -69,16 +78,8 @@ def throughput_data(subject: Subject) -> pd.DataFrame:
     return tidy(simulated, measured)
 
 
-def _base_curve(subject: Subject) -> Curve:
-    """With few enough slots that the largest rank starts too."""
-    starting = [
-        slots for slots in subject.all_slots if subject.profile.starts(slots, subject.all_ranks[-1])
-    ] or subject.all_slots[:1]
-    return Curve(subject.scenario(), starting[len(starting) // 2])
-
-
 def _curves(subject: Subject) -> Iterator[tuple[str, str, Curve]]:
-    base = _base_curve(subject)
+    base = Curve(subject.scenario(), subject.slots)
     for rank in _at_most_four(subject.all_ranks):
         ranks = tuple(lower for lower in subject.all_ranks if lower <= rank)
         scenario = replace(base.scenario, ranks=ranks)
@@ -89,9 +90,7 @@ def _curves(subject: Subject) -> Iterator[tuple[str, str, Curve]]:
     for factor in (0.5, 1, 4, 16):
         scenario = subject.scenario(factor)
         yield "(c) Rates", f"×{factor:g}", replace(base, scenario=scenario)
-    doubling = [slots for slots in subject.all_slots if np.log2(slots / base.slots).is_integer()]
-    starting = [slots for slots in doubling if subject.profile.starts(slots, max(subject.ranks))]
-    for slots in _at_most_four(starting or [base.slots]):
+    for slots in sorted({max(1, round(base.slots * factor)) for factor in (0.25, 0.5, 1, 2)}):
         yield "(d) Slots (G)", str(slots), replace(base, slots=slots)
 
 
@@ -129,10 +128,11 @@ def _simulated(subject: Subject, curve: Curve) -> list[dict[str, Any]]:
     return rows
 
 
-def _draw_curve(axes: Any, line: pd.DataFrame, name: str, colour: str) -> None:
+def _draw_curve(axes: Any, line: pd.DataFrame, name: str, colour: str, width: float) -> None:
     adapters, total_tok_s = line["adapters"], line["total_tok_s"]
-    axes.plot(adapters, total_tok_s, color=colour, linestyle=_STARVED, linewidth=1.1)
-    axes.plot(adapters, total_tok_s.where(line["status"] == "ok"), color=colour, label=name)
+    axes.plot(adapters, total_tok_s, color=colour, linestyle=_STARVED, linewidth=0.8 * width)
+    served_tok_s = total_tok_s.where(line["status"] == "ok")
+    axes.plot(adapters, served_tok_s, color=colour, label=name, linewidth=width)
     best = line["best"].astype(bool)
     edge = {"markeredgecolor": "white", "markeredgewidth": 0.5}
     axes.plot(adapters[best], total_tok_s[best], color=colour, **_STAR, **edge)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from loratwin.calibrate import error_table
 from loratwin.calibrate.errors import _ROWS
-from loratwin.report.provenance import describe
+from loratwin.report.provenance import describe, measured
 from loratwin.report.subject import Subject
 from loratwin.report.tables import save_table
 from loratwin.twin import compile_now, simulate_scenario
@@ -54,7 +54,7 @@ def write_twin_error(subject: Subject, validation: str | Path | None, path: str 
         )
     caption += (
         f"Times are measured on one core of this machine ({platform.machine()}), which other jobs "
-        f"may have shared. Measurements: {profile.origin}"
+        f"may have shared. {measured(profile, 'Runs: measured')}"
     )
     save_table(table, path, caption, shown)
 
