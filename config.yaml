@@ -30,7 +30,7 @@ sweep:
   slots: [16, 32, 64, 96, 128, 160, 192, 256, 320, 384]
   # A run starves if it serves under this share of the tokens offered.
   served_share: 0.9
-  # Simulated time of each run, in the figures too.
+  # Simulated time of each run.
   duration_s: 3600
   # Jobs for each testbed. A killed run loses at most the shards in progress.
   shards: 10

@@ -1,7 +1,7 @@
 """What the figures are about: one testbed, and the ranges to draw it over."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -53,6 +53,13 @@ class Subject:
             scenario=list(map(Scenario.parse, runs["rates"], runs["ranks"])),
             client_limited=runs["client_behind"] | runs["queue_full"],
         )
+
+    def as_long_as(self, runs: pd.DataFrame) -> Self:
+        """Starvation and latency depend on a run's length, so lines beside `runs` take theirs."""
+        if runs.empty:
+            return self
+        # Three digits, since real runs overshoot a little.
+        return replace(self, duration_s=float(f"{runs['duration_s'].median():.3g}"))
 
     def provenance(self, data: pd.DataFrame) -> str:
         return lines_and_points(self.profile, (data["source"] == "measured").any())

@@ -37,6 +37,7 @@ class Curve:
 
 
 def draw_throughput(subject: Subject, path: str | Path) -> None:
+    subject = subject.as_long_as(subject.measured_runs())
     data = throughput_data(subject)
     figure, panels = new_figure(2, 2, height_in=5.6)
     for axes, (title, rows) in zip(panels, data.groupby("panel", sort=False), strict=True):

@@ -49,11 +49,11 @@ def twin_against_real_data(subject: Subject) -> pd.DataFrame:
     runs = _runs_to_draw(subject)
     if runs.empty:
         scenarios = [subject.scenario(factor) for factor in (0.5, 1, 2)]
-        adapters, duration_s = subject.adapters, subject.duration_s
+        adapters = subject.adapters
     else:
         scenarios = list(dict.fromkeys(runs["scenario"]))
         adapters = int(runs["adapters"].max())
-        duration_s = float(f"{runs['duration_s'].median():.3g}")  # real runs overshoot a little
+    duration_s = subject.as_long_as(runs).duration_s
     fitted = set(runs.loc[runs["split"] == "fit", "scenario"])
     names = {
         each: f"rates {each.rates_text}; ranks {each.ranks_text}{' *' * (each in fitted)}"
