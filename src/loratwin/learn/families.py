@@ -22,6 +22,8 @@ class Family:
     settings: dict[str, list] = field(default_factory=dict)
     # Settings that cost time and only lower the variance, so tuning goes without them.
     after_tuning: dict[str, Any] = field(default_factory=dict)
+    # imodels fits slowly, so its families are tuned on fewer folds.
+    max_tuning_folds: int | None = None
     log_targets: bool = False
     round_up_at: tuple[float, ...] = (0.5,)
 
@@ -65,9 +67,10 @@ FAMILIES = {
         Family("pls", _Pls(), export.from_linear, {"n_components": [1, 2, 4, 6]}),
         Family(
             "rulefit",
-            _RuleFit(n_estimators=15, memory_par=0.3, max_rules=None, alpha=1e-3),
+            _RuleFit(n_estimators=12, memory_par=0.3, max_rules=None, alpha=1e-3),
             export.from_rulefit,
             {"tree_size": [4, 8], "alpha": [1e-3, 1e-2]},
+            max_tuning_folds=3,
             log_targets=True,
         ),
         Family(
@@ -75,6 +78,7 @@ FAMILIES = {
             FIGSRegressor(),
             export.from_figs,
             {"max_rules": [8, 16], "max_trees": [1, 3]},
+            max_tuning_folds=3,
             log_targets=True,
         ),
         Family(
@@ -82,7 +86,7 @@ FAMILIES = {
             RandomForestRegressor(n_estimators=10),
             export.from_forest,
             {"max_depth": [6, 10], "max_features": [0.6, 1.0], "min_samples_leaf": [1, 5]},
-            after_tuning={"n_estimators": 40},
+            after_tuning={"n_estimators": 20},
             log_targets=True,
             round_up_at=(0.5, 0.6, 0.7, 0.8, 0.9),
         ),

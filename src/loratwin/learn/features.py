@@ -25,11 +25,11 @@ OF_RANKS: tuple[Feature, ...] = ("max_rank", "min_rank", "mean_rank", "std_rank"
 
 def features_of(scenario: Scenario) -> tuple[float, ...]:
     """In the order of `FEATURES`."""
-    return _statistics(scenario.rates_per_s) + _statistics(scenario.ranks)
+    return _statistics(scenario.rates_per_s) + _statistics(scenario.ranks[::-1])
 
 
-def _statistics(values: Sequence[float]) -> tuple[float, ...]:
-    # fsum rounds once, so the mean is monotone in floating point too. numpy is 30 times slower.
-    count = len(values)
-    mean = math.fsum(values) / count
-    return max(values), min(values), mean, math.dist(values, (mean,) * count) / math.sqrt(count)
+def _statistics(falling: Sequence[float]) -> tuple[float, ...]:
+    # fsum rounds once, so the mean is monotone in floating point too.
+    count = len(falling)
+    mean = math.fsum(falling) / count
+    return falling[0], falling[-1], mean, math.dist(falling, (mean,) * count) / math.sqrt(count)

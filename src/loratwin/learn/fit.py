@@ -34,7 +34,7 @@ def tune(family: Family, examples: Examples, fold_count: int, seed: int) -> Sett
     settings: Settings = {target: {} for target in TARGETS}
     if len(feasible) < MIN_TO_TUNE:
         return settings
-    folds = feasible.folds(fold_count, seed)
+    folds = feasible.folds(min(fold_count, family.max_tuning_folds or fold_count), seed)
     for target in TARGETS:
         values = _values(family, feasible, target)
         if not all(_can_fit(values[folds != fold]) for fold in np.unique(folds)):

@@ -133,8 +133,9 @@ class Model(Frozen):
         write_document(path, self)
 
     def _slots_that_start(self, most_slots: int, max_rank: int, profile: Profile) -> int:
-        for slots in reversed(self.grid.slots):
-            if slots <= most_slots and profile.starts(slots, max_rank):
+        options = self.grid.slots
+        for slots in reversed(options[: bisect_right(options, most_slots)]):
+            if profile.starts(slots, max_rank):
                 return slots
         raise InputError(
             f"{profile.name} does not start with even {self.grid.slots[0]} slots of rank "

@@ -1,6 +1,7 @@
 """One stored form for every family: a constant, plus linear terms, plus a sum of trees."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -30,13 +31,6 @@ class FlatTree(Frozen):
                 raise ValueError(f"node {node} must point to a later node, not to {above}")
         return self
 
-    def predict(self, features: Sequence[float]) -> float:
-        feature, value, above = self.feature, self.value, self.above
-        node = 0
-        while (column := feature[node]) != LEAF:
-            node = node + 1 if features[column] <= value[node] else above[node]
-        return value[node]
-
 
 class LinearTerm(Frozen):
     feature: Feature
@@ -53,8 +47,19 @@ class Regressor(Frozen):
 
     def predict(self, features: Sequence[float]) -> float:
         total = self.constant
-        for term in self.linear:
-            total += term.weight * min(max(features[COLUMN[term.feature]], term.low), term.high)
-        for tree in self.trees:
-            total += tree.predict(features)
+        terms, trees = self._plain
+        for column, weight, low, high in terms:
+            amount = features[column]
+            total += weight * (low if amount < low else high if amount > high else amount)
+        for feature, value, above in trees:
+            node = 0
+            while (column := feature[node]) != LEAF:
+                node = node + 1 if features[column] <= value[node] else above[node]
+            total += value[node]
         return total
+
+    @cached_property
+    def _plain(self) -> tuple[list[tuple], list[tuple]]:
+        """Reading pydantic's attributes would take a large share of a prediction."""
+        terms = [(COLUMN[term.feature], term.weight, term.low, term.high) for term in self.linear]
+        return terms, [(tree.feature, tree.value, tree.above) for tree in self.trees]
