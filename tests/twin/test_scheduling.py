@@ -51,6 +51,14 @@ def test_latencies_count_queueing_and_loads():
     assert (outcome.cpu_loads, outcome.disk_loads) == (2, 2)
 
 
+def test_first_use_of_an_adapter_holds_up_everyone_on_a_cold_server():
+    profile = toy_profile(load=LoadCosts(first_use_ms=2000))
+    traffic = replay((0, 0, 5, 1), (0.5, -1, 5, 1), (10, 0, 5, 1))
+    for cold_start, ttft_ms in ((True, [1000, 2500, 3000]), (False, [1000, 1000, 1500])):
+        outcome = simulate(profile, traffic, ServerConfig(1, cold_start=cold_start))
+        assert sorted(outcome.requests["ttft_ms"]) == ttft_ms
+
+
 def test_unfinished_request_adds_no_throughput():
     outcome = simulate(toy_profile(), replay((0, 0, 5, 9), duration_s=4), ServerConfig(1))
     assert (outcome.status, outcome.total_tok_s, outcome.unfinished) == ("starved", 0, 1)

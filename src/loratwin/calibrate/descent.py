@@ -11,6 +11,7 @@ from scipy.optimize import lsq_linear
 
 # The twin is chaotic at small scales, so slopes are taken over this share of a step's time.
 _PROBE = 0.02
+_OUTLIER = 2.0
 _MAX_ROUNDS = 5
 _LEAST_GAIN = 0.015
 _DAMPINGS = (2.0, 10.0, 40.0, 160.0)
@@ -39,8 +40,8 @@ def descend(
 
 
 def _loss(misfits: NDArray, weights: NDArray) -> float:
-    """It grows like the absolute value, so that a run near a cliff cannot rule the fit."""
-    return float(np.average(2 * (np.sqrt(1 + misfits**2) - 1), weights=weights)) + 1e-12
+    """Cauchy's loss, so that a run near a cliff cannot rule the fit."""
+    return float(np.average(np.log1p((misfits / _OUTLIER) ** 2), weights=weights)) + 1e-12
 
 
 def _best_move(
@@ -49,7 +50,7 @@ def _best_move(
     """Minimise the loss of the linearised misfits, by reweighted least squares."""
     move = np.zeros(len(least))
     for _ in range(8):
-        scale = np.sqrt(weights / np.sqrt(1 + (misfits + slopes @ move) ** 2))
+        scale = np.sqrt(weights / (1 + ((misfits + slopes @ move) / _OUTLIER) ** 2))
         matrix = np.vstack([slopes * scale[:, None], damping * np.eye(len(move))])
         target = np.append(-misfits * scale, np.zeros(len(move)))
         move = lsq_linear(matrix, target, bounds=(least, np.inf), method="bvls").x

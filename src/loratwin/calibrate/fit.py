@@ -2,6 +2,7 @@
 
 from loratwin.calibrate import direct
 from loratwin.calibrate.errors import held_out_errors
+from loratwin.calibrate.first_use import with_first_use
 from loratwin.calibrate.joint import refine_costs
 from loratwin.calibrate.validation import validate
 from loratwin.errors import InputError
@@ -39,4 +40,4 @@ def fit_profile(measurements: Measurements) -> Profile:
         request_lengths=direct.fit_lengths(usable, engine.block_tokens),
         calibrated=direct.calibrated_range(usable),
     )
-    return refine_costs(first_guess, measurements.steps, usable)
+    return refine_costs(with_first_use(first_guess, usable), measurements.steps, usable)

@@ -1,7 +1,7 @@
 """Fitting the costs so that the twin reproduces the micro-benchmarks and whole runs together.
 
 Micro-benchmarks pin the costs of tokens, context and slots. Only whole runs show those of the
-queue, of reloads and of the front end.
+queue, of reloads and of the API server.
 """
 
 import numpy as np

@@ -86,6 +86,8 @@ class LoadCosts(Frozen):
     disk_rank_ms: Cost = 0
     # Scales the expected reloads of adapters that vLLM evicts while they are in the batch.
     reload_factor: Cost = 1
+    # The API server stalls this long at each adapter's first request.
+    first_use_ms: Cost = 0
 
     def from_cpu_ms(self, rank: Any) -> Any:
         return self.cpu_ms + self.cpu_rank_ms * rank

@@ -1,6 +1,7 @@
 """Requests entering the server, getting their first token and leaving it."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loratwin.compiled import inlined
 from loratwin.twin import batch, queue
@@ -11,10 +12,10 @@ _NOT_YET = -1.0
 
 
 @inlined
-def receive(engine: Engine, arrivals: Requests, until_s: float) -> None:
+def receive(engine: Engine, arrivals: Requests, ready_s: NDArray, until_s: float) -> None:
     scheduler, totals = engine.scheduler, engine.totals
     row = scheduler.batch_cursor
-    while row < len(arrivals.arrival_s) and arrivals.arrival_s[row] <= until_s:
+    while row < len(ready_s) and ready_s[row] <= until_s:
         number = arrivals.adapter[row] - BASE_MODEL
         if scheduler.waiting + scheduler.running < engine.limits.open_requests:
             index = _new_request(engine)
@@ -37,7 +38,7 @@ def receive(engine: Engine, arrivals: Requests, until_s: float) -> None:
 
 @inlined
 def complete_step(engine: Engine) -> None:
-    """Hand out the step's tokens. With async scheduling, its finished requests leave a step late."""
+    """Hand out the tokens. With async scheduling, finished requests leave a step late."""
     scheduler, step = engine.scheduler, engine.step
     step.in_flight = False
     _note_first_tokens(engine)

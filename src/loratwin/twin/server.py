@@ -12,6 +12,7 @@ class ServerConfig:
     cpu_slots: int | None = None  # --max-cpu-loras; by default, every adapter
     max_rank: int | None = None  # --max-lora-rank; by default, the smallest that fits
     max_model_len: int | None = None  # by default, the profile's
+    cold_start: bool = True  # no adapter has been used yet, as in a benchmark
 
     def __post_init__(self) -> None:
         require_whole("slots", self.slots, 0, MAX_ADAPTERS)

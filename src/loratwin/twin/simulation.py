@@ -5,6 +5,7 @@ import numpy as np
 from loratwin.errors import InputError, require_between
 from loratwin.profile import Profile, load_profile, shipped_names, slot_rank
 from loratwin.twin.figures import SERIES, finished_outcome, refused_outcome, sample
+from loratwin.twin.frontend import Frontend
 from loratwin.twin.outcome import Outcome
 from loratwin.twin.run import Run
 from loratwin.twin.server import ServerConfig
@@ -69,7 +70,8 @@ def start_run(profile: Profile, traffic: Traffic, server: ServerConfig) -> Run:
             f"is {max_model_len:,} and the KV cache holds {room_tokens:,}. Shorten the request, "
             "raise max_model_len or use fewer slots."
         )
-    return Run(new_engine(profile, traffic, server, max_rank), traffic)
+    frontend = Frontend(len(traffic.ranks), server.cold_start * profile.load.first_use_ms / 1e3)
+    return Run(new_engine(profile, traffic, server, max_rank), traffic, frontend)
 
 
 def compile_now() -> None:

@@ -2,6 +2,8 @@
 
 import math
 
+from numpy.typing import NDArray
+
 from loratwin.compiled import kernel
 from loratwin.twin.lifecycle import complete_step, receive
 from loratwin.twin.schedule import schedule_step
@@ -14,20 +16,25 @@ ENDED, PAUSED, NEEDS_REQUESTS = 0, 1, 2
 
 @kernel
 def run_steps(
-    engine: Engine, arrivals: Requests, are_last: bool, pause_s: float, pause_step: int
+    engine: Engine,
+    arrivals: Requests,
+    ready_s: NDArray,
+    are_last: bool,
+    pause_s: float,
+    pause_step: int,
 ) -> int:
     """Run until the end, or pause with a step in flight. A later call carries on from there."""
     step, scheduler, limits = engine.step, engine.scheduler, engine.limits
     while True:
         if step.end_s > limits.end_s:
-            receive(engine, arrivals, limits.end_s)
+            receive(engine, arrivals, ready_s, math.inf)
             return ENDED if are_last else NEEDS_REQUESTS
         if step.in_flight:
             complete_step(engine)
 
-        receive(engine, arrivals, step.start_s if limits.async_scheduling else step.end_s)
-        if scheduler.batch_cursor < len(arrivals.arrival_s):
-            next_arrival_s = arrivals.arrival_s[scheduler.batch_cursor]
+        receive(engine, arrivals, ready_s, step.start_s if limits.async_scheduling else step.end_s)
+        if scheduler.batch_cursor < len(ready_s):
+            next_arrival_s = ready_s[scheduler.batch_cursor]
         elif are_last:
             next_arrival_s = math.inf
         else:
