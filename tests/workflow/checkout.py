@@ -23,7 +23,7 @@ class Checkout:
         self.results = folder / "results" / "quick"
         for name in ("Snakefile", "config.yaml"):
             shutil.copy(ROOT / name, folder)
-        for name in ("envs", "notebooks", "resources", "workflow"):
+        for name in ("envs", "notebooks", "profiles", "resources", "workflow"):
             shutil.copytree(ROOT / name, folder / name)
 
     def run(self, *arguments, check=True, **environment):
@@ -36,6 +36,7 @@ class Checkout:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            start_new_session=True,  # so that a test can kill a run and nothing else
         )
         assert (done.returncode == 0) == check, done.stdout
         return done.stdout

@@ -72,3 +72,12 @@ def test_script_gets_as_many_blas_threads_as_its_rule_has(checkout):
     script = checkout.folder / "workflow" / "scripts" / "compile_twin.py"
     script.write_text("import os\nprint('BLAS threads:', os.environ['OPENBLAS_NUM_THREADS'])\n")
     assert "BLAS threads: 1" in checkout.run("compile_twin", OPENBLAS_NUM_THREADS="8")
+
+
+def test_killed_run_redoes_the_job_that_it_left_half_done(checkout):
+    script = checkout.folder / "workflow" / "scripts" / "compile_twin.py"
+    script.write_text("import os\nopen(snakemake.output[0], 'w')\nos.killpg(0, 9)\n")
+    checkout.run("compile_twin", check=False)
+    script.write_text("")
+    checkout.run("--unlock")
+    assert "Incomplete output files" in checkout.run("compile_twin")
