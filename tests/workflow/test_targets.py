@@ -78,6 +78,6 @@ def test_killed_run_redoes_the_job_that_it_left_half_done(checkout):
     script = checkout.folder / "workflow" / "scripts" / "compile_twin.py"
     script.write_text("import os\nopen(snakemake.output[0], 'w')\nos.killpg(0, 9)\n")
     checkout.run("compile_twin", check=False)
-    script.write_text("")
+    script.write_text("print('Done again')")
     checkout.run("--unlock")
-    assert "Incomplete output files" in checkout.run("compile_twin")
+    assert "Done again" in checkout.run("compile_twin")
