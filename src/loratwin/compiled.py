@@ -13,23 +13,24 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parent
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 
 def inlined(function: Function) -> Function:
     """A piece of a kernel. It allocates nothing, so reference counting is off."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast(Function, numba.njit(_nrt=False, error_model="numpy", **options)(function))
+    wrappers: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(forceinline=True, **wrappers, **_OPTIONS)(function))
 
 
 def kernel(function: Function) -> Function:
     """An entry point that Python calls, cached on disk."""
-    folder = _cache_folder()
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    folder, config = _cache_folder(), cast(Any, numba.config)
+    users_folder, config.CACHE_DIR = config.CACHE_DIR, str(folder)
     try:
-        options = {"cache": folder is not None, "nogil": True, "error_model": "numpy"}
-        return cast(Function, numba.njit(_nrt=False, **options)(function))
+        decorate = numba.njit(cache=folder is not None, nogil=True, **_OPTIONS)
+        return cast(Function, decorate(function))
     finally:
-        numba.config.CACHE_DIR = users_folder
+        config.CACHE_DIR = users_folder
 
 
 def announce_compiling(function: Any) -> None:

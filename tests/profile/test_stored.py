@@ -1,10 +1,10 @@
 import json
 
 import pytest
+from support.toy import LLAMA, QWEN, toy_profile
 
 from loratwin.errors import InputError
 from loratwin.profile import load_profile, shipped_names
-from support.toy import LLAMA, QWEN, toy_profile
 
 
 def test_both_testbeds_ship_with_their_held_out_errors():

@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from support.toy import LLAMA, QWEN
 
 from loratwin.profile import load_profile
 from loratwin.search import (
@@ -13,7 +14,6 @@ from loratwin.search import (
 )
 from loratwin.twin import simulate_scenario
 from loratwin.workload import Scenario
-from support.toy import LLAMA, QWEN
 
 RATES = (3.2, 1.6, 0.8, 0.4, 0.1, 0.05, 0.025, 0.0125, 0.00625, 0.003125)
 SCENARIOS = scenario_grid(RATES, (8, 16, 32))

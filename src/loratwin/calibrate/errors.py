@@ -25,7 +25,7 @@ class _Row(NamedTuple):
     paper_column: str | None = None
 
 
-_ROWS = [
+ERROR_ROWS = [
     _Row("throughput_pct", "Throughput", "total_tok_s", "clean", "mean", "paper_total_tok_s"),
     _Row(
         "starved_throughput_pct",
@@ -53,14 +53,14 @@ def error_table(validation: pd.DataFrame) -> pd.DataFrame:
     rows = [
         (split, row.figure, row.runs_kept, *_errors(runs, row))
         for split, runs in validation.groupby("split", sort=True)
-        for row in _ROWS
+        for row in ERROR_ROWS
     ]
     return pd.DataFrame(rows, columns=_COLUMNS.split()).query("runs > 0").reset_index(drop=True)
 
 
 def held_out_errors(validation: pd.DataFrame) -> dict[str, float]:
     runs = validation[validation.split == "test"]
-    errors = {row.key: _errors(runs, row) for row in _ROWS}
+    errors = {row.key: _errors(runs, row) for row in ERROR_ROWS}
     return {key: round(pct, 2) for key, (count, _, pct, _, _) in errors.items() if count}
 
 

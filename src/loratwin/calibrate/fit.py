@@ -32,8 +32,9 @@ def fit_profile(measurements: Measurements) -> Profile:
         if table.empty:
             raise InputError(f"The measurements of {testbed.name} hold no {noun}. Measure again.")
     ceiling = direct.fit_open_request_ceiling(runs)
+    engine = engine.model_copy(update={"max_open_requests": ceiling})
     first_guess = Profile(
-        **dict(testbed) | {"engine": engine.model_copy(update={"max_open_requests": ceiling})},
+        **dict(testbed.model_copy(update={"engine": engine})),
         memory=direct.fit_memory(measurements.capacity),
         step=direct.fit_steps(measurements.steps, engine.graph_tokens),
         load=direct.fit_loads(measurements.loads),

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from loratwin.calibrate import error_table
-from loratwin.calibrate.errors import _ROWS
+from loratwin.calibrate.errors import ERROR_ROWS
 from loratwin.report.provenance import describe, measured
 from loratwin.report.subject import Subject
 from loratwin.report.tables import save_table
@@ -67,7 +67,7 @@ def _error_rows(runs: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _stored_error_rows(errors: dict[str, float]) -> list[dict[str, Any]]:
     basis = {"basis": "held-out runs, stored in the profile", "unit": "%"}
-    known = {row.key: row._asdict() for row in _ROWS}
+    known = {row.key: row._asdict() for row in ERROR_ROWS}
     return [basis | known.get(key, {"figure": key}) | {"twin": pct} for key, pct in errors.items()]
 
 

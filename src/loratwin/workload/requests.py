@@ -27,7 +27,7 @@ class Requests(NamedTuple):
     output_tokens: NDArray[np.int32]
 
     def take(self, rows: slice | NDArray) -> "Requests":
-        return Requests(*(column[rows] for column in self))
+        return Requests._make(column[rows] for column in self)
 
     def batches(self) -> Iterator["Requests"]:
         for start in range(0, len(self.arrival_s), BATCH_REQUESTS):
