@@ -75,6 +75,15 @@ COLUMNS: dict[str, dict[str, str]] = {
         ),
     },
 }
+# Only a live session knows these.
+OPTIONAL_COLUMNS: dict[str, dict[str, str]] = {
+    "steps": {"schedule_ms": "float64"},  # the scheduler's part of the step
+    "runs": {
+        "seed": "int64",  # with it, the twin draws the very requests that the client sent
+        "warm": "bool",  # every adapter had been used before the run
+        "p99_client_lag_ms": "float64",
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -90,19 +99,24 @@ class Measurements:
             scratch.mkdir()
             write_document(scratch / "testbed.json", self.testbed)
             for name, columns in COLUMNS.items():
-                table = getattr(self, name).reindex(columns=list(columns))
+                table = getattr(self, name)
+                present = [column for column in OPTIONAL_COLUMNS.get(name, {}) if column in table]
+                table = table.reindex(columns=[*columns, *present])
                 table.to_csv(scratch / f"{name}.csv", index=False, float_format="%.8g")
 
     @classmethod
     def load(cls, folder: str | Path) -> "Measurements":
         folder = Path(folder)
         testbed = read_document(folder / "testbed.json", Testbed, "testbed description")
-        tables = {name: _read_table(folder / f"{name}.csv", COLUMNS[name]) for name in COLUMNS}
+        tables = {name: _read_table(folder / f"{name}.csv", name) for name in COLUMNS}
         return cls(testbed, **tables)
 
 
-def _read_table(path: Path, columns: dict[str, str]) -> pd.DataFrame:
+def _read_table(path: Path, name: str) -> pd.DataFrame:
     try:
+        header = pd.read_csv(path, nrows=0)
+        optional = OPTIONAL_COLUMNS.get(name, {})
+        columns = COLUMNS[name] | {key: kind for key, kind in optional.items() if key in header}
         return pd.read_csv(path, usecols=list(columns), dtype=columns)
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error}). Measure or import it again.") from error

@@ -26,6 +26,10 @@ class Testbed(Frozen):
     device_memory_gib: float = Field(gt=0)
     model: ModelShape
     engine: EngineSettings
+    # The arguments of `vllm serve` that all starts shared.
+    server_args: tuple[str, ...] = ()
+    # What the client sent, where that is known. Otherwise calibration estimates it.
+    request_lengths: ShareGptShape | None = None
 
 
 class CalibratedRange(Frozen):

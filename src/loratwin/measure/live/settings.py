@@ -1,0 +1,81 @@
+"""What the user chooses about a profiling session."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from loratwin.files import Frozen
+
+# The plan varies these, or the measurements depend on them.
+_OWN_FLAGS = {
+    *("--host", "--port", "--uds", "--api-key", "--config", "--model", "--served-model-name"),
+    *("--enable-lora", "--no-enable-lora", "--lora-modules", "--scheduler-cls"),
+    *("--max-loras", "--max-cpu-loras", "--max-lora-rank", "--data-parallel-size", "-dp"),
+}
+_PARALLEL_FLAGS = (("--tensor-parallel-size", "-tp"), ("--pipeline-parallel-size", "-pp"))
+
+
+class ProfilingSettings(Frozen):
+    name: str = Field(default="measured", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=100)
+    # A built-in shape, a config.json, or a folder that holds one.
+    model: str = "qwen2.5-7b"
+    device: Literal["gpu", "cpu"] = "gpu"
+    # The user's own `vllm` executable. Without it, the pinned environment is built and used.
+    vllm: str | None = None
+    server_args: tuple[str, ...] = ()
+    dummy_weights: bool = True
+    ranks: tuple[Annotated[int, Field(ge=1, le=512)], ...] = Field(
+        default=(8, 16, 32), min_length=1, max_length=8
+    )
+    effort: Literal["standard", "quick"] = "standard"
+    start_timeout_s: float = Field(default=1800, gt=0)
+    request_timeout_s: float = Field(default=600, gt=0)
+
+    @field_validator("ranks")
+    @classmethod
+    def _in_order(cls, ranks: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(ranks)))
+
+    @field_validator("server_args", mode="before")
+    @classmethod
+    def _numbers_are_words(cls, words: object) -> object:
+        """YAML reads the 2 of `[-tp, 2]` as a number."""
+        if not isinstance(words, list | tuple):
+            return words
+        return [str(word) if isinstance(word, int | float) else word for word in words]
+
+    @field_validator("server_args")
+    @classmethod
+    def _leave_own_flags(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+        for flag in _flags(words):
+            # vLLM accepts abbreviations.
+            if flag in _OWN_FLAGS or (
+                len(flag) > 3 and any(own.startswith(flag) for own in _OWN_FLAGS)
+            ):
+                raise ValueError(f"profiling sets {flag} itself, so leave it out")
+        _gpu_count(words)
+        return words
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs one server takes."""
+        return _gpu_count(self.server_args) if self.device == "gpu" else 0
+
+
+def _flags(words: tuple[str, ...]) -> dict[str, str]:
+    flags = {}
+    for word, following in zip(words, (*words[1:], ""), strict=False):
+        if word.startswith("-"):
+            flag, equals, value = word.partition("=")
+            flags[flag.replace("_", "-")] = value if equals else following
+    return flags
+
+
+def _gpu_count(words: tuple[str, ...]) -> int:
+    flags, count = _flags(words), 1
+    for flag, short in _PARALLEL_FLAGS:
+        size = flags.get(flag, flags.get(short, "1"))
+        if not (size.isdecimal() and int(size) > 0):
+            raise ValueError(f"{flag} needs a whole number above 0")
+        count *= int(size)
+    return count
