@@ -1,8 +1,11 @@
 """The vLLM settings that decide what the scheduler does."""
 
-from pydantic import Field, field_validator
+from typing import Any
+
+from pydantic import Field, field_validator, model_validator
 
 from loratwin.files import Frozen
+from loratwin.profile.versions import scheduler_behaviour
 
 
 class EngineSettings(Frozen):
@@ -21,6 +24,14 @@ class EngineSettings(Frozen):
     finishing_holds_slot: bool = False
     # The testbed turns away requests beyond this many unfinished ones.
     max_open_requests: int | None = Field(default=None, ge=1, le=2**30)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_version(cls, fields: Any) -> Any:
+        """`reserve_whole_sequence` and `finishing_holds_slot` default to the version's."""
+        if isinstance(fields, dict) and isinstance(fields.get("vllm_version"), str):
+            return scheduler_behaviour(fields["vllm_version"]) | fields
+        return fields
 
     @field_validator("block_tokens")
     @classmethod

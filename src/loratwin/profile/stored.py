@@ -9,6 +9,7 @@ from loratwin.files import Frozen, read_document, write_document
 from loratwin.profile.costs import LoadCosts, StepCosts
 from loratwin.profile.engine import EngineSettings
 from loratwin.profile.memory import MemoryModel, ModelShape, slot_rank
+from loratwin.profile.versions import warn_once_if_unchecked
 from loratwin.workload import Lengths, ShareGptShape
 
 SHIPPED_FOLDER = Path(__file__).parent / "shipped"
@@ -75,10 +76,12 @@ def load_profile(name_or_path: str | Path) -> Profile:
     """A shipped profile by its name, or a profile file."""
     name = str(name_or_path)
     if name.lower() in shipped_names():
-        return read_document(SHIPPED_FOLDER / f"{name.lower()}.json", Profile, "profile")
-    if not Path(name).exists():
+        name = str(SHIPPED_FOLDER / f"{name.lower()}.json")
+    elif not Path(name).exists():
         raise InputError(
             f"Unknown profile {name!r}. Give a profile file, or one of: "
             f"{', '.join(shipped_names())}."
         )
-    return read_document(name, Profile, "profile")
+    profile = read_document(name, Profile, "profile")
+    warn_once_if_unchecked(profile.engine.vllm_version)
+    return profile

@@ -1,0 +1,46 @@
+"""The vLLM versions whose scheduler the twin matches step by step, and how they differ."""
+
+import re
+from functools import cache
+
+from loratwin.progress import note
+
+_BEHAVIOURS = {
+    "0.8.5": {"reserve_whole_sequence": False, "finishing_holds_slot": False},
+    "0.32.0": {"reserve_whole_sequence": True, "finishing_holds_slot": False},
+    "0.35.0": {"reserve_whole_sequence": True, "finishing_holds_slot": True},
+}
+CHECKED_VERSIONS = tuple(_BEHAVIOURS)
+
+
+def scheduler_behaviour(version: str) -> dict[str, bool]:
+    """The `EngineSettings` keys that follow from the version, or from the nearest checked one."""
+    return dict(_BEHAVIOURS[_nearest_checked(version)])
+
+
+def version_warning(version: str) -> str | None:
+    if version.partition("+")[0] in CHECKED_VERSIONS:  # a suffix such as +cu130 names a build
+        return None
+    return (
+        f"The twin has not been checked against the scheduler of vLLM {version}, only "
+        f"{', '.join(CHECKED_VERSIONS)}. It follows {_nearest_checked(version)} unless the "
+        "profile's engine settings say otherwise."
+    )
+
+
+@cache
+def warn_once_if_unchecked(version: str) -> None:
+    if warning := version_warning(version):
+        note(f"Warning: {warning}")
+
+
+def _nearest_checked(version: str) -> str:
+    position = _position(version)
+    if position is None:
+        return CHECKED_VERSIONS[-1]
+    return min(CHECKED_VERSIONS, key=lambda checked: abs((_position(checked) or 0) - position))
+
+
+def _position(version: str) -> int | None:
+    found = re.match(r"v?(\d{1,4})\.(\d{1,4})", version)
+    return 1000 * int(found[1]) + int(found[2]) if found else None

@@ -1,0 +1,43 @@
+import json
+
+import pytest
+from support.toy import toy_profile
+
+from loratwin.profile import load_profile
+from loratwin.profile.versions import CHECKED_VERSIONS, scheduler_behaviour, version_warning
+
+
+@pytest.mark.parametrize("version", [*CHECKED_VERSIONS, "0.32.0+cu130"])
+def test_checked_version_gets_no_warning(version):
+    assert version_warning(version) is None
+
+
+@pytest.mark.parametrize(
+    ("version", "nearest"),
+    [
+        ("0.8.5.post1", "0.8.5"),
+        ("0.10.2", "0.8.5"),
+        ("0.33.0", "0.32.0"),
+        ("0.34.0rc1", "0.35.0"),
+        ("1.0.0", "0.35.0"),
+        ("dev", "0.35.0"),
+    ],
+)
+def test_unchecked_version_follows_the_nearest_and_says_so(version, nearest):
+    assert scheduler_behaviour(version) == scheduler_behaviour(nearest)
+    assert f"It follows {nearest}" in version_warning(version)
+
+
+def test_profile_gets_its_versions_behaviour_unless_it_states_its_own(tmp_path):
+    fields = toy_profile(vllm_version="0.35.0", reserve_whole_sequence=False).model_dump()
+    del fields["engine"]["finishing_holds_slot"]
+    (tmp_path / "toy.json").write_text(json.dumps(fields))
+    engine = load_profile(tmp_path / "toy.json").engine
+    assert (engine.reserve_whole_sequence, engine.finishing_holds_slot) == (False, True)
+
+
+def test_loading_an_unchecked_version_warns_once(tmp_path, capsys):
+    toy_profile(vllm_version="0.21.7").save(tmp_path / "toy.json")
+    for _ in range(2):
+        load_profile(tmp_path / "toy.json")
+    assert capsys.readouterr().err.count("vLLM 0.21.7") == 1
