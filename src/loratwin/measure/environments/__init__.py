@@ -1,0 +1,7 @@
+"""Python environments with vLLM in them, built on first use and cached outside the checkout."""
+
+from loratwin.measure.environments.build import ensure_environment
+from loratwin.measure.environments.cpu_server import cpu_server_unavailable
+from loratwin.measure.environments.recipes import PROFILING_VERSION, RECIPES
+
+__all__ = ["PROFILING_VERSION", "RECIPES", "cpu_server_unavailable", "ensure_environment"]

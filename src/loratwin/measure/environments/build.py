@@ -1,0 +1,81 @@
+"""Builds an environment from its recipe."""
+
+import importlib.util
+import platform
+import sys
+from pathlib import Path
+
+from loratwin.errors import InputError
+from loratwin.measure.environments import cpu_server
+from loratwin.measure.environments.cache import cached_folder
+from loratwin.measure.environments.commands import pip, python_path, run
+from loratwin.measure.environments.recipes import Recipe, find_recipe
+from loratwin.progress import note
+
+_REVISION = 1  # raise it when the same pins would give another environment
+_TORCH_AND_CUDA = ("torch==", "triton==", "nvidia-", "cuda-")
+# vLLM 0.8.5 fakes a triton module, after which these parts of torch cannot be imported.
+_IMPORT_SCHEDULER = (
+    "import torch._inductor.compile_fx, torch._dynamo.repro.after_dynamo, "
+    "vllm.v1.core.sched.scheduler"
+)
+
+
+def ensure_environment(name: str) -> Path:
+    """The environment's folder, whose `bin/` has `python` and `vllm`. The first call builds it."""
+    recipe = find_recipe(name)
+    # An environment links to the Python that made it, so that is part of the key.
+    python = (sys.base_prefix, sys.version_info[:2], platform.machine())
+    key = repr((_REVISION, python, recipe.vllm_version, recipe.pins.read_text()))
+    return cached_folder(name, key, lambda folder: _build(recipe, folder))
+
+
+def _build(recipe: Recipe, folder: Path) -> None:
+    if sys.platform != "linux":
+        raise InputError(f"vLLM's packages are for Linux, so {recipe.name} cannot be built here.")
+    if recipe.kind == "cpu server" and (reason := cpu_server.cpu_server_unavailable()):
+        raise InputError(f"Cannot build {recipe.name}: {reason}.")
+    note(f"Building the vLLM environment {recipe.name}, once, in {folder}")
+    run([sys.executable, "-m", "venv", folder])
+    packages = [line for line in recipe.pins.read_text().splitlines() if line[:1].isalnum()]
+    if recipe.kind != "gpu server":
+        _install_torch(recipe, folder)
+        packages = [line for line in packages if not line.startswith(_TORCH_AND_CUDA)]
+        packages.append(f"vllm=={recipe.vllm_version}")
+    note(f"{recipe.name}: installing {len(packages)} packages")
+    _install_exactly(folder, packages)
+    if recipe.kind == "cpu server":
+        cpu_server.adapt_to_cpu(folder, recipe.vllm_version)
+    note(f"{recipe.name}: compiling bytecode")
+    _compile_bytecode(recipe, folder)
+
+
+def _install_torch(recipe: Recipe, folder: Path) -> None:
+    """Through pip, whose settings may offer the small CPU build. A CUDA build works too."""
+    note(f"{recipe.name}: installing torch")
+    pip(folder, "install", "--no-compile", "--constraint", recipe.pins, "torch")
+    pip(folder, "uninstall", "--yes", "triton")  # comes with a CUDA build, and needs a GPU
+
+
+def _install_exactly(folder: Path, packages: list[str]) -> None:
+    """uv is faster and shares files between environments, but ignores pip's settings."""
+    listing = folder / "packages.txt"
+    listing.write_text("\n".join(packages) + "\n")
+    arguments = ("install", "--no-deps", "--requirement", listing)
+    if importlib.util.find_spec("uv"):
+        try:
+            run([sys.executable, "-m", "uv", "pip", *arguments, "--python", folder])
+            return
+        except InputError:
+            note("uv could not install them. Trying pip.")
+    pip(folder, *arguments, "--no-compile")
+
+
+def _compile_bytecode(recipe: Recipe, folder: Path) -> None:
+    python = folder / "bin" / "python"
+    if recipe.kind == "scheduler":  # importing it compiles the tenth that is needed, and checks it
+        run([python, "-c", _IMPORT_SCHEDULER])
+        return
+    # Not `-m compileall`, which fails on the templates that some packages ship as .py files.
+    code = "import compileall, sys; compileall.compile_dir(sys.argv[1], quiet=2, workers=0)"
+    run([python, "-c", code, python_path(folder, "purelib")])

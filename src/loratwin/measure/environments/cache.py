@@ -1,0 +1,55 @@
+"""Folders that are built once, by one process, and are either whole or absent."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from loratwin.errors import InputError
+from loratwin.progress import note
+
+_COMPLETE = ".complete"
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("LORATWIN_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "loratwin"
+
+
+def cached_folder(name: str, key: str, fill: Callable[[Path], None]) -> Path:
+    """The folder for `name` and `key`, which `fill` fills if nobody has yet.
+
+    A virtual environment cannot be moved, so it is built in place and marked when whole.
+    """
+    folder = cache_root() / "vllm" / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+    try:
+        if (folder / _COMPLETE).exists():  # before any write, so that a read-only cache works
+            return folder
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with folder.with_name(f"{folder.name}.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                note(f"Waiting for another process that is building {name}.")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (folder / _COMPLETE).exists():
+                _fill_or_remove(folder, fill)
+    except OSError as error:
+        raise InputError(
+            f"Cannot build {folder}: {error}. Free space, or set LORATWIN_CACHE to another folder."
+        ) from error
+    return folder
+
+
+def _fill_or_remove(folder: Path, fill: Callable[[Path], None]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)  # what a killed builder left
+    folder.mkdir()
+    try:
+        fill(folder)
+        (folder / _COMPLETE).touch()
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
