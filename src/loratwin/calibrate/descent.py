@@ -14,28 +14,29 @@ _PROBE = 0.02
 _OUTLIER = 2.0
 _MAX_ROUNDS = 5
 _LEAST_GAIN = 0.015
-_DAMPINGS = (2.0, 10.0, 40.0, 160.0)
+_DAMPINGS = (1.0, 5.0, 25.0)
 
 
 def descend(
     misfits: Callable[[NDArray], NDArray], weights: NDArray, start: NDArray, lowest: NDArray
 ) -> Iterator[tuple[NDArray, float]]:
-    """Yield the start and then each better point, with its loss."""
+    """Yield each round's point, with its loss."""
     point, current = start, misfits(start)
-    yield point, _loss(current, weights)
     for _ in range(_MAX_ROUNDS):
         probes = point + _PROBE * np.eye(len(point))
-        slopes = np.column_stack([misfits(probe) - current for probe in probes]) / _PROBE
-        moves = (_best_move(slopes, current, weights, lowest - point, d) for d in _DAMPINGS)
-        trials = [
-            (trial, misfits(trial)) for trial in (np.maximum(point + m, lowest) for m in moves)
-        ]
-        best, its_misfits = min(trials, key=lambda trial: _loss(trial[1], weights))
-        gain = 1 - _loss(its_misfits, weights) / _loss(current, weights)
-        if gain > 0:
-            point, current = best, its_misfits
-            yield point, _loss(current, weights)
-        if gain < _LEAST_GAIN:
+        changes = np.column_stack([misfits(probe) - current for probe in probes])
+        # A figure that leaps at a small probe sits on a cliff, and its slopes would mislead.
+        trust = 1 / np.sqrt(1 + (changes**2).max(axis=1))
+        slopes = changes * trust[:, None] / _PROBE
+        trials = [(point, current)]
+        for damping in _DAMPINGS:
+            move = _best_move(slopes, current * trust, weights, lowest - point, damping)
+            trial = np.maximum(point + move, lowest)
+            trials.append((trial, misfits(trial)))
+        losses = [_loss(its_misfits * trust, weights) for _, its_misfits in trials]
+        point, current = trials[np.argmin(losses)]
+        yield point, min(losses)
+        if min(losses) > (1 - _LEAST_GAIN) * losses[0]:
             return
 
 

@@ -61,7 +61,7 @@ def error_table(validation: pd.DataFrame) -> pd.DataFrame:
 def held_out_errors(validation: pd.DataFrame) -> dict[str, float]:
     runs = validation[validation.split == "test"]
     errors = {row.key: _errors(runs, row) for row in ERROR_ROWS}
-    return {key: round(pct, 2) for key, (count, _, pct, _, _) in errors.items() if count}
+    return {key: round(float(pct), 2) for key, (count, _, pct, _, _) in errors.items() if count}
 
 
 def _errors(runs: pd.DataFrame, row: _Row) -> tuple[int, str, float, float, float]:

@@ -33,12 +33,12 @@ def fit_profile(measurements: Measurements) -> Profile:
             raise InputError(f"The measurements of {testbed.name} hold no {noun}. Measure again.")
     ceiling = direct.fit_open_request_ceiling(runs)
     engine = engine.model_copy(update={"max_open_requests": ceiling})
+    lengths = testbed.request_lengths or direct.fit_lengths(usable, engine.block_tokens)
     first_guess = Profile(
-        **dict(testbed.model_copy(update={"engine": engine})),
+        **dict(testbed.model_copy(update={"engine": engine, "request_lengths": lengths})),
         memory=direct.fit_memory(measurements.capacity),
         step=direct.fit_steps(measurements.steps, engine.graph_tokens),
         load=direct.fit_loads(measurements.loads),
-        request_lengths=direct.fit_lengths(usable, engine.block_tokens),
         calibrated=direct.calibrated_range(usable),
     )
     return refine_costs(with_first_use(first_guess, usable), measurements.steps, usable)
