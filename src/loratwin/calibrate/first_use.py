@@ -15,6 +15,8 @@ _CANDIDATES_MS = (0, *np.geomspace(25, 1600, 25).round().tolist())
 
 def with_first_use(profile: Profile, runs: pd.DataFrame) -> Profile:
     unqueued = runs[(runs.slots == runs.adapters) & (runs.max_waiting == 0)]
+    if "warm" in runs:
+        unqueued = unqueued[~unqueued.warm]
     if unqueued.empty:
         return profile
 

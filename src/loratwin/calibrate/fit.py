@@ -4,17 +4,21 @@ from loratwin.calibrate import direct
 from loratwin.calibrate.errors import held_out_errors
 from loratwin.calibrate.first_use import with_first_use
 from loratwin.calibrate.joint import refine_costs
+from loratwin.calibrate.trust import describe_errors
 from loratwin.calibrate.validation import validate
 from loratwin.errors import InputError
 from loratwin.measure import Measurements
 from loratwin.profile import Profile
+from loratwin.progress import note
 
 
 def calibrate(measurements: Measurements) -> Profile:
     """Fit on the micro-benchmarks and the `fit` runs, then state the errors on the `test` runs."""
     profile = fit_profile(measurements)
     errors = held_out_errors(validate(profile, measurements, splits=("test",)))
-    return profile.model_copy(update={"held_out_errors": errors})
+    profile = profile.model_copy(update={"held_out_errors": errors})
+    note(describe_errors(profile))
+    return profile
 
 
 def fit_profile(measurements: Measurements) -> Profile:
@@ -26,8 +30,10 @@ def fit_profile(measurements: Measurements) -> Profile:
         "server start": measurements.capacity.dropna(subset="kv_tokens"),
         "step time": measurements.steps,
         "adapter load": measurements.loads,
-        "timed run that served its traffic": usable[usable.status == "ok"],
+        "timed run whose client kept up": usable,
     }
+    if testbed.request_lengths is None:
+        needs["timed run that served its traffic"] = usable[usable.status == "ok"]
     for noun, table in needs.items():
         if table.empty:
             raise InputError(f"The measurements of {testbed.name} hold no {noun}. Measure again.")

@@ -25,6 +25,7 @@ def simulate_run(profile: Profile, run: Any, seed: int = 0) -> Outcome:
     """The twin gets a run's settings, and nothing that the run measured."""
     scenario = Scenario.parse(run.rates, run.ranks)
     duration_s = 3600 if pd.isna(run.duration_s) else round(run.duration_s)
+    seed += getattr(run, "seed", 0)  # so 0 replays what the client sent, where that is known
     return simulate_scenario(profile, scenario, run.adapters, run.slots, duration_s, seed)
 
 

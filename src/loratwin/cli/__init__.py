@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from loratwin import __version__
+from loratwin.cli.profile import profile
 from loratwin.cli.recommend import recommend
 from loratwin.cli.simulate import simulate
 from loratwin.errors import InputError
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (simulate, recommend):
+for command in (simulate, recommend, profile):
     app.command()(command)
 
 

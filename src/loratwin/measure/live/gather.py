@@ -13,6 +13,7 @@ from loratwin.measure.live.plan import plan_starts
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.measurements import COLUMNS, OPTIONAL_COLUMNS, Measurements
 from loratwin.profile import EngineSettings, Testbed
+from loratwin.profile.versions import scheduler_behaviour
 
 
 def collect(settings: ProfilingSettings, work_folder: str | Path) -> Measurements:
@@ -38,8 +39,6 @@ def _read_result(settings: ProfilingSettings, path: Path) -> dict[str, Any]:
 def _testbed(
     settings: ProfilingSettings, results: list[dict[str, Any]], work_folder: str | Path
 ) -> Testbed:
-    from loratwin.profile.versions import scheduler_behaviour
-
     started = [result for result in results if result["server"]]
     if not started:
         raise InputError(f"Every start of {settings.name} ran out of memory. Use a smaller model.")

@@ -50,6 +50,11 @@ class Journal:
     def __setitem__(self, name: str, value: Any) -> None:
         write_json(self.folder / f"{name}.json", value)
 
+    def get(self, name: str) -> Any:
+        if name not in self:
+            return None
+        return self[name]
+
     def once(self, name: str, measure: Callable[[], Any]) -> Any:
         if name not in self:
             self[name] = measure()

@@ -1,9 +1,137 @@
 """One server start, and everything that it allows to be measured."""
 
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from loratwin.measure.live import benchmarks, command, runs
+from loratwin.measure.live.adapters import AdapterPool
+from loratwin.measure.live.bench import Bench
+from loratwin.measure.live.efforts import effort_of
+from loratwin.measure.live.gpus import Claim, claimed, usable_devices
+from loratwin.measure.live.journal import Journal, digest_of, settings_digest, write_json
+from loratwin.measure.live.materials import prepare_adapters, prepare_model
+from loratwin.measure.live.models import model_shape
+from loratwin.measure.live.plan import Start, TimedRun, find_start
+from loratwin.measure.live.server import Launch, OutOfMemory, serving
 from loratwin.measure.live.settings import ProfilingSettings
+from loratwin.progress import note
+
+_BENCHMARKS = {
+    "loads": benchmarks.measure_loads,  # first, while the order of vLLM's caches is known
+    "decode": benchmarks.measure_decode,
+    "prefill": benchmarks.measure_prefill,
+    "queue": benchmarks.measure_queue,
+}
 
 
 def measure_start(settings: ProfilingSettings, start_name: str, work_folder: str | Path) -> None:
-    raise NotImplementedError
+    """Measure what is still missing of one start, and then write `<start_name>.json`."""
+    start, work = find_start(settings, start_name), Path(work_folder).absolute()
+    model_shape(settings.model)  # refuse a wrong model before anything is built
+    devices = usable_devices(settings.gpus)
+    digest, device = settings_digest(settings), devices[0]
+    journal = Journal(work / "starts" / start.name / digest_of(digest, device.name))
+    if _is_complete(start, journal):
+        note(f"{start.name}: already measured.")
+    else:
+        vllm = command.find_vllm(settings)
+        with _exit_on_sigterm(), claimed(devices, max(1, settings.gpus)) as claim:
+            launch = _launch(settings, start, work, journal.folder, vllm, claim)
+            try:
+                with serving(launch) as server:
+                    bench = Bench(server, start, effort_of(settings), settings.request_timeout_s)
+                    _measure(bench, journal)
+            except OutOfMemory as reason:
+                note(f"{start.name}: out of memory ({reason}), which is recorded.")
+                journal["out_of_memory"] = str(reason)
+    result = {
+        "digest": digest,
+        "device": device.name if settings.gpus < 2 else f"{settings.gpus} × {device.name}",
+        "device_memory_gib": device.memory_gib * max(1, settings.gpus),
+        "server_args": command.shared_args(settings),
+    }
+    write_json(work / f"{start.name}.json", result | _tables(start, journal))
+
+
+def _names(start: Start) -> list[str]:
+    return [*_BENCHMARKS, *(f"run{number}" for number in range(len(start.runs)))]
+
+
+def _is_complete(start: Start, journal: Journal) -> bool:
+    return "out_of_memory" in journal or all(name in journal for name in _names(start))
+
+
+def _launch(
+    settings: ProfilingSettings, start: Start, work: Path, folder: Path, vllm: Path, claim: Claim
+) -> Launch:
+    variables = command.server_environment(settings, vllm, claim.devices)
+    model = prepare_model(settings, folder)
+    words = [str(vllm), "serve", str(model), *command.shared_args(settings)]
+    if start.slots:
+        adapters = prepare_adapters(settings, work, model, vllm, variables)
+        words += command.lora_args(start, AdapterPool(start), adapters)
+    write_json(folder / "command.json", words)
+    note(f"{start.name}: starting vLLM, with its log in {folder / 'server.log'}")
+    return Launch(words, variables, folder, claim.descriptors, settings.start_timeout_s)
+
+
+def _measure(bench: Bench, journal: Journal) -> None:
+    start = bench.start
+    journal["server"] = bench.description
+    note(f"{start.name}: up, with {bench.kv_tokens:,} KV tokens.")
+    benchmarks.warm_up(bench)
+    for name, benchmark in _BENCHMARKS.items():
+        if name not in journal:
+            journal[name] = benchmark(bench)
+    for number, run in enumerate(start.runs):
+        if f"run{number}" in journal:
+            continue
+        capacity_per_s = journal.once("probe", lambda: runs.probe_capacity(bench))
+        journal[f"run{number}"] = tables = runs.measure_run(bench, run, capacity_per_s)
+        row = tables["runs"][0]
+        note(
+            f"{start.name}: run {number + 1} of {len(start.runs)} at {row['offered_req_s']:.3g} "
+            f"requests/s served {row['total_tok_s']:,.0f} of {row['offered_tok_s']:,.0f} tokens/s."
+        )
+        if row["client_behind"]:
+            note(
+                f"Warning: the client fell {row['p99_client_lag_ms']:,.0f} ms behind its schedule "
+                "(p99), so that run is not fitted on. Give the job more CPU cores."
+            )
+
+
+def _tables(start: Start, journal: Journal) -> dict[str, Any]:
+    server = journal.get("server")
+    capacity = {"slots": start.slots, "max_rank": start.max_rank, "starts": server is not None}
+    capacity["kv_tokens"] = server and server["kv_tokens"]
+    tables: dict[str, Any] = {"capacity": [capacity], "steps": [], "loads": [], "runs": []}
+    for name in filter(journal.__contains__, _names(start)):
+        for table, rows in journal[name].items():
+            tables[table] += rows
+    reason = journal.get("out_of_memory")
+    if reason and start.slots:
+        # The run in progress; otherwise a nominal one, so that the twin's verdict is checked.
+        if "probe" in journal:
+            run, capacity_per_s = start.runs[len(tables["runs"])], journal["probe"]
+        else:
+            run, capacity_per_s = TimedRun("test", 1, start.adapters, seed=0), 1.0
+        tables["runs"].append(runs.refused_run(start, run, capacity_per_s))
+    return {"server": server, "out_of_memory": reason, **tables}
+
+
+@contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """Slurm cancels with SIGTERM. Unwinding stops the server before this process ends."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,143 @@
+"""The load client: requests of exact lengths, sent on a schedule or in a closed loop."""
+
+import asyncio
+import json
+import math
+import re
+import resource
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from loratwin.measure.live.server import HOST, Server, ServerFault
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+_USAGE = re.compile(rb'"completion_tokens":\s*(\d+)')
+_TAIL_BYTES = 2048
+
+
+@dataclass
+class Call:
+    """A request, and the times at which things happened to it, in seconds from the start."""
+
+    model: str
+    prompt_tokens: int
+    output_tokens: int
+    due_s: float = 0.0
+    sent_s: float = math.nan
+    first_token_s: float = math.nan
+    end_s: float = math.nan
+
+
+class Client:
+    def __init__(self, server: Server, timeout_s: float) -> None:
+        self._url, self._timeout_s = f"http://{HOST}:{server.port}/v1/completions", timeout_s
+        self._sent = 0
+        self.began_s = self._heard_s = 0.0
+        # Each waiting request holds a socket. The server raises its own limit.
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    def send(self, calls: Sequence[Call], duration_s: float | None = None) -> None:
+        """Send each call when it is due. After `duration_s`, unfinished ones are cancelled."""
+
+        async def on_schedule(session: "ClientSession") -> None:
+            async with asyncio.TaskGroup() as group:
+                for call in calls:
+                    await asyncio.sleep(max(0, call.due_s - self._now_s()))
+                    group.create_task(self._stream(session, call))
+            await asyncio.sleep(max(0, (duration_s or 0) - self._now_s()))
+
+        self._run(on_schedule, duration_s)
+
+    def keep_open(self, calls: Iterator[Call], count: int, duration_s: float | None = None) -> None:
+        """A closed loop: `count` requests are open at any time."""
+
+        async def one_by_one(session: "ClientSession") -> None:
+            for call in calls:
+                await self._stream(session, call)
+
+        async def side_by_side(session: "ClientSession") -> None:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(count):
+                    group.create_task(one_by_one(session))
+
+        self._run(side_by_side, duration_s)
+
+    def _now_s(self) -> float:
+        return time.monotonic() - self.began_s
+
+    def _run(
+        self, work: Callable[["ClientSession"], Awaitable[None]], duration_s: float | None
+    ) -> None:
+        import aiohttp
+
+        async def in_session() -> None:
+            # Idle connections are dropped before the server would, at 5 s, drop them mid-request.
+            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
+            # A request may queue for any time, so only silence on all of them is a fault.
+            timeout = aiohttp.ClientTimeout(total=None)
+            async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
+                self.began_s, self._heard_s = time.monotonic(), 0.0
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(duration_s), asyncio.TaskGroup() as group:
+                        watching = group.create_task(self._watch_for_silence())
+                        await work(session)
+                        watching.cancel()
+
+        try:
+            asyncio.run(in_session())
+        except BaseExceptionGroup as group:
+            first: BaseException = group
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            raise first from None
+
+    async def _watch_for_silence(self) -> None:
+        while (left_s := self._heard_s + self._timeout_s - self._now_s()) > 0:
+            await asyncio.sleep(left_s)
+        raise ServerFault(f"The server sent nothing for {self._timeout_s:g} s (request_timeout_s).")
+
+    async def _stream(self, session: "ClientSession", call: Call) -> None:
+        import aiohttp
+
+        body, tail = self._body(call), b""
+        headers = {"Content-Type": "application/json"}
+        call.sent_s = self._now_s()
+        try:
+            async with session.post(self._url, data=body, headers=headers) as response:
+                if response.status != 200:
+                    reason = (await response.text(errors="replace"))[:300]
+                    raise ServerFault(f"The server answered {response.status}: {reason}")
+                # Parsing each event would make the client the bottleneck on a GPU.
+                async for chunk in response.content.iter_any():
+                    self._heard_s = self._now_s()
+                    if not tail:
+                        call.first_token_s = self._heard_s
+                    tail = (tail + chunk)[-_TAIL_BYTES:]
+        except (aiohttp.ClientError, OSError) as error:
+            raise ServerFault(f"A stream broke ({type(error).__name__}: {error}).") from error
+        counts = _USAGE.findall(tail)
+        if b"[DONE]" not in tail or not counts or int(counts[-1]) != call.output_tokens:
+            raise ServerFault(f"A stream ended short of its tokens, with {tail[-200:]!r}.")
+        call.end_s = self._now_s()
+
+    def _body(self, call: Call) -> str:
+        # Prompts begin differently, in case the user has turned prefix caching on.
+        self._sent += 1
+        opening = [10 + self._sent // 100**place % 100 for place in range(3)]
+        request = {
+            "model": call.model,
+            "prompt": (opening + [10] * call.prompt_tokens)[: call.prompt_tokens],
+            "max_tokens": call.output_tokens,
+            "ignore_eos": True,
+            "temperature": 0,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        return json.dumps(request)

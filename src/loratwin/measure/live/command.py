@@ -1,0 +1,102 @@
+"""The command line and environment of `vllm serve`."""
+
+import os
+import shutil
+from pathlib import Path
+
+from loratwin.errors import InputError
+from loratwin.measure.live.adapters import AdapterPool
+from loratwin.measure.live.gpus import Gpu
+from loratwin.measure.live.models import model_config
+from loratwin.measure.live.plan import Start
+from loratwin.measure.live.settings import ProfilingSettings
+
+INSIDE_FOLDER = Path(__file__).parent / "inside"
+_MAX_MODEL_LEN = {"gpu": 4096, "cpu": 1024}
+# A KV cache of 2,048 tokens, so that a server of about 20 requests at once preempts.
+_CPU_ARGS = (
+    "--dtype float32 --enforce-eager --block-size 32 "
+    "--kv-cache-memory-bytes 1000000000 --num-gpu-blocks-override 64"
+)
+_OFFLINE = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+_CPU_VARIABLES = {
+    "VLLM_TARGET_DEVICE": "cpu",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+
+def find_vllm(settings: ProfilingSettings) -> Path:
+    if settings.vllm is None:
+        from loratwin.measure.environments import ensure_environment
+
+        kind = "server-gpu" if settings.device == "gpu" else "server-cpu"
+        return ensure_environment(kind) / "bin" / "vllm"
+    found = shutil.which(Path(settings.vllm).expanduser())
+    if found is None:
+        raise InputError(f"{settings.vllm} is not an executable. Give the path of `vllm`.")
+    return Path(found).resolve()
+
+
+def python_beside(vllm: Path) -> str:
+    """The interpreter of vLLM's environment."""
+    with vllm.open("rb") as script:
+        first_line = script.readline(4096).decode(errors="replace")
+    named = first_line.removeprefix("#!").split()
+    for candidate in (str(vllm.with_name("python")), *named):
+        if Path(candidate).name.startswith("python") and shutil.which(candidate):
+            return candidate
+    raise InputError(f"Found no Python beside {vllm}. Give the `vllm` inside its environment.")
+
+
+def shared_args(settings: ProfilingSettings) -> list[str]:
+    """The user's arguments come last, so they win."""
+    limit = _MAX_MODEL_LEN[settings.device]
+    config = model_config(settings.model)
+    positions = config.get("max_position_embeddings") or config.get("n_positions") or limit
+    return [
+        *("--max-model-len", str(min(limit, positions))),
+        # Prompts are token ids, and the twin has no prefix cache.
+        *("--skip-tokenizer-init", "--no-enable-prefix-caching"),
+        *(("--load-format", "dummy") if settings.dummy_weights else ()),
+        *(_CPU_ARGS.split() if settings.device == "cpu" else ()),
+        *settings.server_args,
+    ]
+
+
+def lora_args(start: Start, pool: AdapterPool, folder: Path) -> list[str]:
+    if not start.slots:
+        return []
+    return [
+        *("--enable-lora", "--max-loras", str(start.slots)),
+        *("--max-lora-rank", str(start.max_rank), "--max-cpu-loras", str(len(pool.resident))),
+        *("--lora-modules", *(f"{a.name}={folder / f'rank{a.rank}'}" for a in pool.registered)),
+    ]
+
+
+def server_environment(
+    settings: ProfilingSettings, vllm: Path, devices: list[Gpu]
+) -> dict[str, str]:
+    # Without bytecode, importing vLLM takes five times as long.
+    dropped = ("VLLM_API_KEY", "PYTHONDONTWRITEBYTECODE", "PYTHONHOME")
+    variables = {name: value for name, value in os.environ.items() if name not in dropped}
+    variables |= _OFFLINE | {
+        "PYTHONPATH": str(INSIDE_FOLDER),
+        "PYTHONUNBUFFERED": "1",
+        # vLLM compiles kernels with tools from its own environment.
+        "PATH": f"{vllm.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+    }
+    if settings.device == "cpu":
+        return variables | _CPU_VARIABLES
+    return variables | {
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi numbers them
+        "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.number) for gpu in devices),
+    }

@@ -1,0 +1,139 @@
+"""The life of one `vllm serve` process."""
+
+import http.client
+import re
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from loratwin.errors import InputError
+
+HOST = "127.0.0.1"
+_PORT_TRIES = 3
+_SHOWN_LINES = 40
+_OUT_OF_MEMORY = re.compile(
+    r"No available memory for the cache blocks|To serve at least one request with the model"
+    r"|CUDA out of memory|OutOfMemoryError|CUDA error: out of memory"
+)
+
+
+class ServerFault(Exception):
+    """The server stopped answering as it should. Its log decides what that means."""
+
+
+class OutOfMemory(Exception):
+    """A result, not a failure."""
+
+
+class Launch(NamedTuple):
+    command: list[str]
+    variables: dict[str, str]
+    folder: Path
+    locks: list[int]
+    timeout_s: float
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    # Unique, so that another server on the port is never taken for this one.
+    base_model: str
+    step_log: Path
+
+
+@contextmanager
+def serving(launch: Launch) -> Iterator[Server]:
+    log = launch.folder / "server.log"
+    for tries_left in reversed(range(_PORT_TRIES)):
+        server = Server(free_port(), f"base-{secrets.token_hex(4)}", launch.folder / "steps.jsonl")
+        is_up = False
+        try:
+            with _process(launch, server, log) as process:
+                _wait_until_up(process, server, launch.timeout_s)
+                is_up = True
+                try:
+                    yield server
+                except ServerFault:
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(1)  # a dying server is still writing its reason
+                    raise
+            return
+        except ServerFault as fault:
+            text = log.read_text(errors="replace")
+            if reason := _OUT_OF_MEMORY.search(text):
+                raise OutOfMemory(reason[0]) from fault
+            if is_up or not tries_left or "address already in use" not in text.lower():
+                end = "\n".join(line[:400] for line in text.splitlines()[-_SHOWN_LINES:])
+                raise InputError(
+                    f"{fault} Finished measurements are kept for the next try. "
+                    f"The end of {log}:\n{end}"
+                ) from fault
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def _process(launch: Launch, server: Server, log: Path) -> Iterator[subprocess.Popen]:
+    command = [
+        *launch.command,
+        *("--host", HOST, "--port", str(server.port), "--served-model-name", server.base_model),
+        *("--scheduler-cls", "loratwin_steplog.StepLog", "--disable-uvicorn-access-log"),
+    ]
+    try:
+        server.step_log.write_bytes(b"")
+        with log.open("wb") as stream:
+            process = subprocess.Popen(
+                command,
+                env=launch.variables | {"LORATWIN_STEP_LOG": str(server.step_log)},
+                stdin=subprocess.DEVNULL,
+                stdout=stream,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+    except OSError as error:
+        raise InputError(f"Cannot start {command[0]}: {error}. Check its environment.") from error
+    # The guard inherits the locks, so the GPU is not handed on before the server has left it.
+    guard = [sys.executable, "-P", str(Path(__file__).with_name("guard.py")), str(process.pid)]
+    try:
+        with subprocess.Popen(
+            guard, stdin=subprocess.PIPE, start_new_session=True, pass_fds=launch.locks
+        ) as watching:
+            try:
+                yield process
+            finally:
+                watching.communicate()
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _wait_until_up(process: subprocess.Popen, server: Server, timeout_s: float) -> None:
+    deadline_s = time.monotonic() + timeout_s
+    while not _answers(server):
+        if process.poll() is not None:
+            raise ServerFault(f"The server ended with status {process.returncode} as it started.")
+        if time.monotonic() > deadline_s:
+            raise ServerFault(f"The server was not up after {timeout_s:g} s (start_timeout_s).")
+        time.sleep(0.1)
+
+
+def _answers(server: Server) -> bool:
+    connection = http.client.HTTPConnection(HOST, server.port, timeout=1)
+    try:
+        connection.request("GET", "/v1/models")
+        return server.base_model.encode() in connection.getresponse().read()
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()

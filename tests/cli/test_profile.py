@@ -1,0 +1,50 @@
+import pytest
+from support.fake_session import FakeSession
+
+from loratwin.calibrate.trust import describe_errors
+from loratwin.measure import Measurements
+from loratwin.profile import load_profile
+
+
+def test_profile_prints_its_plan_and_writes_both_results(loratwin, tmp_path, monkeypatch):
+    fake = FakeSession(tmp_path / "fake", monkeypatch)
+    done = loratwin(f"profile --out out --device cpu --effort quick --vllm {fake.vllm} -- --seed 7")
+    assert done.code == 0, done.err
+    assert "Estimated time" in done.out
+    assert "Held-out errors of measured" in done.err
+    assert "--seed 7" in (fake.home / "arguments").read_text()
+    assert load_profile("out/profile.json").server_args[-2:] == ("--seed", "7")
+    assert list(Measurements.load("out/measurements").runs.seed) == [200, 201]
+
+
+def test_plan_needs_no_gpu_and_writes_nothing(loratwin, tmp_path):
+    assert "slots64-rank32" in loratwin("profile --out out --plan").out
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "needs 1 NVIDIA GPU and sees 0"),
+        ("--model nothing", "Unknown model"),
+        ("--ranks 8,big", "ranks"),
+        ("--device tpu", "device"),
+        ("--device cpu --vllm nowhere", "not an executable"),
+        ("-- --port 1", "sets --port itself"),
+    ],
+)
+def test_bad_input_gets_one_line(loratwin, monkeypatch, arguments, message):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    done = loratwin(f"profile --out out {arguments}")
+    assert (done.code, done.err.count("\n")) == (2, 1)
+    assert message in done.err
+
+
+@pytest.mark.parametrize(
+    ("errors", "warning"),
+    [({"throughput_pct": 9}, "POOR"), ({}, "UNCHECKED"), ({"throughput_pct": 1}, None)],
+)
+def test_poor_or_missing_errors_are_announced(errors, warning):
+    profile = load_profile("h100-64gb-qwen-2.5-7b").model_copy(update={"held_out_errors": errors})
+    text = describe_errors(profile)
+    assert warning in text if warning else "WARNING" not in text

@@ -1,0 +1,7 @@
+import pytest
+from support.fake_session import FakeSession
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    return FakeSession(tmp_path / "fake", monkeypatch)

@@ -1,0 +1,69 @@
+import json
+
+import pytest
+from pydantic import ValidationError
+
+from loratwin.errors import InputError
+from loratwin.measure.live import ProfilingSettings, default_model, plan_starts
+from loratwin.measure.live.adapters import AdapterPool
+from loratwin.measure.live.models import BUILT_IN, model_shape
+from loratwin.profile import load_profile
+from loratwin.workload import Lengths, Scenario
+
+
+def test_default_plan_takes_about_an_hour_and_holds_runs_out():
+    starts = plan_starts(ProfilingSettings())
+    runs = [run for start in starts for run in start.runs]
+    assert 45 < sum(start.estimated_s for start in starts) / 60 < 75
+    for split in ("fit", "test"):
+        loads = [run.load for run in runs if run.split == split]
+        assert min(loads) < 0.5 < 1 < max(loads)
+
+
+@pytest.mark.parametrize("device", ["gpu", "cpu"])
+@pytest.mark.parametrize("ranks", [(4,), (64, 8), (8, 16, 32), (8, 16, 32, 64, 128)])
+def test_every_run_finds_its_adapters_among_those_registered(device, ranks):
+    starts = plan_starts(ProfilingSettings(device=device, ranks=ranks))
+    assert len({start.name for start in starts}) == len(starts)
+    for start in starts:
+        pool = AdapterPool(start)
+        for run in start.runs:
+            workload = Scenario((1,), start.ranks).workload(run.adapters, Lengths.fixed(1, 1))
+            names = set(pool.names_for(workload.ranks.tolist()))
+            assert len(names) == run.adapters
+            assert names <= {adapter.name for adapter in pool.resident}
+
+
+def test_parallelism_decides_how_many_gpus_a_server_takes():
+    assert ProfilingSettings(server_args=["-tp", 2, "--pipeline_parallel_size=2"]).gpus == 4
+
+
+@pytest.mark.parametrize("words", [["--host=x"], ["--max_loras", "4"], ["--hos", "x"], ["-tp"]])
+def test_arguments_that_would_spoil_the_plan_are_refused(words):
+    with pytest.raises(ValidationError):
+        ProfilingSettings(server_args=words)
+
+
+def test_smaller_gpus_get_smaller_models():
+    sizes = [default_model(gib).removeprefix("qwen2.5-") for gib in (80, 24, 16, 8)]
+    assert sizes == ["7b", "3b", "1.5b", "0.5b"]
+
+
+def test_built_in_qwen_has_the_published_shape():
+    published = load_profile("h100-64gb-qwen-2.5-7b").model
+    assert model_shape("qwen2.5-7b") == published.model_copy(update={"name": "qwen2.5-7b"})
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"architectures": ["MixtralForCausalLM"], "num_local_experts": 8}, "Mixtral.*experts"),
+        ({"architectures": ["BertModel"]}, "BertModel.*not a text generator"),
+        ({"hidden_size": "wide"}, "hidden_size is wide"),
+        ({"vocab_size": None}, "vocab_size"),
+    ],
+)
+def test_other_models_are_refused_by_name(tmp_path, changes, message):
+    (tmp_path / "config.json").write_text(json.dumps(BUILT_IN["micro"] | changes))
+    with pytest.raises(InputError, match=message):
+        model_shape(str(tmp_path))
