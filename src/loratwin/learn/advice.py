@@ -6,7 +6,7 @@ from pathlib import Path
 from loratwin.errors import InputError
 from loratwin.learn import load_model
 from loratwin.profile import Profile, slot_rank
-from loratwin.search import PAPER_GRID, Criterion, Grid, Optimum, ServedShare, best_cell
+from loratwin.search import Criterion, Grid, Optimum, ServedShare, best_cell, grid_for
 from loratwin.search.cautions import outside_calibration, slow_first_token
 from loratwin.twin import Outcome, simulate_scenario
 from loratwin.workload import Scenario
@@ -50,7 +50,7 @@ def advise(
 def _search(
     profile: Profile, scenario: Scenario, criterion: Criterion, seed: int
 ) -> tuple[Optimum, list[str]]:
-    grid = PAPER_GRID
+    grid = grid_for(profile)
     # Hot or high-rank adapters may need fewer adapters, or fewer slots, than the grid's least.
     wider = Grid(_SMALL_STEPS + grid.adapters, _SMALL_STEPS + grid.slots)
     cell = best_cell(profile, scenario, grid, criterion, seed=seed)

@@ -1,7 +1,8 @@
 """The best (adapters, slots) for a scenario, and the sweep over scenarios."""
 
+from loratwin.search.capacity import Scale, scale_for
 from loratwin.search.criteria import Criterion, ServedShare
-from loratwin.search.grid import PAPER_GRID, Grid, scenario_grid
+from loratwin.search.grid import PAPER_GRID, Grid, grid_for, scenario_grid
 from loratwin.search.optimum import TIE_SHARE, Optimum, best_cell, best_cell_exhaustive
 from loratwin.search.sweep import label_scenarios
 
@@ -11,9 +12,12 @@ __all__ = [
     "Criterion",
     "Grid",
     "Optimum",
+    "Scale",
     "ServedShare",
     "best_cell",
     "best_cell_exhaustive",
+    "grid_for",
     "label_scenarios",
+    "scale_for",
     "scenario_grid",
 ]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import combinations, combinations_with_replacement
 
 from loratwin.errors import InputError, require_whole
+from loratwin.profile import Profile
+from loratwin.search.capacity import scale_for
 from loratwin.workload import Scenario
 from loratwin.workload.requests import MAX_ADAPTERS
 
@@ -28,6 +30,12 @@ class Grid:
 
 _PAPER_STEPS = (16, 32, 64, 96, 128, 160, 192, 256, 320, 384)
 PAPER_GRID = Grid(adapters=_PAPER_STEPS, slots=_PAPER_STEPS)
+
+
+def grid_for(profile: Profile) -> Grid:
+    """The paper's grid, scaled to the testbed's capacity."""
+    scale = scale_for(profile)
+    return Grid(scale.counts(PAPER_GRID.adapters), scale.counts(PAPER_GRID.slots))
 
 
 def scenario_grid(rates_per_s: Iterable[float], ranks: Iterable[int]) -> list[Scenario]:
