@@ -8,17 +8,12 @@ from pathlib import Path
 from loratwin.errors import InputError
 from loratwin.measure.environments import cpu_server
 from loratwin.measure.environments.cache import cached_folder
-from loratwin.measure.environments.commands import pip, python_path, run
+from loratwin.measure.environments.commands import pip, python_path, run, scheduler_python
 from loratwin.measure.environments.recipes import Recipe, find_recipe
 from loratwin.progress import note
 
 _REVISION = 1  # raise it when the same pins would give another environment
 _TORCH_AND_CUDA = ("torch==", "triton==", "nvidia-", "cuda-")
-# vLLM 0.8.5 fakes a triton module, after which these parts of torch cannot be imported.
-_IMPORT_SCHEDULER = (
-    "import torch._inductor.compile_fx, torch._dynamo.repro.after_dynamo, "
-    "vllm.v1.core.sched.scheduler"
-)
 
 
 def ensure_environment(name: str) -> Path:
@@ -72,10 +67,9 @@ def _install_exactly(folder: Path, packages: list[str]) -> None:
 
 
 def _compile_bytecode(recipe: Recipe, folder: Path) -> None:
-    python = folder / "bin" / "python"
-    if recipe.kind == "scheduler":  # importing it compiles the tenth that is needed, and checks it
-        run([python, "-c", _IMPORT_SCHEDULER])
+    if recipe.kind == "scheduler":  # importing it compiles what is needed, and checks it
+        run(scheduler_python(folder))
         return
     # Not `-m compileall`, which fails on the templates that some packages ship as .py files.
     code = "import compileall, sys; compileall.compile_dir(sys.argv[1], quiet=2, workers=0)"
-    run([python, "-c", code, python_path(folder, "purelib")])
+    run([folder / "bin" / "python", "-c", code, python_path(folder, "purelib")])

@@ -45,6 +45,11 @@ def pip(environment: Path, *arguments: str | Path, **variables: str) -> None:
     run([python, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments], variables)
 
 
+def scheduler_python(environment: Path) -> list[str | Path]:
+    """The start of a command that runs a script in a scheduler environment."""
+    return [environment / "bin" / "python", "-P", Path(__file__).with_name("without_gpu.py")]
+
+
 def python_path(environment: Path, name: str) -> Path:
     """One of the environment's `sysconfig` paths."""
     code = f"import sysconfig; print(sysconfig.get_path({name!r}))"

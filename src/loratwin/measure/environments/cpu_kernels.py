@@ -6,7 +6,7 @@ vLLM's own CMake build clones oneDNN from GitHub and needs libnuma. The server r
 import os
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import psutil
@@ -100,8 +100,14 @@ def _compile(environment: Path, source: Path, library: Path) -> None:
         run(["g++", *_FLAGS, *includes, "-c", kernels / f"{name}.cpp", "-o", compiled])
         return compiled
 
-    with ThreadPoolExecutor(_compilers()) as pool:
-        objects = list(progress(pool.map(compile_one, _SOURCES), "CPU kernels", len(_SOURCES)))
+    pool = ThreadPoolExecutor(_compilers())
+    try:
+        jobs = [pool.submit(compile_one, name) for name in _SOURCES]
+        for job in progress(as_completed(jobs), "CPU kernels", len(jobs)):
+            job.result()
+    finally:
+        pool.shutdown(cancel_futures=True)  # after a failure or Ctrl-C, start no more compilers
+    objects = [job.result() for job in jobs]
     libraries = (f"-L{torch / 'lib'}", "-ltorch", "-ltorch_cpu", "-lc10")
     run(["g++", "-shared", "-fopenmp", *objects, *libraries, "-o", library])
 

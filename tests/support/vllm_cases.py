@@ -1,0 +1,125 @@
+"""Seeded workloads, and the steps that the twin and vLLM's own scheduler take through them.
+
+A step is `[[[request, tokens], ...], [preempted request, ...], free blocks]`.
+Run as a module, this records the traces again (`make vllm-traces`).
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from loratwin.files import write_text
+from loratwin.measure.environments import ensure_environment
+from loratwin.measure.environments.commands import run, scheduler_python
+from loratwin.twin import ServerConfig
+from support.toy import replay, toy_profile
+from support.tracing import computed_tokens, paused_engines, running_requests
+
+FOLDER = Path(__file__).parents[1] / "vllm"
+MODES = {
+    "0.8.5-sync": ("0.8.5", False),
+    "0.32.0-sync": ("0.32.0", False),
+    "0.32.0-async": ("0.32.0", True),
+    "0.35.0-sync": ("0.35.0", False),
+    "0.35.0-async": ("0.35.0", True),
+}
+SEEDS = range(200)
+LIMITS = ("slots", "blocks", "max_batched_tokens", "max_sequences")
+_ADAPTERS = 12
+_ENGINE = ("vllm_version", "async_scheduling", "block_tokens", *LIMITS[2:])
+
+
+def seeded_case(mode, seed):
+    generator = np.random.default_rng(seed)
+
+    def pick(*choices):
+        return choices[generator.integers(len(choices))]
+
+    count, block_tokens, budget = pick(5, 12, 30), pick(1, 4, 16, 16, 64, 128), pick(8, 32, 256)
+    columns = (
+        # Quarter seconds are exact in binary, and some fall on the very end of a step.
+        np.sort(generator.integers(0, pick(1, 40, 400), count)) / 4,
+        generator.integers(pick(-1, 0), pick(2, 5, _ADAPTERS), count),
+        generator.integers(1, pick(4, 30, 150), count),
+        generator.integers(1, pick(3, 12, 40), count),
+    )
+    longest_blocks = -(-int(max(columns[2] + columns[3])) // block_tokens)
+    return {
+        "vllm_version": MODES[mode][0],
+        "async_scheduling": MODES[mode][1],
+        "block_tokens": block_tokens,
+        "blocks": longest_blocks * pick(1, 1, 2, 3, 20) + pick(1, 2),
+        "max_batched_tokens": budget,
+        "max_sequences": min(budget, pick(2, 5, 64, 64)),  # vLLM refuses more than the budget
+        "slots": pick(1, 2, 4),
+        "requests": [list(row) for row in zip(*(c.tolist() for c in columns), strict=True)],
+    }
+
+
+def vllm_steps(cases):
+    """For cases of one version."""
+    python = scheduler_python(ensure_environment(f"scheduler-{cases[0]['vllm_version']}"))
+    with tempfile.TemporaryDirectory() as folder:
+        given, taken = Path(folder, "cases.json"), Path(folder, "steps.json")
+        given.write_text(json.dumps(cases))
+        variables = {"VLLM_LOGGING_LEVEL": "ERROR", "VLLM_CACHE_ROOT": folder}
+        run([*python, FOLDER / "driver.py", given, taken], variables)
+        return json.loads(taken.read_text())
+
+
+def twin_steps(case, **behaviour):
+    """The twin is told only the version, unless `behaviour` overrides what follows from it."""
+    profile = toy_profile(case["blocks"], **{key: case[key] for key in _ENGINE}, **behaviour)
+    traffic = replay(*case["requests"], ranks=(8,) * _ADAPTERS)
+    before, leaves_at, steps = {}, {}, []
+    for step, engine in enumerate(paused_engines(profile, traffic, ServerConfig(case["slots"]))):
+        now = {int(r["number"]): computed_tokens(engine, r) for r in running_requests(engine)}
+        tokens = [[n, now[n] - before.get(n, 0)] for n in sorted(now) if now[n] != before.get(n)]
+        preempted = [n for n in sorted(before) if n not in now and leaves_at.get(n) != step]
+        assert len(preempted) == engine.step["preempted"]
+        steps.append([tokens, preempted, int(engine.scheduler["free_blocks"])])
+        for number, _ in tokens:
+            if now[number] == sum(case["requests"][number][2:]) - 1:
+                leaves_at[number] = step + 1 + case["async_scheduling"]
+        before = now
+    return steps
+
+
+def binds(case, limit):
+    """Whether lifting this limit alone changes what some step holds."""
+    lifted = twin_steps(case | {limit: _ADAPTERS if limit == "slots" else 4096})
+    return [step[0] for step in lifted] != [step[0] for step in twin_steps(case)]
+
+
+def trace_path(mode):
+    return FOLDER / "traces" / f"{mode}.jsonl"
+
+
+def _telling_cases(mode):
+    """The shortest case that shows each limit, a preemption, and each difference of versions."""
+    steps = {seed: twin_steps(seeded_case(mode, seed)) for seed in SEEDS}
+    seeds = sorted(SEEDS, key=lambda seed: len(steps[seed]))
+    cases = [seeded_case(mode, seed) for seed in seeds]
+
+    def depends_on(key):
+        return lambda case: twin_steps(case, **{key: True}) != twin_steps(case, **{key: False})
+
+    shows = [lambda case, limit=limit: binds(case, limit) for limit in LIMITS]
+    shows.append(lambda case: sum(len(step[1]) for step in twin_steps(case)) >= 3)
+    shows += map(depends_on, ("reserve_whole_sequence", "finishing_holds_slot"))
+    chosen = [next(filter(is_shown, cases), None) for is_shown in shows]
+    return [case for case in cases if case in chosen]
+
+
+def record_traces():
+    for mode in MODES:
+        cases = _telling_cases(mode)
+        rows = [{"case": c, "steps": s} for c, s in zip(cases, vllm_steps(cases), strict=True)]
+        lines = (json.dumps(row, separators=(",", ":")) + "\n" for row in rows)
+        write_text(trace_path(mode), "".join(lines))
+
+
+if __name__ == "__main__":
+    record_traces()

@@ -1,0 +1,155 @@
+"""Steps vLLM's own scheduler with made-up model outputs: `driver.py CASES.json STEPS.json`.
+
+It runs in a vLLM environment, so it imports nothing of loratwin.
+"""
+
+import json
+import sys
+import tempfile
+from collections import deque
+from importlib.metadata import version
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+from vllm import config
+from vllm.lora.request import LoRARequest
+from vllm.sampling_params import SamplingParams
+from vllm.v1 import kv_cache_interface as kv
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+
+IS_0_8 = version("vllm").startswith("0.8.")
+MAX_MODEL_LEN = 4096
+MODEL = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 128,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 1,
+    "max_position_embeddings": MAX_MODEL_LEN,
+}
+
+
+def model_config(folder):
+    if IS_0_8:
+        return SimpleNamespace(is_multimodal_model=False)
+    Path(folder, "config.json").write_text(json.dumps(MODEL))
+    return config.ModelConfig(model=folder, dtype="float16", skip_tokenizer_init=True)
+
+
+def new_scheduler(case, model):
+    limits = {
+        "max_num_seqs": case["max_sequences"],
+        "max_num_batched_tokens": case["max_batched_tokens"],
+        "max_model_len": MAX_MODEL_LEN,
+        "enable_chunked_prefill": True,
+    }
+    if not IS_0_8:
+        limits |= {"async_scheduling": case["async_scheduling"], "is_encoder_decoder": False}
+    parts = {
+        "model_config": model,
+        "scheduler_config": config.SchedulerConfig(**limits),
+        "cache_config": config.CacheConfig(
+            block_size=case["block_tokens"], enable_prefix_caching=False
+        ),
+        "lora_config": config.LoRAConfig(max_loras=case["slots"]),
+    }
+    parts["cache_config"].num_gpu_blocks = case["blocks"]
+    if IS_0_8:
+        whole = SimpleNamespace(**parts, kv_transfer_config=None, speculative_config=None)
+        return Scheduler(whole, kv_cache_config(case), StructuredOutputManager(whole))
+    whole = config.VllmConfig(**parts, device_config=config.DeviceConfig("cpu"))
+    assert whole.scheduler_config.async_scheduling == case["async_scheduling"]
+    return whole.scheduler_config.get_scheduler_cls()(
+        whole, kv_cache_config(case), StructuredOutputManager(whole), case["block_tokens"]
+    )
+
+
+def kv_cache_config(case):
+    size = case["block_tokens"]
+    layer = {"block_size": size, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
+    if IS_0_8:
+        group = kv.KVCacheGroupSpec(["layer"], kv.FullAttentionSpec(**layer, use_mla=False))
+    elif version("vllm").startswith("0.32."):
+        group = kv.KVCacheGroupSpec(["layer"], kv.FullAttentionSpec(**layer))
+    else:
+        from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+
+        spec = kv.AttentionSpec(**layer)
+        manager = FullAttentionManager.layer_config(spec).manager_config
+        group = kv.KVCacheGroup({"layer": spec}, manager, size, spec.dcp_sharded)
+    return kv.KVCacheConfig(case["blocks"], {} if IS_0_8 else [], [group])
+
+
+def new_request(number, adapter, prompt_tokens, output_tokens):
+    unused = ["pooling_params"]
+    if IS_0_8:
+        unused = [f"multi_modal_{part}" for part in ("inputs", "hashes", "placeholders")]
+        unused.append("eos_token_id")
+    return Request(
+        request_id=str(number),
+        prompt_token_ids=[1] * prompt_tokens,
+        sampling_params=SamplingParams(max_tokens=output_tokens, ignore_eos=True),
+        lora_request=LoRARequest(f"a{adapter}", adapter + 1, "unread") if adapter >= 0 else None,
+        arrival_time=0,
+        **dict.fromkeys(unused),
+    )
+
+
+def model_output(scheduler, scheduled):
+    """A token for each request that has no prompt left to compute."""
+    names = list(scheduled.num_scheduled_tokens)
+    requests = [scheduler.requests[name] for name in names]
+    fields = {
+        "req_ids": names,
+        "sampled_token_ids": [[7] * (r.num_computed_tokens >= r.num_tokens) for r in requests],
+        "logprobs": None,
+        "prompt_logprobs_dict": {},
+    }
+    if IS_0_8:
+        fields["spec_token_ids"] = None
+    if "req_id_to_index" in ModelRunnerOutput.__dataclass_fields__:
+        fields["req_id_to_index"] = {name: index for index, name in enumerate(names)}
+    return ModelRunnerOutput(**fields)
+
+
+def steps_of(case, scheduler):
+    """A step with tokens takes a second. Async makes up each step as the one before it starts."""
+    arrivals, in_flight = deque(enumerate(case["requests"])), deque()
+    start_s = end_s = 0.0
+    while arrivals or scheduler.get_num_unfinished_requests():
+        seen_s = start_s if case["async_scheduling"] else end_s
+        while arrivals and arrivals[0][1][0] <= seen_s:
+            number, (_, *request) = arrivals.popleft()
+            scheduler.add_request(new_request(number, *request))
+        if not scheduler.get_num_unfinished_requests():
+            start_s = end_s = max(end_s, arrivals[0][1][0])
+            continue
+        were_running = list(scheduler.running)
+        scheduled = scheduler.schedule()
+        tokens = scheduled.num_scheduled_tokens
+        yield (
+            sorted((int(name), count) for name, count in tokens.items()),
+            sorted(int(r.request_id) for r in were_running if r.status.name == "PREEMPTED"),
+            scheduler.kv_cache_manager.block_pool.get_num_free_blocks(),
+        )
+        start_s, end_s = end_s, end_s + bool(tokens)
+        in_flight.append((scheduled, model_output(scheduler, scheduled)))
+        if len(in_flight) > case["async_scheduling"]:
+            scheduler.update_from_output(*in_flight.popleft())
+
+
+def main(cases_path, steps_path):
+    with tempfile.TemporaryDirectory() as folder:
+        model = model_config(folder)
+        cases = json.loads(Path(cases_path).read_text())
+        assert all(case["vllm_version"] == version("vllm") for case in cases)
+        steps = [list(steps_of(case, new_scheduler(case, model))) for case in cases]
+    Path(steps_path).write_text(json.dumps(steps))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,16 @@
+import sys
+
+import pytest
+from support.vllm_cases import MODES, SEEDS, seeded_case, twin_steps, vllm_steps
+
+pytestmark = [
+    pytest.mark.vllm,
+    pytest.mark.skipif(sys.platform != "linux", reason="vLLM's packages are for Linux"),
+]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_twin_takes_the_same_steps_as_vllm(mode):
+    cases = [seeded_case(mode, seed) for seed in SEEDS]
+    for seed, case, steps in zip(SEEDS, cases, vllm_steps(cases), strict=True):
+        assert twin_steps(case) == steps, f"seed {seed}"
