@@ -7,7 +7,7 @@ ENV := .venv/.installed
 AISIMULATE := .venv-aisimulate/bin/aisimulate
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: all env quick report test lint expected bench bench-aisimulate lock clean
+.PHONY: all env quick report test test-vllm vllm-traces lint expected bench bench-aisimulate lock lock-vllm clean
 
 all: $(ENV)
 	$(BIN)/snakemake --cores all $(ARGS)
@@ -33,6 +33,14 @@ report: all
 
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+# One test at a time: a live profile needs the machine to itself. See docs/vllm.md.
+test-vllm: $(ENV)
+	$(BIN)/python -m loratwin.measure.environments --for-tests
+	$(BIN)/pytest -m vllm
+
+vllm-traces: $(ENV)
+	cd tests && ../$(BIN)/python -m support.vllm_cases
 
 lint: $(ENV)
 	$(BIN)/ruff check .
@@ -65,6 +73,12 @@ $(AISIMULATE): envs/aisimulate.txt | $(ENV)
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev \
 		--no-header --no-annotate pyproject.toml --output-file envs/requirements.txt $(ARGS)
+
+lock-vllm: | $(BIN)/uv
+	for wanted in envs/vllm/*.in; do \
+		$(BIN)/uv pip compile --quiet --python-version 3.11 --python-platform x86_64-manylinux_2_28 \
+			--no-header --no-annotate $$wanted --output-file $${wanted%.in}.txt $(ARGS) || exit 1; \
+	done
 
 $(BIN)/uv:
 	$(MAKE) env
