@@ -19,6 +19,11 @@ if PUBLISHED:
     include: "workflow/rules/published.smk"
 
 
+if CONFIG.measure:
+
+    include: "workflow/rules/profiling.smk"
+
+
 include: "workflow/rules/profiles.smk"
 include: "workflow/rules/sweep.smk"
 include: "workflow/rules/learn.smk"

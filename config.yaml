@@ -16,11 +16,23 @@ download:
 seed: 0
 
 # A shipped profile's name, or {name: ..., profile: FILE}, or {name: ..., measurements: FOLDER}.
-# An entry of the long form may also override keys of `sweep` and `figures` for itself.
+# An entry of the long form may also override keys of `sweep` and `figures` for itself, unscaled.
 testbeds:
   - h100-64gb-llama-3.1-8b
   - h100-64gb-qwen-2.5-7b
 
+# Measure one more testbed on a live vLLM: true, false, or auto for wherever a GPU is visible.
+measure: auto
+profiling:
+  name: measured
+  # A config.json, or a built-in shape. auto is qwen2.5-7b, or a smaller one if that does not fit.
+  model: auto
+  # Passed on to `vllm serve`, as in [--tensor-parallel-size, 2].
+  server_args: []
+  # standard takes about an hour of one GPU; quick is for a first try.
+  effort: standard
+
+# Rates, adapters and slots here and in `figures` suit an H100, and scale to each testbed's capacity.
 sweep:
   # A scenario is any 3 different rates (requests a second to one adapter) with any 3 ranks.
   rates_per_s: [3.2, 1.6, 0.8, 0.4, 0.1, 0.05, 0.025, 0.0125, 0.00625, 0.003125]

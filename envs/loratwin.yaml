@@ -2,7 +2,6 @@
 # the same pinned packages as `make`, so that both ways give the same results.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip

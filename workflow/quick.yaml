@@ -2,6 +2,9 @@
 # Its runs are too short and too few for the numbers to be quoted.
 results: results/quick
 testbeds: [h100-64gb-llama-3.1-8b]
+measure: false
+profiling:
+  effort: quick
 sweep:
   rates_per_s: [1.6, 0.4, 0.1, 0.05, 0.025, 0.0125]
   ranks: [8, 16]

@@ -52,7 +52,8 @@ def test_numbers_may_come_as_text_as_nested_values_on_the_command_line_do():
 
 def test_testbed_overrides_some_keys_and_inherits_the_rest():
     config = config_with("testbeds", [{"name": LLAMA, "sweep": {"slots": [4]}}])
-    assert config.testbed(LLAMA).sweep == config.sweep.model_copy(update={"slots": (4,)})
+    own = {"slots": (4,), "as_given": ("slots",)}
+    assert config.testbed(LLAMA).sweep == config.sweep.model_copy(update=own)
 
 
 @pytest.mark.parametrize("shards", [1, 7, 500])

@@ -11,12 +11,13 @@ from pathlib import Path
 from loratwin.errors import InputError
 from loratwin.pipeline.config import DOWNLOAD, TESTBED_NAME, checked_config
 from loratwin.pipeline.digests import code_digest, source_digest
+from loratwin.pipeline.profiling import seen_gpu_gib
 from loratwin.pipeline.record import write_record
 from loratwin.pipeline.snapshot import EXTRACTS, deciding_settings
 from loratwin.profile.stored import SHIPPED_FOLDER
 
 try:
-    CONFIG = checked_config(config)
+    CONFIG = checked_config(config, seen_gpu_gib(workflow.is_main_process))
 except InputError as error:
     print(error, file=sys.stderr)
     sys.exit(1)
@@ -26,13 +27,14 @@ EXPECTED = ROOT / "results" / "expected"
 CONDA_ENV = str(ROOT / "envs" / "loratwin.yaml")
 TESTBEDS = [testbed.name for testbed in CONFIG.testbeds]
 PUBLISHED = [testbed.name for testbed in CONFIG.testbeds if testbed.is_shipped and CONFIG.published]
-MEASURED = PUBLISHED + [testbed.name for testbed in CONFIG.testbeds if testbed.measurements]
+MEASURED = PUBLISHED + [testbed.name for testbed in CONFIG.testbeds if testbed.measurements or testbed.is_profiled]
 UNMEASURED = [name for name in TESTBEDS if name not in MEASURED]
 
 RESULTS = str(CONFIG.results)
 LOGS = f"{RESULTS}/logs"
 DOWNLOADED = f"{RESULTS}/published/repository"
 IMPORTED = f"{RESULTS}/published/measurements"
+COLLECTED = f"{RESULTS}/{CONFIG.profiling.name}/measurements"
 TESTBED = f"{RESULTS}/{{testbed}}"
 TESTBED_LOGS = f"{LOGS}/{{testbed}}"
 PROFILE = f"{TESTBED}/profile.json"
@@ -42,9 +44,9 @@ VALIDATION = f"{TESTBED}/validation.csv"
 # ancient(): Snakemake then skips the checks of those rules whenever compile_twin reruns.
 COMPILED = f"{RESULTS}/twin_compiled.flag"
 
-if not CONFIG.published and workflow.is_main_process:
+if workflow.is_main_process and any(CONFIG.testbed(name).is_shipped for name in UNMEASURED):
     print(
-        "Recalibration, measured points (fig1-4, fig7) and table1's full errors need the paper's "
+        "For the H100s, recalibration, measured points and table1's full errors need the paper's "
         "real runs: add --config published=download (or published=PATH).",
         file=sys.stderr,
     )
@@ -64,6 +66,8 @@ def measurements(wildcards):
     """The testbed's folder of measurements, or [] if it has none."""
     if wildcards.testbed in PUBLISHED:
         return f"{IMPORTED}/{wildcards.testbed}"
+    if settings(wildcards).is_profiled:
+        return COLLECTED
     folder = settings(wildcards).measurements
     return str(folder) if folder else []
 
@@ -82,19 +86,18 @@ def any_of(names):
     return "|".join(map(re.escape, names)) or "(?!)"
 
 
+def sweep_json(wildcards):
+    """The testbed's sweep before scaling. A script passes it to `sweep_for` with the profile."""
+    return settings(wildcards).sweep.model_dump_json()
+
+
 def view(wildcards):
-    """What the figures take from the config."""
-    sweep, figures = settings(wildcards).sweep, settings(wildcards).figures
+    """What the figures take from the config: the last arguments of `load_subject`."""
+    # The number of shards changes no figure.
+    sweep = settings(wildcards).sweep.model_copy(update={"shards": 1})
     return {
-        "rates_per_s": list(figures.rates_per_s),
-        "ranks": list(figures.ranks),
-        "adapters": figures.adapters,
-        "slots": figures.slots,
-        "all_ranks": sorted(sweep.ranks),
-        "all_adapters": sorted(sweep.adapters),
-        "all_slots": sorted(sweep.slots),
-        "served_share": sweep.served_share,
-        "duration_s": sweep.duration_s,
+        "sweep_json": sweep.model_dump_json(),
+        "figures_json": settings(wildcards).figures.model_dump_json(),
         "seed": CONFIG.seed,
     }
 

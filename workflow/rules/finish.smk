@@ -49,6 +49,7 @@ rule snapshot:
         folder=directory(f"{RESULTS}/snapshot"),
     log:
         f"{LOGS}/snapshot.log",
+    localrule: True
     conda:
         CONDA_ENV
     params:
@@ -73,6 +74,7 @@ rule check_reproduced:
         ),
     log:
         f"{LOGS}/check_reproduced.log",
+    localrule: True
     conda:
         CONDA_ENV
     params:

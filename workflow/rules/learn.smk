@@ -16,6 +16,7 @@ rule learn_optima:
         optima=OPTIMA,
     log:
         f"{TESTBED_LOGS}/learn_optima.log",
+    localrule: True
     conda:
         CONDA_ENV
     params:
@@ -42,8 +43,7 @@ rule train_models:
     conda:
         CONDA_ENV
     params:
-        adapters=lambda wildcards: list(settings(wildcards).sweep.adapters),
-        slots=lambda wildcards: list(settings(wildcards).sweep.slots),
+        sweep=sweep_json,
         folds=CONFIG.learn.folds,
         seed=CONFIG.seed,
         code=code_of("train_models.py"),
@@ -68,7 +68,7 @@ rule score_models:
     conda:
         CONDA_ENV
     params:
-        sweep=lambda wildcards: settings(wildcards).sweep.model_dump_json(),
+        sweep=sweep_json,
         seed=CONFIG.seed,
         code=code_of("score_models.py"),
     script:

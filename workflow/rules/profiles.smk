@@ -8,6 +8,7 @@ rule copy_profile:
         profile=PROFILE,
     log:
         f"{TESTBED_LOGS}/copy_profile.log",
+    localrule: True
     wildcard_constraints:
         testbed=any_of(UNMEASURED),
     conda:

@@ -27,7 +27,7 @@ rule sweep_shard:
     conda:
         CONDA_ENV
     params:
-        sweep=lambda wildcards: settings(wildcards).sweep.model_dump_json(),
+        sweep=sweep_json,
         seed=CONFIG.seed,
         code=code_of("sweep_shard.py"),
     script:
@@ -45,6 +45,7 @@ rule gather_labels:
         labels=in_report(LABELS, "labels", "Sweep"),
     log:
         f"{TESTBED_LOGS}/gather_labels.log",
+    localrule: True
     conda:
         CONDA_ENV
     params:

@@ -1,6 +1,9 @@
 from loratwin.calibrate import calibrate
+from loratwin.calibrate.trust import describe_errors
 from loratwin.measure import Measurements
 from loratwin.pipeline.job import logged
 
 with logged(snakemake.log[0]):
-    calibrate(Measurements.load(snakemake.input.measurements)).save(snakemake.output.profile)
+    profile = calibrate(Measurements.load(snakemake.input.measurements))
+    profile.save(snakemake.output.profile)
+print(describe_errors(profile))

@@ -10,8 +10,8 @@ from loratwin.learn.optima import read_optima
 from loratwin.learn.score import TWIN_SEARCH, as_predictions, predict_ms, score_on_measured
 from loratwin.learn.table import HEADINGS, caption, score_table
 from loratwin.measure.measurements import Measurements
-from loratwin.pipeline.config import SweepSettings
 from loratwin.pipeline.job import logged
+from loratwin.pipeline.scaled import sweep_for
 from loratwin.profile import load_profile
 from loratwin.report.provenance import measured, simulated
 from loratwin.report.tables import save_table
@@ -27,7 +27,7 @@ with logged(snakemake.log[0]):
     times_ms = {name: predict_ms(model, swept, profile) for name, model in models.items()}
 
     if tested:
-        sweep = SweepSettings.model_validate_json(snakemake.params.sweep)
+        sweep = sweep_for(profile, snakemake.params.sweep)
         cells = models["tree"].grid
         search = Grid(adapters=cells.adapters, slots=cells.slots), ServedShare(sweep.served_share)
         compile_now()

@@ -1,7 +1,7 @@
 from loratwin.pipeline.job import logged
-from loratwin.report.subject import Subject
+from loratwin.pipeline.subjects import load_subject
 from loratwin.report.twin_error import write_twin_error
 
 with logged(snakemake.log[0]):
-    subject = Subject.load(snakemake.input.profile, None, **snakemake.params.view)
+    subject = load_subject(snakemake.input.profile, None, **snakemake.params.view)
     write_twin_error(subject, snakemake.input.validation or None, snakemake.output.csv)

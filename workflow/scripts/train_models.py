@@ -8,14 +8,17 @@ from loratwin.learn.model import Cells
 from loratwin.learn.optima import read_optima
 from loratwin.learn.train import train
 from loratwin.pipeline.job import logged
+from loratwin.pipeline.scaled import sweep_for
 from loratwin.profile import load_profile
 
 with logged(snakemake.log[0]):
+    profile = load_profile(snakemake.input.profile)
+    sweep = sweep_for(profile, snakemake.params.sweep)
     shipped = read_optima(snakemake.input.shipped, snakemake.wildcards.testbed)
     trained = train(
         pd.read_csv(snakemake.input.labels),
-        load_profile(snakemake.input.profile),
-        Cells.of(snakemake.params.adapters, snakemake.params.slots),
+        profile,
+        Cells.of(sweep.adapters, sweep.slots),
         held_out={*scenarios_of(shipped), *scenarios_of(read_optima(snakemake.input.optima))},
         folds=snakemake.params.folds,
         seed=snakemake.params.seed,

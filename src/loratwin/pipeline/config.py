@@ -1,72 +1,23 @@
 """The schema of `config.yaml`, which is checked before any job starts."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from loratwin.errors import InputError
 from loratwin.files import Frozen, first_problem
+from loratwin.measure.live import ProfilingSettings
+from loratwin.measure.live.models import model_shape
+from loratwin.pipeline.profiling import AUTO, with_model
+from loratwin.pipeline.settings import SCALABLE, FigureSettings, SweepSettings, distinct
 from loratwin.profile import load_profile, shipped_names
-from loratwin.workload.requests import MAX_ADAPTERS, MAX_DURATION_S, MAX_RANK, MAX_REQUESTS
-from loratwin.workload.synthetic import MAX_RATE_PER_S
 
 DOWNLOAD = "download"
 TESTBED_NAME = r"[a-z0-9][a-z0-9._-]*"
-RATES_PER_SCENARIO = 3
 # The run's own folders, which lie beside the testbeds'.
 _RESERVED_NAMES = ("expected", "logs", "notebooks", "published", "quick", "snapshot")
-
-
-def _distinct(values: tuple) -> tuple:
-    if len(set(values)) < len(values):
-        raise ValueError("lists a value twice")
-    return values
-
-
-Rate = Annotated[float, Field(gt=0, le=MAX_RATE_PER_S)]
-Rank = Annotated[int, Field(ge=1, le=MAX_RANK)]
-Count = Annotated[int, Field(ge=1, le=MAX_ADAPTERS)]
-Counts = Annotated[tuple[Count, ...], Field(min_length=1), AfterValidator(_distinct)]
-
-
-class SweepSettings(Frozen):
-    rates_per_s: Annotated[
-        tuple[Rate, ...],
-        Field(min_length=RATES_PER_SCENARIO, max_length=40),
-        AfterValidator(_distinct),
-    ]
-    ranks: Annotated[tuple[Rank, ...], Field(min_length=1, max_length=8), AfterValidator(_distinct)]
-    adapters: Counts
-    slots: Counts
-    served_share: float = Field(gt=0, le=1)
-    duration_s: float = Field(ge=1, le=MAX_DURATION_S)
-    shards: int = Field(ge=1, le=1000)
-
-    @model_validator(mode="after")
-    def _can_be_swept(self) -> Self:
-        if min(self.slots) > max(self.adapters):
-            raise ValueError("every slot count is over every adapter count, so no cell is valid")
-        if max(self.rates_per_s) * max(self.adapters) * self.duration_s > MAX_REQUESTS:
-            raise ValueError(
-                f"a run would have over {MAX_REQUESTS:,} requests; "
-                "lower rates_per_s, adapters or duration_s"
-            )
-        return self
-
-    @property
-    def shard_count(self) -> int:
-        """A shard holds whole rate triples, and at least one."""
-        return min(self.shards, math.comb(len(self.rates_per_s), RATES_PER_SCENARIO))
-
-
-class FigureSettings(Frozen):
-    rates_per_s: tuple[Rate, ...] = Field(min_length=1)
-    ranks: tuple[Rank, ...] = Field(min_length=1)
-    slots: Count
-    adapters: Count
 
 
 class LearnSettings(Frozen):
@@ -88,6 +39,7 @@ class TestbedSettings(Frozen):
     name: str = Field(pattern=f"^{TESTBED_NAME}$")
     profile: Path | None = None
     measurements: Path | None = None
+    is_profiled: bool = False  # measured in this run; `Config` sets it
     sweep: SweepSettings
     figures: FigureSettings
 
@@ -95,6 +47,8 @@ class TestbedSettings(Frozen):
     def _has_one_source(self) -> Self:
         if self.name in _RESERVED_NAMES:
             raise ValueError(f"the name {self.name!r} is taken by a folder of the results")
+        if self.is_profiled and (self.profile or self.measurements or self.name in shipped_names()):
+            raise ValueError(f"{self.name!r} is also profiling.name; rename one of them")
         if self.profile and self.measurements:
             raise ValueError("give a profile or measurements, not both")
         if self.profile:
@@ -110,7 +64,7 @@ class TestbedSettings(Frozen):
 
     @property
     def is_shipped(self) -> bool:
-        return not (self.profile or self.measurements)
+        return not (self.profile or self.measurements or self.is_profiled)
 
 
 class Config(Frozen):
@@ -121,20 +75,48 @@ class Config(Frozen):
     sweep: SweepSettings
     figures: FigureSettings
     learn: LearnSettings
-    testbeds: tuple[TestbedSettings, ...] = Field(min_length=1)
+    measure: bool  # "auto" has been decided
+    profiling: ProfilingSettings
+    testbeds: tuple[TestbedSettings, ...]
 
     @model_validator(mode="before")
     @classmethod
     def _hand_defaults_to_testbeds(cls, fields: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(fields.get("testbeds"), list):
             raise ValueError("testbeds: give a list, such as [name]")
-        return {**fields, "testbeds": [_completed(entry, fields) for entry in fields["testbeds"]]}
+        entries = [_completed(entry, fields) for entry in fields["testbeds"]]
+        if isinstance(fields.get("profiling"), Mapping):
+            # The measured testbed may be listed, to give it settings of its own.
+            name = fields["profiling"].get("name", ProfilingSettings().name)
+            if all(entry.get("name") != name for entry in entries):
+                entries.append(_completed(name, fields))
+            entries = [entry | {"is_profiled": entry.get("name") == name} for entry in entries]
+        return {**fields, "testbeds": entries}
+
+    @field_validator("measure", mode="before")
+    @classmethod
+    def _is_on_or_off(cls, measure: object, info: ValidationInfo) -> bool:
+        choices = {AUTO: _gpu_gib(info) is not None, "true": True, "false": False}
+        if str(measure).lower() not in choices:
+            raise ValueError("give auto, true or false")
+        return choices[str(measure).lower()]
+
+    @field_validator("profiling")
+    @classmethod
+    def _has_model(cls, settings: ProfilingSettings, info: ValidationInfo) -> ProfilingSettings:
+        if info.data.get("measure") and "results" in info.data:
+            settings = with_model(settings, info.data["results"], _gpu_gib(info))
+            model_shape(settings.model)
+        return settings
 
     @field_validator("testbeds")
     @classmethod
-    def _names_differ(cls, testbeds: tuple[TestbedSettings, ...]) -> tuple[TestbedSettings, ...]:
-        _distinct(tuple(testbed.name for testbed in testbeds))
-        return testbeds
+    def _in_this_run(cls, testbeds: tuple, info: ValidationInfo) -> tuple[TestbedSettings, ...]:
+        distinct(tuple(testbed.name for testbed in testbeds))
+        kept = tuple(each for each in testbeds if info.data.get("measure") or not each.is_profiled)
+        if not kept:
+            raise ValueError("list at least one, or set measure=true")
+        return kept
 
     @field_validator("results")
     @classmethod
@@ -166,13 +148,22 @@ def _completed(entry: Any, fields: dict[str, Any]) -> dict[str, Any]:
     for section in ("sweep", "figures"):
         shared, own = fields.get(section), entry.get(section, {})
         if isinstance(shared, Mapping) and isinstance(own, Mapping):
-            entry[section] = {**shared, **own}
+            # What a testbed says for itself needs no scaling.
+            given = [key for key in SCALABLE if key in own]
+            listed = shared.get("as_given", [])
+            as_given = [*listed, *given] if isinstance(listed, list) else listed
+            entry[section] = {**shared, "as_given": as_given, **own}
     return entry
 
 
-def checked_config(fields: Mapping[str, Any]) -> Config:
+def _gpu_gib(info: ValidationInfo) -> float | None:
+    return (info.context or {}).get("gpu_gib")
+
+
+def checked_config(fields: Mapping[str, Any], gpu_gib: float | None = None) -> Config:
+    """`gpu_gib` is the memory of the GPU in sight, if any, which decides the `auto` values."""
     try:
-        return Config.model_validate(dict(fields))
+        return Config.model_validate(dict(fields), context={"gpu_gib": gpu_gib})
     except ValidationError as error:
         raise InputError(
             f"Bad config: {first_problem(error)}. docs/pipeline.md describes every key."

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from loratwin.pipeline.config import SweepSettings
+from loratwin.pipeline.settings import SweepSettings
 from loratwin.profile import Profile
 from loratwin.search import Grid, ServedShare, label_scenarios, scenario_grid
 from loratwin.workload import Scenario

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from loratwin.measure import Measurements
 from loratwin.measure.measurements import COLUMNS
-from loratwin.profile import Profile, load_profile
+from loratwin.profile import Profile
 from loratwin.report.provenance import lines_and_points
 from loratwin.workload import Scenario
 
@@ -31,11 +30,6 @@ class Subject:
     served_share: float = 0.9
     duration_s: float = 3600.0
     seed: int = 0
-
-    @classmethod
-    def load(cls, profile: str | Path, measurements: str | Path | None, **view: Any) -> Self:
-        measured = Measurements.load(measurements) if measurements else None
-        return cls(load_profile(profile), measured, **view)
 
     def scenario(self, rate_factor: float = 1.0) -> Scenario:
         return Scenario(tuple(rate * rate_factor for rate in self.rates_per_s), tuple(self.ranks))

@@ -37,7 +37,8 @@ class Curve:
 
 
 def draw_throughput(subject: Subject, path: str | Path) -> None:
-    subject = subject.as_long_as(subject.measured_runs())
+    runs, drawn = subject.measured_runs(), [curve.scenario for _, _, curve in _curves(subject)]
+    subject = subject.as_long_as(runs[runs["scenario"].isin(drawn)])
     data = throughput_data(subject)
     figure, panels = new_figure(2, 2, height_in=5.6)
     for axes, (title, rows) in zip(panels, data.groupby("panel", sort=False), strict=True):

@@ -5,34 +5,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from loratwin.report.curves import draw_series, from_zero, legend_above, point_keys, tidy
+from loratwin.report.against_load import draw_against_load, runs_over_loads
+from loratwin.report.curves import legend_above, point_keys, tidy
+from loratwin.report.latency_panels import PANELS, latency_figure
 from loratwin.report.subject import Subject, whole_steps
-from loratwin.report.theme import new_figure, save_figure
+from loratwin.report.theme import save_figure
 from loratwin.twin import simulate_scenario
 from loratwin.workload import Scenario
 
 MAX_SCENARIOS = 4
-_PANELS = {
-    "total_tok_s": ("(a) Throughput", "Throughput (tokens/s)"),
-    "mean_tpot_ms": ("(b) Token latency", "Mean time per output token (ms)"),
-    "mean_ttft_ms": ("(c) First token", "Mean time to first token (ms)"),
-}
 
 
 def draw_twin_against_real(subject: Subject, path: str | Path) -> None:
+    if len(runs := runs_over_loads(subject)):
+        draw_against_load(subject, runs, path)
+        return
     data = twin_against_real_data(subject)
-    figure, panels = new_figure(1, 3, height_in=3.2)
-    for axes, (column, (title, label)) in zip(panels, _PANELS.items(), strict=True):
-        draw_series(axes, data, "slots", column)
-        axes.set(title=title, xlabel="Slots (G)", ylabel=label)
-        if column == "mean_ttft_ms":  # starving multiplies it by thousands
-            axes.set(yscale="log", xlim=(0, None))
-            axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-            axes.yaxis.set_minor_formatter(NullFormatter())
-        else:
-            from_zero(axes, "Slots (G)", label)
+    figure, panels = latency_figure(data, "slots", "Slots (G)")
     keys = [*panels[0].get_legend_handles_labels()[0], *point_keys(data)]
     legend_above(figure, keys, columns=min(len(keys), 3))
     adapters, duration_s = data[["adapters", "duration_s"]].iloc[0]
@@ -87,7 +77,7 @@ def _simulated(
             subject.profile, scenario, adapters, slots, duration_s, subject.seed
         )
         summary, starts = outcome.summary(), outcome.status != "no_memory"
-        figures = {name: summary[name] if starts else np.nan for name in _PANELS}
+        figures = {name: summary[name] if starts else np.nan for name in PANELS}
         rows.append(
             {**cell, "duration_s": duration_s, **figures, "split": None, "client_limited": False}
         )

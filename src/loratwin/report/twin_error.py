@@ -9,6 +9,7 @@ import pandas as pd
 
 from loratwin.calibrate import error_table
 from loratwin.calibrate.errors import ERROR_ROWS
+from loratwin.calibrate.trust import describe_errors
 from loratwin.report.provenance import describe, measured
 from loratwin.report.subject import Subject
 from loratwin.report.tables import save_table
@@ -37,6 +38,8 @@ def write_twin_error(subject: Subject, validation: str | Path | None, path: str 
         runs = pd.read_csv(validation, dtype={"rates": str, "ranks": str})
         rows = _error_rows(runs) + _validation_cost_rows(runs)
         caption += "Errors are from simulating each measured run again in this pipeline run. "
+        if "WARNING" in (verdict := describe_errors(profile)):
+            caption += f"{verdict.splitlines()[-1]} "
     else:
         rows = _stored_error_rows(profile.held_out_errors)
         caption += (

@@ -1,0 +1,27 @@
+# snakemake --profile profiles/slurm --config measure=true
+# docs/clusters.md shows how to name a partition, an account and a kind of GPU.
+executor: slurm
+jobs: 50
+local-cores: 2
+# A shared file system shows a job's output late.
+latency-wait: 60
+
+# For every rule that is not listed below. runtime is in minutes.
+default-resources:
+  gpu: 0
+  mem_mb: 2000
+  runtime: 20
+
+set-threads:
+  # The server, its engine and the load client.
+  measure_start: 8
+
+set-resources:
+  # Its GPUs and its time follow from the profiling plan, so the rule states them.
+  measure_start: {mem_mb: 64000}
+  import_published: {mem_mb: 4000, runtime: 30}
+  calibrate: {mem_mb: 4000, runtime: 60}
+  validate: {mem_mb: 4000, runtime: 30}
+  sweep_shard: {mem_mb: 2000, runtime: 60}
+  train_models: {mem_mb: 4000, runtime: 60}
+  run_notebook: {mem_mb: 4000, runtime: 20}

@@ -1,0 +1,80 @@
+import re
+
+import pytest
+from workflow.checkout import LLAMA, Checkout, default_config
+from workflow.fake_gpu import STARTS, fake_gpu, fake_gpu_node
+
+from loratwin.errors import InputError
+from loratwin.measure import Measurements
+from loratwin.pipeline.config import checked_config
+from loratwin.pipeline.profiling import seen_gpu_gib, work_folder
+
+
+def config_with(gpu_gib=None, **changes):
+    return checked_config(default_config() | changes, gpu_gib)
+
+
+@pytest.mark.parametrize(
+    ("measure", "gpu_gib", "is_added"),
+    [("auto", 80, True), ("auto", None, False), ("true", None, True), (False, 80, False)],
+)
+def test_measured_testbed_is_added_when_asked_or_a_gpu_is_visible(measure, gpu_gib, is_added):
+    names = [testbed.name for testbed in config_with(gpu_gib, measure=measure).testbeds]
+    assert ("measured" in names) == is_added
+
+
+def test_login_node_carries_on_with_the_model_that_a_small_gpu_chose(tmp_path):
+    on_login_node = {"measure": True, "results": tmp_path}
+    assert config_with(**on_login_node).profiling.model == "qwen2.5-7b"
+    chosen = config_with(24, results=tmp_path).profiling
+    assert chosen.model == "qwen2.5-3b"
+    work_folder(chosen, tmp_path).mkdir(parents=True)
+    assert config_with(**on_login_node).profiling == chosen
+
+
+def test_measured_testbed_may_stand_alone_with_its_own_settings():
+    (testbed,) = config_with(80, testbeds=[{"name": "measured", "sweep": {"shards": 3}}]).testbeds
+    assert (testbed.is_profiled, testbed.sweep.shards) == (True, 3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"measure": "sometimes"}, "measure: give auto, true or false"),
+        ({"profiling": {"model": "absent"}}, "Unknown model"),
+        ({"profiling": {"name": LLAMA}}, "also profiling.name"),
+        ({"profiling": {"efort": "quick"}}, "profiling.efort: unknown key"),
+    ],
+)
+def test_bad_value_is_named(changes, message):
+    with pytest.raises(InputError, match=message):
+        config_with(80, **changes)
+
+
+def test_cluster_job_decides_as_the_node_that_submitted_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("LORATWIN_SEEN_GPU_GIB", "")
+    for name, value in fake_gpu(tmp_path, memory_mib=24 * 1024).items():
+        monkeypatch.setenv(name, value)
+    assert seen_gpu_gib(is_main_process=False) is None
+    assert seen_gpu_gib(is_main_process=True) == 24
+
+
+def test_visible_gpu_gets_every_result_from_its_own_measurements(tmp_path):
+    arguments = ["--dry-run", "--config", "measure=auto", "testbeds=[]"]
+    output = Checkout(tmp_path).run(*arguments, **fake_gpu(tmp_path))
+    jobs = dict(re.findall(r"^(?:local)?rule (\w+):\n(.*?)\n\n", output, re.MULTILINE | re.DOTALL))
+    assert {"build_vllm", "calibrate", "validate", "train_models", "draw_fig7"} <= set(jobs)
+    assert "shipped" not in output
+    assert output.index("Estimated time") < output.index("rule ")
+    assert [name for name, job in jobs.items() if "gpu=1" in job] == ["measure_start"]
+    assert "threads: 2" in jobs["measure_start"]  # every core, so it runs alone
+
+
+def test_finished_measurement_is_not_repeated_even_when_forced(tmp_path):
+    checkout = Checkout(tmp_path)
+    environment, config = fake_gpu_node(tmp_path / "node")
+    checkout.run("measure", "--config", *config, **environment)
+    measurements = Measurements.load(checkout.results / "measured" / "measurements")
+    assert (measurements.testbed.device, len(measurements.capacity)) == ("Fake GPU", STARTS)
+    planned = checkout.planned("measure", "--forceall", "--config", *config, **environment)
+    assert planned == {"collect_measurements", "measure"}

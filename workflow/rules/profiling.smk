@@ -1,0 +1,85 @@
+# A testbed measured on a live vLLM server. Included only when the run measures one.
+
+import math
+
+from loratwin.measure.live import describe_plan, plan_starts
+from loratwin.pipeline.profiling import unfinished_starts, work_folder
+
+PROFILING = CONFIG.profiling
+PROFILING_LOGS = f"{LOGS}/{PROFILING.name}"
+WORK = str(work_folder(PROFILING, CONFIG.results))
+STARTS = {start.name: start for start in plan_starts(PROFILING)}
+UNFINISHED = unfinished_starts(PROFILING, CONFIG.results)
+
+if UNFINISHED and workflow.is_main_process:
+    print(describe_plan(PROFILING), file=sys.stderr)
+    print(
+        f"Starts left to measure: {len(UNFINISHED)} of {len(STARTS)}. "
+        "To leave them out, add --config measure=false.",
+        file=sys.stderr,
+    )
+
+
+def limit_min(wildcards):
+    """The longest that the server may take to come up, and twice the estimate."""
+    return math.ceil((PROFILING.start_timeout_s + 2 * STARTS[wildcards.start].estimated_s) / 60)
+
+
+rule build_vllm:
+    output:
+        # The environment is cached elsewhere, so look for it whenever something is left to measure.
+        temp(touch(f"{WORK}/vllm_built.flag")),
+    log:
+        f"{PROFILING_LOGS}/build_vllm.log",
+    localrule: True  # compute nodes often have no internet
+    conda:
+        CONDA_ENV
+    params:
+        device=PROFILING.device,
+    script:
+        "../scripts/build_vllm.py"
+
+
+rule measure_start:
+    input:
+        [] if PROFILING.vllm else rules.build_vllm.output,
+    output:
+        result=f"{WORK}/{{start}}.json",
+    log:
+        f"{PROFILING_LOGS}/measure_{{start}}.log",
+    # No rule makes a finished start, so neither new code nor --forceall repeats it.
+    wildcard_constraints:
+        start=any_of(UNFINISHED),
+    conda:
+        CONDA_ENV
+    # On one machine it takes every core, since any other job would disturb its timings.
+    threads: (workflow.local_exec and workflow.resource_settings.cores) or 8
+    resources:
+        gpu=PROFILING.gpus,
+        runtime=limit_min,
+    params:
+        settings=PROFILING.model_dump_json(),
+    script:
+        "../scripts/measure_start.py"
+
+
+rule collect_measurements:
+    input:
+        results=expand(f"{WORK}/{{start}}.json", start=STARTS),
+    output:
+        folder=directory(COLLECTED),
+    log:
+        f"{PROFILING_LOGS}/collect_measurements.log",
+    localrule: True
+    conda:
+        CONDA_ENV
+    params:
+        settings=PROFILING.model_dump_json(),
+        code=code_of("collect_measurements.py"),
+    script:
+        "../scripts/collect_measurements.py"
+
+
+rule measure:
+    input:
+        COLLECTED,
