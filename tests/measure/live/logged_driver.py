@@ -5,8 +5,8 @@ import sys
 
 sys.path[:0] = os.environ["DRIVER_PATH"].split(os.pathsep)
 
-import driver
-from loratwin_steplog import StepLog
+import driver  # noqa: E402
+from loratwin_steplog import StepLog  # noqa: E402
 
 driver.config.SchedulerConfig.get_scheduler_cls = lambda _: StepLog
 driver.main(*sys.argv[1:])
