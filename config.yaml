@@ -20,6 +20,9 @@ seed: 0
 testbeds:
   - h100-64gb-llama-3.1-8b
   - h100-64gb-qwen-2.5-7b
+  - name: cpu-micro-llama
+    measurements: resources/cpu-micro-llama
+    sweep: {rates_per_s: [3.2, 1.6, 0.8, 0.4, 0.2, 0.1], ranks: [8, 32], duration_s: 300, shards: 1}
 
 # Measure one more testbed on a live vLLM: true, false, or auto for wherever a GPU is visible.
 measure: auto
