@@ -62,7 +62,7 @@ def test_cluster_job_decides_as_the_node_that_submitted_it(tmp_path, monkeypatch
 def test_visible_gpu_gets_every_result_from_its_own_measurements(tmp_path):
     arguments = ["--dry-run", "--config", "measure=auto", "testbeds=[]"]
     output = Checkout(tmp_path).run(*arguments, **fake_gpu(tmp_path))
-    jobs = dict(re.findall(r"^(?:local)?rule (\w+):\n(.*?)\n\n", output, re.MULTILINE | re.DOTALL))
+    jobs = dict(re.findall(r"^(?:local)?rule (\w+):\n((?:    .*\n)+)", output, re.MULTILINE))
     assert {"build_vllm", "calibrate", "validate", "train_models", "draw_fig7"} <= set(jobs)
     assert "shipped" not in output
     assert output.index("Estimated time") < output.index("rule ")

@@ -27,7 +27,9 @@ EXPECTED = ROOT / "results" / "expected"
 CONDA_ENV = str(ROOT / "envs" / "loratwin.yaml")
 TESTBEDS = [testbed.name for testbed in CONFIG.testbeds]
 PUBLISHED = [testbed.name for testbed in CONFIG.testbeds if testbed.is_shipped and CONFIG.published]
-MEASURED = PUBLISHED + [testbed.name for testbed in CONFIG.testbeds if testbed.measurements or testbed.is_profiled]
+MEASURED = PUBLISHED + [
+    testbed.name for testbed in CONFIG.testbeds if testbed.measurements or testbed.is_profiled
+]
 UNMEASURED = [name for name in TESTBEDS if name not in MEASURED]
 
 RESULTS = str(CONFIG.results)

@@ -8,9 +8,9 @@ rule copy_profile:
         profile=PROFILE,
     log:
         f"{TESTBED_LOGS}/copy_profile.log",
-    localrule: True
     wildcard_constraints:
         testbed=any_of(UNMEASURED),
+    localrule: True
     conda:
         CONDA_ENV
     shell:

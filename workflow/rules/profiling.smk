@@ -9,6 +9,11 @@ PROFILING = CONFIG.profiling
 PROFILING_LOGS = f"{LOGS}/{PROFILING.name}"
 WORK = str(work_folder(PROFILING, CONFIG.results))
 STARTS = {start.name: start for start in plan_starts(PROFILING)}
+# The longest that the server may take to come up, and twice the estimate.
+LIMITS_MIN = {
+    name: math.ceil((PROFILING.start_timeout_s + 2 * start.estimated_s) / 60)
+    for name, start in STARTS.items()
+}
 UNFINISHED = unfinished_starts(PROFILING, CONFIG.results)
 
 if UNFINISHED and workflow.is_main_process:
@@ -18,11 +23,6 @@ if UNFINISHED and workflow.is_main_process:
         "To leave them out, add --config measure=false.",
         file=sys.stderr,
     )
-
-
-def limit_min(wildcards):
-    """The longest that the server may take to come up, and twice the estimate."""
-    return math.ceil((PROFILING.start_timeout_s + 2 * STARTS[wildcards.start].estimated_s) / 60)
 
 
 rule build_vllm:
@@ -56,7 +56,7 @@ rule measure_start:
     threads: (workflow.local_exec and workflow.resource_settings.cores) or 8
     resources:
         gpu=PROFILING.gpus,
-        runtime=limit_min,
+        runtime=lambda wildcards: LIMITS_MIN[wildcards.start],
     params:
         settings=PROFILING.model_dump_json(),
     script:

@@ -44,7 +44,7 @@ def compute_cost_data(subject: Subject) -> pd.DataFrame:
     profile, points = subject.profile, _measured_steps(subject)
     if len(points):
         batch, context_tokens = (
-            int(points["decode_tokens"].max()),
+            round(points["decode_tokens"].max()),
             points["context_tokens"].median(),
         )
     else:
