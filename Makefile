@@ -62,6 +62,7 @@ expected: $(ENV)
 # The comparison with aisimulate runs once `make bench-aisimulate` has built its 1.3 GB environment.
 bench: $(ENV)
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/planning.py
 	@if [ -x $(AISIMULATE) ]; then echo; $(BIN)/python benchmarks/against_aisimulate.py $(AISIMULATE); \
 	else echo; echo "To time NVIDIA's aisimulate too: make bench-aisimulate"; fi
 

@@ -28,6 +28,7 @@ include: "workflow/rules/profiles.smk"
 include: "workflow/rules/sweep.smk"
 include: "workflow/rules/learn.smk"
 include: "workflow/rules/figures.smk"
+include: "workflow/rules/studies.smk"
 include: "workflow/rules/finish.smk"
 
 
@@ -39,5 +40,6 @@ rule all:
     default_target: True
     input:
         rules.paper.input,
+        rules.studies.input,
         rules.notebooks.input,
         rules.check_reproduced.output,

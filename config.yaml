@@ -45,6 +45,8 @@ sweep:
   slots: [16, 32, 64, 96, 128, 160, 192, 256, 320, 384]
   # A run starves if it serves under this share of the tokens offered.
   served_share: 0.9
+  # Label by a latency target instead, as in {ttft_p99_ms: 2000, tpot_ms: 100, headroom: 0.2}.
+  slo: null
   # Simulated time of each run.
   duration_s: 3600
   # Jobs for each testbed. A killed run loses at most the shards in progress.
@@ -61,3 +63,9 @@ figures:
 learn:
   # Folds of the cross-validation.
   folds: 5
+
+# Raise these on a cluster: seeds for the intervals, the length of a run, and scenarios sampled.
+studies:
+  seeds: 3
+  duration_s: 1200
+  scenarios: 40

@@ -49,7 +49,7 @@ def twin_s() -> float:
     lengths = Lengths.fixed(PROMPT_TOKENS, OUTPUT_TOKENS)
     workload = Workload([], [], lengths, REQUESTS / RATE_PER_S, base_rate_per_s=RATE_PER_S)
     times_s = timeit.repeat(
-        lambda: simulate(profile, workload, ServerConfig(0)), number=1, repeat=51
+        lambda: simulate(profile, workload, ServerConfig(0)).summary(), number=1, repeat=51
     )
     return sorted(times_s)[25]
 

@@ -43,9 +43,9 @@ def measure(case: Case) -> str:
     times_s: list[float] = []
     while len(times_s) < 3 or sum(times_s) < SECONDS_PER_CASE:
         start_s = time.perf_counter()
-        arrived = simulate_scenario(
-            profile, SCENARIO, case.adapters, case.slots, 3600 * case.hours
-        ).arrived
+        outcome = simulate_scenario(profile, SCENARIO, case.adapters, case.slots, 3600 * case.hours)
+        arrived = int(outcome.summary()["arrived"])
+        del outcome
         times_s.append(time.perf_counter() - start_s)
     median_s = statistics.median(times_s)
     peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

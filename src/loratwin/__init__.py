@@ -19,7 +19,13 @@ _HOMES = {
     "ServerConfig": "twin",
     "simulate": "twin",
     "simulate_scenario": "twin",
+    "Slo": "search",
     "best_cell": "search",
+    "read_traffic": "traces",
+    "Plan": "plan",
+    "load_plan": "plan",
+    "make_plan": "plan",
+    "save_plan": "report.plan_report",
 }
 __all__ = sorted(_HOMES)
 

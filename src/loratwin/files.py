@@ -46,6 +46,15 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
             scratch.unlink()
 
 
+def require_writable_folder(folder: Path) -> None:
+    """Refuse before long work, and create nothing."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise InputError(
+            f"Cannot write in {folder}: {nearest} is no writable folder. Give another."
+        )
+
+
 def write_text(path: str | Path, text: str) -> None:
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")

@@ -96,5 +96,5 @@ def test_a_long_run_is_the_same_however_it_is_fed_or_paused():
 def test_same_seed_gives_the_same_figures_and_another_does_not():
     arguments = (load_profile(LLAMA), Scenario((0.4,), (8,)), 16, 8, 300)
     first, again, other = (simulate_scenario(*arguments, seed) for seed in (1, 1, 2))
-    assert first == again != other
+    assert first.summary() == again.summary() != other.summary()
     assert first.ttft.p90_ms == pytest.approx(np.percentile(first.requests["ttft_ms"], 90))

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from loratwin.errors import InputError
+from loratwin.measure.published import PUBLISHED_TESTBEDS
 from loratwin.pipeline.config import DOWNLOAD, TESTBED_NAME, checked_config
 from loratwin.pipeline.digests import code_digest, source_digest
 from loratwin.pipeline.profiling import seen_gpu_gib

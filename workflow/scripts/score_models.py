@@ -15,7 +15,7 @@ from loratwin.pipeline.scaled import sweep_for
 from loratwin.profile import load_profile
 from loratwin.report.provenance import measured, simulated
 from loratwin.report.tables import save_table
-from loratwin.search import Grid, ServedShare, label_scenarios
+from loratwin.search import Grid, label_scenarios
 from loratwin.twin import compile_now
 
 with logged(snakemake.log[0]):
@@ -29,7 +29,7 @@ with logged(snakemake.log[0]):
     if tested:
         sweep = sweep_for(profile, snakemake.params.sweep)
         cells = models["tree"].grid
-        search = Grid(adapters=cells.adapters, slots=cells.slots), ServedShare(sweep.served_share)
+        search = Grid(adapters=cells.adapters, slots=cells.slots), sweep.criterion
         compile_now()
         started_s = time.process_time()
         found = [

@@ -6,8 +6,11 @@ from typing import Annotated
 import typer
 
 from loratwin import __version__
+from loratwin.cli.memory import memory
+from loratwin.cli.plan import plan
 from loratwin.cli.profile import profile
 from loratwin.cli.recommend import recommend
+from loratwin.cli.replay import replay
 from loratwin.cli.simulate import simulate
 from loratwin.errors import InputError
 
@@ -18,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (simulate, recommend, profile):
+for command in (plan, memory, recommend, simulate, profile, replay):
     app.command()(command)
 
 

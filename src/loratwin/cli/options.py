@@ -1,8 +1,13 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from loratwin.units import parse_ms, parse_share
+
+if TYPE_CHECKING:
+    from loratwin.search import Slo
 
 PROFILE = typer.Option("--profile", metavar="NAME_OR_FILE", help="A shipped profile, or a file.")
 RATES = typer.Option("--rates", metavar="LIST", help="Requests a second, dealt to the adapters.")
@@ -11,3 +16,20 @@ RANKS = typer.Option("--ranks", metavar="LIST", help="LoRA ranks, dealt to the a
 Duration = Annotated[float, typer.Option("--duration", help="Simulated seconds.")]
 Seed = Annotated[int, typer.Option("--seed", help="The same seed gives the same result.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+TtftP99 = Annotated[str | None, typer.Option("--ttft-p99", metavar="2s", help="The TTFT target.")]
+Tpot = Annotated[str | None, typer.Option("--tpot", metavar="100ms", help="The mean TPOT target.")]
+Headroom = Annotated[
+    str | None, typer.Option("--headroom", metavar="20%", help="More traffic that must fit too.")
+]
+
+
+def slo_of(ttft_p99: str | None, tpot: str | None, headroom: str | None) -> "Slo":
+    from loratwin.search import Slo
+
+    default = Slo()
+    return Slo(
+        default.ttft_ms if ttft_p99 is None else parse_ms("--ttft-p99", ttft_p99),
+        default.tpot_ms if tpot is None else parse_ms("--tpot", tpot),
+        default.headroom if headroom is None else parse_share("--headroom", headroom),
+    )

@@ -2,10 +2,11 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from loratwin.progress import note
+from loratwin.units import format_ms
 
 if TYPE_CHECKING:
     from loratwin.twin import Outcome
@@ -20,19 +21,23 @@ def print_warnings(warnings: Iterable[str]) -> None:
         note(f"Warning: {warning}")
 
 
-def print_pairs(pairs: dict[str, str]) -> None:
+def print_pairs(pairs: dict[str, str], say: Callable[[str], None] = print) -> None:
     width = max(map(len, pairs))
     for label, text in pairs.items():
-        print(f"{label:<{width}}  {text}")
+        say(f"{label:<{width}}  {text}")
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for label, *cells in rows:
+        print(label.ljust(first), *map(str.rjust, cells, widths), sep="  ")
 
 
 def print_latencies(outcome: "Outcome") -> None:
-    from loratwin.units import format_ms
-
-    print(f"\n{'Finished requests':<18}{'mean':>10}{'p50':>10}{'p90':>10}{'p99':>10}")
     latencies = {"TTFT": outcome.ttft, "TPOT": outcome.tpot, "End to end": outcome.e2e}
-    for label, latency in latencies.items():
-        print(f"{label:<18}" + "".join(f"{format_ms(ms):>10}" for ms in latency))
+    rows = [(label, *map(format_ms, latency)) for label, latency in latencies.items()]
+    print()
+    print_table([("Finished requests", "mean", "p50", "p90", "p99"), *rows])
 
 
 def throughput_text(outcome: "Outcome") -> str:

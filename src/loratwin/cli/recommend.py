@@ -16,15 +16,23 @@ def recommend(
         Path | None,
         typer.Option(metavar="TRAINED_FILE", help="Ask a trained model instead of searching."),
     ] = None,
+    ttft_p99: options.TtftP99 = None,
+    tpot: options.Tpot = None,
+    headroom: options.Headroom = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
-    """Find how many adapters one GPU can carry, and how many slots to give them."""
+    """Find how many adapters one GPU can carry, and how many slots to give them.
+
+    With a latency target, the answer meets it. Without, it only must not starve.
+    """
     from loratwin.learn.advice import advise
     from loratwin.profile import load_profile
     from loratwin.workload import Scenario
 
-    advice = advise(load_profile(profile), Scenario.parse(rates, ranks), model, seed=seed)
+    has_target = (ttft_p99, tpot, headroom) != (None, None, None)
+    slo = options.slo_of(ttft_p99, tpot, headroom) if has_target else None
+    advice = advise(load_profile(profile), Scenario.parse(rates, ranks), model, slo, seed)
     output.print_warnings(advice.warnings)
     if as_json:
         cell = {"adapters": advice.adapters, "slots": advice.slots, "vllm_flags": advice.vllm_flags}

@@ -8,7 +8,8 @@ from loratwin.learn import load_model
 from loratwin.profile import Profile, slot_rank
 from loratwin.search import Criterion, Grid, Optimum, ServedShare, best_cell, grid_for
 from loratwin.search.cautions import outside_calibration, slow_first_token
-from loratwin.twin import Outcome, simulate_scenario
+from loratwin.search.criteria import rerun_of
+from loratwin.twin import Outcome
 from loratwin.workload import Scenario
 
 _SMALL_STEPS = (1, 2, 3, 4, 6, 8, 12)
@@ -36,7 +37,8 @@ def advise(
     else:
         cell, warnings = _ask_model(profile, scenario, model_path, criterion, seed)
     max_rank = slot_rank(max(scenario.ranks))
-    warnings += slow_first_token(cell.outcome)
+    if isinstance(criterion, ServedShare):
+        warnings += slow_first_token(cell.outcome)
     warnings += outside_calibration(
         profile, cell.adapters, cell.slots, max_rank, cell.outcome.offered_req_s
     )
@@ -58,7 +60,7 @@ def _search(
     if cell is None:
         raise InputError(
             f"{profile.name} cannot serve even one adapter at {scenario.rates_per_s[0]:g} "
-            f"requests/s with rank {max(scenario.ranks)}. Spread its traffic over several GPUs."
+            f"requests/s with rank {max(scenario.ranks)}. Relax the target, or use loratwin plan."
         )
     if cell.adapters < grid.adapters[-1]:
         return cell, []
@@ -75,10 +77,11 @@ def _ask_model(
             "Give the matching profile, or leave out --model."
         )
     answer = model.predict(scenario, profile)
-    outcome = simulate_scenario(profile, scenario, answer.adapters, answer.slots, seed=seed)
+    rerun = rerun_of(profile, scenario, answer.adapters, answer.slots, 3600, seed)
+    outcome = rerun(1, 0)
     warnings = []
     if not model.covers(scenario):
         warnings.append("These rates or ranks are outside the range the model was trained on.")
-    if not criterion.accepts(outcome):
-        warnings.append("The twin says that this answer starves. Leave out --model to search.")
+    if not criterion.accepts(outcome, rerun):
+        warnings.append("The twin says that this answer falls short. Leave out --model to search.")
     return Optimum(answer.adapters, answer.slots, outcome), warnings

@@ -7,21 +7,28 @@ from typing import Any, Self
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from loratwin.errors import InputError
-from loratwin.files import Frozen, first_problem
+from loratwin.files import Frozen, first_problem, read_document
 from loratwin.measure.live import ProfilingSettings
 from loratwin.measure.live.models import model_shape
 from loratwin.pipeline.profiling import AUTO, with_model
 from loratwin.pipeline.settings import SCALABLE, FigureSettings, SweepSettings, distinct
-from loratwin.profile import load_profile, shipped_names
+from loratwin.profile import Testbed, load_profile, shipped_names
+from loratwin.profile.versions import warn_once_if_unchecked
 
 DOWNLOAD = "download"
 TESTBED_NAME = r"[a-z0-9][a-z0-9._-]*"
 # The run's own folders, which lie beside the testbeds'.
-_RESERVED_NAMES = ("expected", "logs", "notebooks", "published", "quick", "snapshot")
+_RESERVED_NAMES = ("expected", "logs", "notebooks", "published", "quick", "snapshot", "studies")
 
 
 class LearnSettings(Frozen):
     folds: int = Field(ge=2, le=20)
+
+
+class StudySettings(Frozen):
+    seeds: int = Field(ge=2, le=1000)
+    duration_s: float = Field(ge=60, le=36_000)
+    scenarios: int = Field(ge=8, le=1200)
 
 
 class DownloadSettings(Frozen):
@@ -55,6 +62,9 @@ class TestbedSettings(Frozen):
             load_profile(self.profile.absolute())
         elif self.measurements and not (self.measurements / "testbed.json").is_file():
             raise ValueError(f"{self.measurements} is no folder of measurements")
+        elif self.measurements:
+            testbed = read_document(self.measurements / "testbed.json", Testbed, "testbed")
+            warn_once_if_unchecked(testbed.engine.vllm_version)
         elif self.is_shipped and self.name not in shipped_names():
             raise ValueError(
                 f"{self.name!r} is no shipped profile ({', '.join(shipped_names())}); "
@@ -75,6 +85,7 @@ class Config(Frozen):
     sweep: SweepSettings
     figures: FigureSettings
     learn: LearnSettings
+    studies: StudySettings
     measure: bool  # "auto" has been decided
     profiling: ProfilingSettings
     testbeds: tuple[TestbedSettings, ...]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from loratwin.pipeline.settings import SweepSettings
 from loratwin.profile import Profile
-from loratwin.search import Grid, ServedShare, label_scenarios, scenario_grid
+from loratwin.search import Grid, label_scenarios, scenario_grid
 from loratwin.workload import Scenario
 
 
@@ -22,8 +22,7 @@ def shard_scenarios(sweep: SweepSettings, shard: int) -> list[Scenario]:
 def label_shard(profile: Profile, sweep: SweepSettings, shard: int, seed: int) -> pd.DataFrame:
     grid = Grid(adapters=tuple(sorted(sweep.adapters)), slots=tuple(sorted(sweep.slots)))
     scenarios = shard_scenarios(sweep, shard)
-    criterion = ServedShare(sweep.served_share)
-    return label_scenarios(profile, scenarios, grid, criterion, sweep.duration_s, seed)
+    return label_scenarios(profile, scenarios, grid, sweep.criterion, sweep.duration_s, seed)
 
 
 def gather_labels(shard_paths: Iterable[str | Path]) -> pd.DataFrame:

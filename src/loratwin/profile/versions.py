@@ -3,6 +3,7 @@
 import re
 from functools import cache
 
+from loratwin.errors import InputError
 from loratwin.progress import note
 
 _BEHAVIOURS = {
@@ -44,3 +45,10 @@ def _nearest_checked(version: str) -> str:
 def _position(version: str) -> int | None:
     found = re.match(r"v?(\d{1,4})\.(\d{1,4})", version)
     return 1000 * int(found[1]) + int(found[2]) if found else None
+
+
+def is_before(version: str, other: str) -> bool:
+    position = _position(version)
+    if position is None:
+        raise InputError(f"The vLLM version is {version!r}. Give one such as 0.32.0.")
+    return position < (_position(other) or 0)

@@ -4,6 +4,7 @@ from loratwin.search.capacity import Scale, scale_for
 from loratwin.search.criteria import Criterion, ServedShare
 from loratwin.search.grid import PAPER_GRID, Grid, grid_for, scenario_grid
 from loratwin.search.optimum import TIE_SHARE, Optimum, best_cell, best_cell_exhaustive
+from loratwin.search.slo import Slo
 from loratwin.search.sweep import label_scenarios
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Optimum",
     "Scale",
     "ServedShare",
+    "Slo",
     "best_cell",
     "best_cell_exhaustive",
     "grid_for",

@@ -30,7 +30,7 @@ def slow_first_token(outcome: Outcome) -> list[str]:
         return []
     return [
         f"p99 TTFT is {format_ms(outcome.ttft.p99_ms)}: the throughput rule lets requests queue. "
-        "Serve fewer adapters if they must start sooner."
+        "Give --ttft-p99 if they must start sooner."
     ]
 
 

@@ -1,14 +1,30 @@
 """What a run must achieve to count as serving its traffic."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from loratwin.errors import require_between
-from loratwin.twin import SERVED_SHARE, Outcome
+from loratwin.profile import Profile
+from loratwin.twin import SERVED_SHARE, Outcome, simulate_scenario
+from loratwin.workload import Scenario
+
+# Runs the same cell again, given a factor on its traffic and an offset to its seed.
+Rerun = Callable[[float, int], Outcome]
+
+
+def rerun_of(
+    profile: Profile, scenario: Scenario, adapters: int, slots: int, duration_s: float, seed: int
+) -> Rerun:
+    def rerun(load: float, seed_offset: int) -> Outcome:
+        scaled = Scenario(tuple(load * rate for rate in scenario.rates_per_s), scenario.ranks)
+        return simulate_scenario(profile, scaled, adapters, slots, duration_s, seed + seed_offset)
+
+    return rerun
 
 
 class Criterion(Protocol):
-    def accepts(self, outcome: Outcome) -> bool: ...
+    def accepts(self, outcome: Outcome, rerun: Rerun) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -20,5 +36,5 @@ class ServedShare:
     def __post_init__(self) -> None:
         require_between("share", self.share, 0.01, 1)
 
-    def accepts(self, outcome: Outcome) -> bool:
+    def accepts(self, outcome: Outcome, rerun: Rerun) -> bool:
         return outcome.status != "no_memory" and outcome.served_share >= self.share

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from loratwin.profile import Profile
-from loratwin.search.criteria import Criterion, ServedShare
+from loratwin.search.criteria import Criterion, ServedShare, rerun_of
 from loratwin.search.grid import PAPER_GRID, Grid
-from loratwin.twin import Outcome, simulate_scenario
+from loratwin.twin import Outcome
 from loratwin.twin.figures import offered_load
 from loratwin.workload import Scenario
 
@@ -95,10 +95,11 @@ class _Cells:
                 self.try_cell(adapters, slots)
 
     def try_cell(self, adapters: int, slots: int) -> None:
-        outcome = simulate_scenario(
+        rerun = rerun_of(
             self._profile, self._scenario, adapters, slots, self._duration_s, self._seed
         )
-        if self._criterion.accepts(outcome):
+        outcome = rerun(1, 0)
+        if self._criterion.accepts(outcome, rerun):
             self.accepted.append(Optimum(adapters, slots, outcome))
         else:
             self._failed.append((adapters, slots))

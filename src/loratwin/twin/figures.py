@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from loratwin.twin.outcome import SERVED_SHARE, Latency, Outcome
+from loratwin.twin.outcome import SERVED_SHARE, Outcome
 from loratwin.twin.slots import ANCHORS
 from loratwin.twin.state import Engine
 from loratwin.workload import Traffic
@@ -70,6 +70,7 @@ def finished_outcome(
     )
     served_tokens = totals["finished_prompt_tokens"] + totals["finished_output_tokens"]
     requests = engine.finished[: totals["finished"]]
+    pool = engine.requests[1 : engine.scheduler["requests_in_use"] + 1]
     per_adapter = _per_adapter(engine, traffic, duration_s)
     return Outcome(
         status="ok" if served_tokens >= SERVED_SHARE * offered_tokens else "starved",
@@ -79,9 +80,6 @@ def finished_outcome(
         offered_tok_s=offered_tokens / duration_s,
         total_tok_s=served_tokens / duration_s,
         output_tok_s=totals["finished_output_tokens"] / duration_s,
-        ttft=Latency.of(requests["ttft_ms"]),
-        tpot=Latency.of(requests["tpot_ms"]),
-        e2e=Latency.of(requests["e2e_ms"]),
         arrived=totals["arrived"],
         finished=totals["finished"],
         unfinished=totals["arrived"] - totals["finished"],
@@ -96,6 +94,7 @@ def finished_outcome(
         mean_kv_share=totals["block_s"] / summed_s / max(1, blocks),
         peak_kv_share=1 - totals["fewest_free_blocks"] / max(1, blocks),
         requests=requests,
+        open_arrival_s=pool["arrival_s"][pool["generated"] < pool["output_tokens"]],
         per_adapter=per_adapter,
         series=series,
     )

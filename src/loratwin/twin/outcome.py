@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from loratwin.twin.state import FINISHED
 
 Status = Literal["ok", "starved", "no_memory"]
 # The paper's rule: a run starves if it serves under this share of the tokens offered.
@@ -49,9 +52,6 @@ class Outcome:
     offered_tok_s: float
     total_tok_s: float = 0.0
     output_tok_s: float = 0.0
-    ttft: Latency = field(default_factory=Latency)
-    tpot: Latency = field(default_factory=Latency)
-    e2e: Latency = field(default_factory=Latency)
     arrived: int = 0
     finished: int = 0
     unfinished: int = 0  # waiting or running at the end, or turned away
@@ -67,7 +67,11 @@ class Outcome:
     peak_kv_share: float = 0.0
     # Structured arrays, which `pandas.DataFrame` takes as they are.
     # A row for each finished request: adapter, arrival_s, ttft_ms, tpot_ms, e2e_ms.
-    requests: NDArray = field(default_factory=lambda: np.empty(0), repr=False, compare=False)
+    requests: NDArray = field(
+        default_factory=lambda: np.empty(0, FINISHED), repr=False, compare=False
+    )
+    # When each request arrived that was waiting or running at the end.
+    open_arrival_s: NDArray = field(default_factory=lambda: np.empty(0), repr=False, compare=False)
     # A row for each adapter: rank, arrived, finished, total_tok_s, mean_ttft_ms, max_ttft_ms,
     # mean_e2e_ms, cpu_loads.
     per_adapter: NDArray = field(default_factory=lambda: np.empty(0), repr=False, compare=False)
@@ -75,18 +79,27 @@ class Outcome:
     # finished, preemptions.
     series: NDArray | None = field(default=None, repr=False, compare=False)
 
+    # Sorted only when asked for: a search needs few of them.
+    @cached_property
+    def ttft(self) -> Latency:
+        return Latency.of(self.requests["ttft_ms"])
+
+    @cached_property
+    def tpot(self) -> Latency:
+        return Latency.of(self.requests["tpot_ms"])
+
+    @cached_property
+    def e2e(self) -> Latency:
+        return Latency.of(self.requests["e2e_ms"])
+
     @property
     def served_share(self) -> float:
         return self.total_tok_s / self.offered_tok_s if self.offered_tok_s else 1.0
 
     def summary(self) -> dict[str, str | float]:
         """The scalar figures, under the names that CSV and JSON output use."""
-        figures: dict[str, str | float] = {}
-        for name in (entry.name for entry in fields(self) if entry.compare):
-            value = getattr(self, name)
-            if isinstance(value, Latency):
-                for statistic, latency_ms in value._asdict().items():
-                    figures[statistic.replace("_ms", f"_{name}_ms")] = latency_ms
-            else:
-                figures[name] = value
+        figures = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.compare}
+        for name in ("ttft", "tpot", "e2e"):
+            for statistic, latency_ms in getattr(self, name)._asdict().items():
+                figures[statistic.replace("_ms", f"_{name}_ms")] = latency_ms
         return figures

@@ -22,6 +22,6 @@ def test_late_or_unsent_requests_mark_the_client_as_behind(call):
 
 def test_silent_server_is_a_fault(tmp_path):
     with socket.create_server((HOST, 0)) as silent:
-        client = Client(Server(silent.getsockname()[1], "base", tmp_path), timeout_s=0.1)
+        client = Client(Server(silent.getsockname()[1], "base", tmp_path).url, timeout_s=0.1)
         with pytest.raises(ServerFault, match="sent nothing"):
             client.send([Call("base", 1, 1)])

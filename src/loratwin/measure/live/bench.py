@@ -27,7 +27,7 @@ _OUTLIER_FACTOR = 3
 class Bench:
     def __init__(self, server: Server, start: Start, effort: Effort, timeout_s: float) -> None:
         self.start, self.effort, self.pool = start, effort, AdapterPool(start)
-        self.client, self.base_model = Client(server, timeout_s), server.base_model
+        self.client, self.base_model = Client(server.url, timeout_s), server.base_model
         self._log, self._read_bytes, self._timeout_s = server.step_log, 0, timeout_s
         lines = self._new_lines()
         if not lines:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from loratwin.measure.live.server import HOST, Server, ServerFault
+from loratwin.measure.live.server import ServerFault
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -34,8 +34,9 @@ class Call:
 
 
 class Client:
-    def __init__(self, server: Server, timeout_s: float) -> None:
-        self._url, self._timeout_s = f"http://{HOST}:{server.port}/v1/completions", timeout_s
+    def __init__(self, url: str, timeout_s: float, headers: dict[str, str] | None = None) -> None:
+        self._url, self._timeout_s = f"{url}/v1/completions", timeout_s
+        self._headers = {"Content-Type": "application/json", **(headers or {})}
         self._sent = 0
         self.began_s = self._heard_s = 0.0
         # Each waiting request holds a socket. The server raises its own limit.
@@ -107,10 +108,9 @@ class Client:
         import aiohttp
 
         body, tail = self._body(call), b""
-        headers = {"Content-Type": "application/json"}
         call.sent_s = self._now_s()
         try:
-            async with session.post(self._url, data=body, headers=headers) as response:
+            async with session.post(self._url, data=body, headers=self._headers) as response:
                 if response.status != 200:
                     reason = (await response.text(errors="replace"))[:300]
                     raise ServerFault(f"The server answered {response.status}: {reason}")

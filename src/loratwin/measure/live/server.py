@@ -47,6 +47,10 @@ class Server:
     base_model: str
     step_log: Path
 
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.port}"
+
 
 @contextmanager
 def serving(launch: Launch) -> Iterator[Server]:

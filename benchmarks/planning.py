@@ -1,0 +1,53 @@
+"""Time `loratwin plan` on a made-up log of 1,000 adapters, from start to report.
+
+Usage: planning.py [ROWS [HOURS]]
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from loratwin.profile import load_profile
+from loratwin.studies.logs import Mix
+from loratwin.twin import compile_now
+
+PROFILE = "h100-64gb-llama-3.1-8b"
+
+
+def write_log(path: Path, rows: int, hours: float) -> None:
+    mix = Mix(1000, rows / (3600 * hours), zipf=1.0, ranks=(8, 8, 16, 32), gap_cv=1.5)
+    log = mix.log(load_profile(PROFILE), 3600 * hours)
+    table = pd.DataFrame(log.requests._asdict()).rename(columns={"arrival_s": "time"})
+    table["rank"] = log.ranks[table.adapter]
+    table["adapter"] = pd.Categorical.from_codes(table.adapter, log.names)
+    table["time"] = np.round(table.time + 1.8e9, 3)
+    table.to_csv(path, index=False)
+
+
+def main(rows: int = 1_000_000, hours: float = 1.0) -> None:
+    compile_now()
+    with tempfile.TemporaryDirectory() as folder:
+        write_log(Path(folder, "log.csv"), int(rows), hours)
+        command = [sys.executable, "-m", "loratwin", "plan", "log.csv", "--profile", PROFILE]
+        start_s = time.perf_counter()
+        planning = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(planning.pid, 0)
+        wall_s = time.perf_counter() - start_s
+        if status:
+            sys.exit("The plan failed.")
+        gpus = len(json.loads(Path(folder, "plan", "plan.json").read_text())["gpus"])
+    print(
+        f"Planning {rows:,.0f} rows over {hours:g} h: {gpus} GPUs in {wall_s:.1f} s "
+        f"({usage.ru_utime + usage.ru_stime:.1f} s of CPU), {usage.ru_maxrss / 1024:,.0f} MiB"
+    )
+
+
+if __name__ == "__main__":
+    main(*map(float, sys.argv[1:]))

@@ -1,0 +1,97 @@
+"""`loratwin plan`: from traffic and a latency target to GPUs and their flags."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from loratwin.cli import options, output
+from loratwin.progress import note, stages
+from loratwin.units import parse_ms
+
+if TYPE_CHECKING:
+    from loratwin.plan import Plan
+    from loratwin.profile import Profile
+
+_PRINTED_LINES, _PRINTED_ADAPTERS = 4, 6
+
+
+def plan(
+    traffic: Annotated[Path, typer.Argument(help="A request log, or a table of rates.")],
+    profile: Annotated[str, options.PROFILE],
+    adapters: Annotated[
+        Path | None, typer.Option(metavar="FILE_OR_DIR", help="A table of ranks, or PEFT adapters.")
+    ] = None,
+    ttft_p99: options.TtftP99 = None,
+    tpot: options.Tpot = None,
+    gpus: Annotated[int | None, typer.Option(help="Plan the best that this many can do.")] = None,
+    headroom: options.Headroom = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the plan's files.")] = Path("plan"),
+    as_json: options.AsJson = False,
+    columns: Annotated[str, typer.Option(help="Such as time=ts,adapter=model.")] = "",
+    time_unit: Annotated[
+        str | None, typer.Option(metavar="s|ms|us|ns", help="Of times that are plain numbers.")
+    ] = None,
+    spread: Annotated[
+        int | None, typer.Option(metavar="N", help="Deal the requests to N adapters.")
+    ] = None,
+    zipf: Annotated[float, typer.Option(help="The skew of --spread; 0 is even.")] = 1.0,
+    rank: Annotated[int | None, typer.Option(help="For adapters whose rank is not given.")] = None,
+    stretch: Annotated[str, typer.Option(help="The length of the busiest stretch.")] = "10min",
+) -> None:
+    """Find the fewest GPUs that serve your traffic within a latency target.
+
+    Exits with 1 if the target cannot be met.
+    """
+    from loratwin.files import require_writable_folder
+    from loratwin.plan import make_plan, words
+    from loratwin.profile import load_profile
+    from loratwin.traces import describe_traffic, read_traffic
+    from loratwin.traces.columns import parse_mapping
+    from loratwin.traces.summary import describe_stretch
+
+    slo, stretch_s = options.slo_of(ttft_p99, tpot, headroom), parse_ms("--stretch", stretch) / 1e3
+    testbed, mapping = load_profile(profile), parse_mapping(columns)
+    require_writable_folder(out)
+    say = note if as_json else print
+    with stages() as report:
+        report(f"Reading {traffic}")
+        log = read_traffic(traffic, testbed, adapters, mapping, time_unit, spread, zipf, rank)
+    output.print_pairs(describe_traffic(log), say)
+    with stages() as report:
+        made = make_plan(testbed, log, slo, gpus, stretch_s, report)
+        report("Writing the report")
+        from loratwin.report.plan_report import save_plan
+
+        save_plan(made, testbed, log, out)
+    busiest = describe_stretch(log, made.stretch.start_s, made.stretch.length_s)
+    say(f"\nPlanned for {busiest}, at {made.stretch.rate_per_s:,.3g} requests/s.")
+    say(f"{words.verdict(made)} Latencies are simulated on {testbed.name}.\n")
+    if as_json:
+        output.print_json(made.model_dump())
+    else:
+        _print_plan(made, testbed, out)
+    output.print_warnings(made.warnings)
+    say(f"\nWrote plan.json, serve.sh, routing.csv and report.html to {out}")
+    raise typer.Exit(0 if made.meets_target else 1)
+
+
+def _print_plan(made: "Plan", profile: "Profile", out: Path) -> None:
+    from loratwin.plan import words
+    from loratwin.plan.deploy import serve_words
+    from loratwin.plan.warnings import NOT_MODELLED
+
+    if made.gpus:
+        output.print_table([words.GPU_HEADINGS, *words.gpu_rows(made)])
+        print()
+    rules = "; ".join(f"{name}: {gpus}" for name, gpus in words.baseline_counts(made).items())
+    output.print_pairs(words.findings(made) | ({"Simple rules need": rules} if rules else {}))
+    print(NOT_MODELLED)
+    for number, gpu in enumerate(made.gpus[:_PRINTED_LINES]):
+        line = serve_words(made, profile, number)
+        if len(gpu.adapters) <= _PRINTED_ADAPTERS:
+            print(f"\n{shlex.join(line)}")
+        else:
+            flags = shlex.join(line[: -len(gpu.adapters)])
+            print(f"\n{flags} ...  # {len(gpu.adapters):,} adapters, in {out / 'serve.sh'}")

@@ -1,0 +1,67 @@
+"""`loratwin replay`: a plan's traffic against a running server."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loratwin.cli import options, output
+from loratwin.progress import note
+from loratwin.units import format_duration, format_ms, parse_ms
+
+
+def replay(
+    folder: Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's folder.")],
+    gpu: Annotated[int, typer.Option(help="Whose traffic to send.")] = 0,
+    url: Annotated[
+        str | None, typer.Option(help="The server. [default: as in that GPU's serve line]")
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option(help="Send only this much of the stretch, such as 2min.")
+    ] = None,
+    slots: Annotated[
+        int | None, typer.Option(help="The server's --max-loras, if it is not the plan's.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Send one GPU's planned traffic to a running vLLM, and print measured beside predicted.
+
+    Exits with 1 if the server misses the plan's target.
+    """
+    from loratwin.measure.live.replay import latency_figures, send_replay
+    from loratwin.plan import load_plan
+    from loratwin.plan.deploy import FIRST_PORT
+    from loratwin.plan.rehearsal import load_requests, predict
+    from loratwin.profile import load_profile
+
+    folder = folder.parent if folder.is_file() else folder
+    plan, profile = load_plan(folder / "plan.json"), load_profile(folder / "profile.json")
+    duration_s = parse_ms("--duration", duration) / 1e3 if duration else None
+    traffic = load_requests(plan, folder / "requests.parquet", gpu, duration_s)
+    outcome = predict(plan.gpus[gpu], profile, traffic, slots)
+    url = url or f"http://127.0.0.1:{FIRST_PORT + gpu}"
+    sending = format_duration(traffic.requests.arrival_s[-1])
+    note(f"Sending {traffic.expected_requests:,} requests to {url} over {sending}.")
+    measured = send_replay(url, plan.gpus[gpu].adapters, traffic)
+    predicted = latency_figures(outcome.ttft, outcome.tpot)
+    target = plan.target
+    meets = measured["p99_ttft_ms"] <= target.ttft_p99_ms and not (
+        measured["mean_tpot_ms"] > target.tpot_ms
+    )
+    if as_json:
+        output.print_json({"meets_target": meets, "measured": measured, "predicted": predicted})
+    else:
+        targets = {"p99_ttft_ms": target.ttft_p99_ms, "mean_tpot_ms": target.tpot_ms}
+        rows = [
+            (
+                name,
+                *(
+                    format_ms(each.get(name, float("nan")))
+                    for each in (measured, predicted, targets)
+                ),
+            )
+            for name in predicted
+        ]
+        output.print_table([("", "measured", "predicted", "target"), *rows])
+        print(f"\nThe server {'meets' if meets else 'misses'} the target.")
+    raise typer.Exit(0 if meets else 1)

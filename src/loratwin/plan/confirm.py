@@ -1,0 +1,71 @@
+"""One GPU of a plan: its flags, checked by the twin on seeds that the search never saw."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loratwin.plan.demand import Demand, Group
+from loratwin.plan.judge import SEARCH_SEEDS, Judge
+from loratwin.plan.stored import GpuPlan, SlotPoint, StretchOfLog
+from loratwin.workload import BASE_MODEL
+
+CONFIRMING_SEEDS = 3
+_CURVE_RATIOS = (0.25, 0.5, 0.7, 0.85, 1, 1.2, 1.5, 2, 4)
+
+
+class Confirmed(NamedTuple):
+    gpu: GpuPlan
+    # For each request of the confirming runs: its adapter's number in the log, and its TTFT.
+    adapter: NDArray
+    ttft_ms: NDArray
+
+
+def confirm(judge: Judge, group: Group, slots: int, attempt: int) -> Confirmed:
+    demand, profile, max_rank = judge.demand, judge.profile, judge.max_rank(group)
+    first_seed = len(SEARCH_SEEDS) + attempt * CONFIRMING_SEEDS
+    outcomes = [judge.run(group, slots, 1.0, first_seed + i) for i in range(CONFIRMING_SEEDS)]
+    assessments = [judge.slo.assess(outcome) for outcome in outcomes]
+    pieces = [piece for piece in group if piece.adapter != BASE_MODEL]
+    most_slots = judge.most_slots_that_start(max_rank)
+    gpu = GpuPlan(
+        adapters=tuple(demand.log.names[piece.adapter] for piece in pieces),
+        weights=tuple(piece.weight for piece in pieces),
+        base_model_weight=sum(piece.weight for piece in group if piece.adapter == BASE_MODEL),
+        max_loras=slots,
+        max_cpu_loras=len(pieces),
+        max_lora_rank=max_rank,
+        max_model_len=None if judge.starts_unshortened(slots, max_rank) else judge.max_model_len,
+        kv_tokens=profile.kv_tokens(slots, max_rank),
+        meets_target=all(assessment.strain <= 1 for assessment in assessments),
+        p99_ttft_ms=finite(max(assessment.tail_ttft_ms for assessment in assessments)),
+        mean_tpot_ms=finite(max(assessment.tpot_ms for assessment in assessments)),
+        peak_kv_share=round(max(outcome.peak_kv_share for outcome in outcomes), 4),
+        stretch=stretch_of(demand, group),
+        most_slots_that_start=most_slots,
+        slot_curve=_slot_curve(judge, group, slots),
+    )
+    requests = np.concatenate([outcome.requests for outcome in outcomes])
+    numbers = np.array([*(piece.adapter for piece in pieces), BASE_MODEL])
+    return Confirmed(gpu, numbers[requests["adapter"]], requests["ttft_ms"])
+
+
+def stretch_of(demand: Demand, group: Group) -> StretchOfLog:
+    stretch = demand.busiest_stretch(group)
+    rate_per_s = len(demand.requests(group, stretch, seed=0).arrival_s) / stretch.length_s
+    return StretchOfLog(start_s=stretch.start_s, length_s=stretch.length_s, rate_per_s=rate_per_s)
+
+
+def finite(latency_ms: float) -> float | None:
+    return round(latency_ms, 2) if math.isfinite(latency_ms) else None
+
+
+def _slot_curve(judge: Judge, group: Group, slots: int) -> tuple[SlotPoint, ...]:
+    most = judge.most_slots(group)
+    points = []
+    for count in sorted({min(most, max(1, round(slots * ratio))) for ratio in _CURVE_RATIOS}):
+        assessment = judge.assess(group, count, 1 + judge.slo.headroom, SEARCH_SEEDS[0])
+        ttft_ms, tpot_ms = finite(assessment.tail_ttft_ms), finite(assessment.tpot_ms)
+        points.append(SlotPoint(max_loras=count, p99_ttft_ms=ttft_ms, mean_tpot_ms=tpot_ms))
+    return tuple(points)

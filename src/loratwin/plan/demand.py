@@ -1,0 +1,160 @@
+"""The traffic of any group of adapters, in its busiest stretch, as the twin replays it."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loratwin.profile import Profile
+from loratwin.traces.log import TrafficLog
+from loratwin.workload import BASE_MODEL, Replay, Requests
+
+DEFAULT_STRETCH_S = 600.0
+_BINS_PER_STRETCH = 10
+# A stretch is replayed in laps for at least this long, so that a growing queue shows.
+_REPLAY_S = 1000.0
+
+
+class Piece(NamedTuple):
+    """A share of one adapter's requests. The base model's count as adapter -1."""
+
+    adapter: int
+    weight: float = 1.0
+
+
+Group = tuple[Piece, ...]
+
+
+def group_of(pieces: Iterable[Piece]) -> Group:
+    """One piece for each adapter, in order, so that equal groups compare equal."""
+    weights: dict[int, float] = {}
+    for adapter, weight in pieces:
+        weights[adapter] = weights.get(adapter, 0) + weight
+    return tuple(Piece(adapter, round(weights[adapter], 9)) for adapter in sorted(weights))
+
+
+class Stretch(NamedTuple):
+    start_s: float
+    length_s: float
+    # GPU time that its tokens take, as a share of its length: no GPU can do over 1.
+    work: float
+
+
+class Demand:
+    def __init__(self, log: TrafficLog, profile: Profile, stretch_s: float) -> None:
+        self.log = log
+        requests = log.requests
+        self._is_one_stretch = log.is_drawn or log.span_s <= stretch_s
+        self._stretch_s = log.span_s if self._is_one_stretch else stretch_s
+        self._bins_per_stretch = 1 if self._is_one_stretch else _BINS_PER_STRETCH
+        self._bin_s = self._stretch_s / self._bins_per_stretch
+        self._bins = math.ceil(log.span_s / self._bin_s - 1e-9)
+
+        # Rows by adapter and then by time, so that any group's stretch is a few slices.
+        self._rows = np.argsort(requests.adapter, kind="stable").astype(np.int32)
+        keys = (requests.adapter[self._rows].astype(np.int64) - BASE_MODEL) * self._bins
+        keys += np.minimum(requests.arrival_s[self._rows] // self._bin_s, self._bins - 1).astype(
+            int
+        )
+        first_rows = np.flatnonzero(np.diff(keys, prepend=-1))
+        self._cell_keys, self._cell_rows = keys[first_rows], np.append(first_rows, len(keys))
+        self._cell_work_s = np.add.reduceat(
+            _least_work_s(requests, profile)[self._rows], first_rows
+        )
+
+        has_base = bool((requests.adapter == BASE_MODEL).any())
+        self.everything: Group = tuple(Piece(a) for a in range(-has_base, len(log.names)))
+        self.busiest = self.busiest_stretch(self.everything)
+        self._mean_work = (
+            np.bincount(self._cell_keys // self._bins, self._cell_work_s, len(log.names) + 1)
+            / log.span_s
+        )
+
+    def size(self, piece: Piece) -> float:
+        """Its mean work over the whole log, by which pieces are ordered and dealt."""
+        return piece.weight * self._mean_work[piece.adapter - BASE_MODEL]
+
+    def rank(self, piece: Piece) -> int:
+        return 0 if piece.adapter == BASE_MODEL else int(self.log.ranks[piece.adapter])
+
+    def name(self, piece: Piece) -> str:
+        return "the base model" if piece.adapter == BASE_MODEL else self.log.names[piece.adapter]
+
+    def busiest_stretch(self, group: Group) -> Stretch:
+        first, last = self._cells(group, 0, self._bins)
+        cells = _ranges(first, last)
+        weights = np.repeat([piece.weight for piece in group], last - first)
+        work_s = np.bincount(
+            self._cell_keys[cells] % self._bins, self._cell_work_s[cells] * weights, self._bins
+        )
+        stretch_work_s = np.convolve(work_s, np.ones(self._bins_per_stretch), "valid")
+        start = int(stretch_work_s.argmax())
+        return Stretch(
+            start * self._bin_s, self._stretch_s, stretch_work_s[start] / self._stretch_s
+        )
+
+    def requests(self, group: Group, stretch: Stretch, seed: int | list[int]) -> Requests:
+        """One lap from time zero, by adapter, with adapters numbered within the group.
+
+        Seed 0 is the log as it was. Any other deals each adapter's lengths afresh to its arrivals.
+        """
+        generator = np.random.Generator(np.random.SFC64(seed))
+        start = round(stretch.start_s / self._bin_s)
+        first, last = self._cells(group, start, start + self._bins_per_stretch)
+        first, last = self._cell_rows[first], self._cell_rows[last]
+        rows = length_rows = self._rows[_ranges(first, last)]
+        member = np.repeat(np.arange(len(group), dtype=np.int32), last - first)
+        weights = np.array([piece.weight for piece in group])
+        kept = generator.random(len(rows)) < weights[member] if weights.min() < 1 else slice(None)
+        if seed != 0:
+            counts = (last - first)[member[kept]]
+            picks = first[member[kept]] + (generator.random(len(counts)) * counts).astype(int)
+            length_rows = self._rows[picks]
+        else:
+            length_rows = rows[kept]
+        logged = self.log.requests
+        arrival_s = logged.arrival_s[rows[kept]] - stretch.start_s
+        if seed != 0 and self.log.is_drawn:
+            arrival_s = generator.random(len(arrival_s)) * stretch.length_s
+        adapter = member[kept] - np.int32(group[0].adapter == BASE_MODEL)
+        lengths = logged.prompt_tokens[length_rows], logged.output_tokens[length_rows]
+        return Requests(np.maximum(arrival_s, 0), adapter, *lengths)
+
+    def replay(self, group: Group, load: float, seed: int) -> Replay:
+        """The group's busiest stretch, lap after lap, with time compressed by `load`."""
+        stretch = self.busiest_stretch(group)
+        lap_s = stretch.length_s / load
+        pair = [self.requests(group, stretch, seed and [seed, lap]) for lap in (0, 1)]
+        laps = [
+            pair[lap % 2]._replace(arrival_s=pair[lap % 2].arrival_s / load + lap * lap_s)
+            for lap in range(2 * min(500, math.ceil(_REPLAY_S / lap_s / 2)))
+        ]
+        requests = Requests(*map(np.concatenate, zip(*laps, strict=True)))
+        return Replay(*requests, ranks=self.ranks(group))
+
+    def ranks(self, group: Group) -> NDArray[np.int32]:
+        return self.log.ranks[[adapter for adapter, _ in group if adapter != BASE_MODEL]]
+
+    def _cells(self, group: Group, first_bin: int, end_bin: int) -> tuple[NDArray, NDArray]:
+        keys = (np.array([piece.adapter for piece in group]) - BASE_MODEL) * self._bins
+        find = self._cell_keys.searchsorted
+        return find(keys + first_bin), find(keys + end_bin)
+
+
+def _ranges(first: NDArray, last: NDArray) -> NDArray:
+    """The concatenation of `range(first[i], last[i])`."""
+    counts = last - first
+    return np.repeat(last - counts.cumsum(), counts) + np.arange(counts.sum())
+
+
+def _least_work_s(requests: Requests, profile: Profile) -> NDArray:
+    """The GPU time that each request takes however it is batched."""
+    step, prompt = profile.step, requests.prompt_tokens
+    decodes = requests.output_tokens - 1.0
+    any_token_ms = step.base_ms / profile.engine.max_batched_tokens
+    any_token_ms += step.lora_token_ms * (requests.adapter != BASE_MODEL)
+    work_ms = prompt * (step.prefill_token_ms + any_token_ms)
+    context_ms = step.context_token_ms * (prompt + decodes / 2)
+    return (work_ms + decodes * (step.decode_token_ms + any_token_ms + context_ms)) / 1e3

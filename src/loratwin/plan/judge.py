@@ -1,0 +1,141 @@
+"""Whether one GPU can serve a group of adapters, and with how many slots."""
+
+import math
+from bisect import bisect_left
+from functools import cache, lru_cache
+
+import numpy as np
+
+from loratwin.plan.demand import Demand, Group
+from loratwin.profile import Profile, StepShape, slot_rank
+from loratwin.search.slo import Assessment, Slo
+from loratwin.twin import Outcome, ServerConfig, simulate
+from loratwin.workload import Replay
+
+SEARCH_SEEDS = (0, 1)
+_SLOT_RATIOS = (1.4, 1.18, 1.08)
+# A run this far over its target is not rescued by a few slots more or fewer.
+_HOPELESS_STRAIN = 4.0
+_KV_MARGIN = 0.02
+_IDLE_SAMPLE, _IDLE_GAP_S = 2000, 1000.0
+
+
+class Judge:
+    """Its `load` arguments multiply the logged traffic; headroom is the caller's to add."""
+
+    def __init__(self, profile: Profile, demand: Demand, slo: Slo) -> None:
+        self.profile, self.demand, self.slo = profile, demand, slo
+        self.max_model_len = _shortest_model_len(profile, demand)
+        self._spare_kv_tokens = profile.engine.block_tokens + int(
+            _KV_MARGIN * profile.memory.kv_tokens_without_slots
+        )
+        self._replay = lru_cache(maxsize=4)(demand.replay)
+        self.assess = cache(self.assess)  # type: ignore[method-assign]
+        self.slots_that_fit = cache(self.slots_that_fit)  # type: ignore[method-assign]
+
+    def max_rank(self, group: Group) -> int:
+        return slot_rank(int(self.demand.ranks(group).max(initial=1)))
+
+    def most_slots_that_start(self, max_rank: int) -> int:
+        """With `max_model_len` lowered as far as the log allows."""
+        needed = self.max_model_len + self._spare_kv_tokens
+        counts = range(1, len(self.demand.log.names) * 2 + 1024)
+        return bisect_left(counts, True, key=lambda n: self.profile.kv_tokens(n, max_rank) < needed)
+
+    def starts_unshortened(self, slots: int, max_rank: int) -> bool:
+        """With a margin for the memory model's error, since a refusal to start is costly."""
+        needed = self.profile.engine.max_model_len + self._spare_kv_tokens
+        return self.profile.kv_tokens(slots, max_rank) >= needed
+
+    def most_slots(self, group: Group) -> int:
+        return min(len(self.demand.ranks(group)), self.most_slots_that_start(self.max_rank(group)))
+
+    def run(self, group: Group, slots: int, load: float, seed: int) -> Outcome:
+        return self.run_replay(self._replay(group, load, seed), slots)
+
+    def run_replay(self, replay: Replay, slots: int) -> Outcome:
+        server = ServerConfig(slots, max_model_len=self.max_model_len, cold_start=False)
+        return simulate(self.profile, replay, server)
+
+    def assess(self, group: Group, slots: int, load: float, seed: int) -> Assessment:
+        return self.slo.assess(self.run(group, slots, load, seed))
+
+    def passes(self, group: Group, slots: int, load: float) -> bool:
+        return self._may_fit(group, load) and self.strain(group, slots, load) <= 1
+
+    def strain(self, group: Group, slots: int, load: float) -> float:
+        """The worst over the search's seeds, but no further than the first that fails."""
+        worst = 0.0
+        for seed in SEARCH_SEEDS:
+            worst = max(worst, self.assess(group, slots, load, seed).strain)
+            if worst > 1:
+                break
+        return worst
+
+    def slots_that_fit(self, group: Group, load: float) -> int | None:
+        if not self._may_fit(group, load):
+            return None
+        slots = self.climb(group, load, self._likely_slots(group, load), enough_strain=1)
+        return slots if self.strain(group, slots, load) <= 1 else None
+
+    def best_slots(self, group: Group, load: float) -> int:
+        start = self.slots_that_fit(group, load) or self._likely_slots(group, load)
+        return self.climb(group, load, start, enough_strain=0)
+
+    def fits_when_idle(self, group: Group) -> bool:
+        """If not, no number of GPUs helps."""
+        return self.slo.is_met_by(self.run_idle(group))
+
+    def run_idle(self, group: Group) -> Outcome:
+        """A sample of the group's requests, each alone on a server with one slot."""
+        requests = self._replay(group, 1.0, 0).requests
+        sample = requests.take(slice(None, None, len(requests.arrival_s) // _IDLE_SAMPLE + 1))
+        sample = sample._replace(arrival_s=np.arange(len(sample.arrival_s)) * _IDLE_GAP_S)
+        return self.run_replay(Replay(*sample, ranks=self.demand.ranks(group)), slots=1)
+
+    def climb(self, group: Group, load: float, slots: int, enough_strain: float) -> int:
+        """Too few slots lengthen TTFT and too many TPOT, so strain has one valley. Walk down it."""
+        most = self.most_slots(group)
+        for ratio in _SLOT_RATIOS:
+            for direction in (1, -1):
+                while self.strain(group, slots, load) > enough_strain:
+                    stride = max(1, abs(round(slots * ratio**direction) - slots))
+                    neighbour = min(most, max(1, slots + direction * stride))
+                    if self.strain(group, neighbour, load) >= self.strain(group, slots, load):
+                        break
+                    slots = neighbour
+            if enough_strain and self.strain(group, slots, load) > _HOPELESS_STRAIN:
+                break
+        return slots
+
+    def _may_fit(self, group: Group, load: float) -> bool:
+        has_slot = self.most_slots(group) > 0 or not len(self.demand.ranks(group))
+        return has_slot and self.demand.busiest_stretch(group).work * load < 1
+
+    def _likely_slots(self, group: Group, load: float) -> int:
+        """Enough for the adapters that are busy at once, by Little's law."""
+        most, replay = self.most_slots(group), self._replay(group, load, SEARCH_SEEDS[0])
+        requests = replay.requests
+        if most <= 1 or len(requests.arrival_s) < 2:
+            return most
+        span_ms = 1e3 * max(1.0, requests.arrival_s[-1])
+        decodes_per_ms = np.bincount(requests.adapter + 1, requests.output_tokens) / span_ms
+        prompt_tokens = requests.prompt_tokens.mean()
+        prefills_per_ms = len(requests.arrival_s) * prompt_tokens / span_ms
+        step_ms, slots = self.profile.step.base_ms, 1
+        for _ in range(12):
+            running = decodes_per_ms * step_ms
+            busy = -np.expm1(-running[1:])
+            slots = min(most, math.ceil(busy.sum() + 3 * math.sqrt(busy @ (1 - busy))) + 1)
+            batch = (running.sum(), prefills_per_ms * step_ms, running.sum() * prompt_tokens)
+            shape = StepShape(slots, self.max_rank(group), *batch, busy.sum())
+            step_ms = self.profile.step.step_ms(shape, self.profile.engine.graph_tokens)
+            step_ms = min(step_ms, self.slo.tpot_ms, 10 * self.profile.step.base_ms)
+        return slots
+
+
+def _shortest_model_len(profile: Profile, demand: Demand) -> int:
+    """The power of two that holds the log's longest request, within the model's own limit."""
+    requests = demand.log.requests
+    longest = int((requests.prompt_tokens + requests.output_tokens).max())
+    return min(profile.engine.max_model_len, max(1024, 1 << (longest - 1).bit_length()))

@@ -1,0 +1,159 @@
+"""From traffic and a latency target to a plan."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from loratwin.errors import require_between, require_whole
+from loratwin.plan import limits
+from loratwin.plan.baselines import BASELINES, by_demand, lower_bound
+from loratwin.plan.confirm import Confirmed, confirm, finite, stretch_of
+from loratwin.plan.demand import DEFAULT_STRETCH_S, Demand, Group
+from loratwin.plan.judge import Judge
+from loratwin.plan.packing import MAX_GPUS
+from loratwin.plan.search import Search, highest_load
+from loratwin.plan.stored import AdapterPlan, Limit, Plan, Target
+from loratwin.plan.warnings import plan_warnings
+from loratwin.profile import Profile
+from loratwin.search.slo import Slo, tail_ms
+from loratwin.traces.log import TrafficLog
+
+# If fresh seeds refute a plan, the next is made for this much more traffic.
+_RETRY_MARGINS = (1.0, 1.08, 1.2, 1.5)
+
+
+def make_plan(
+    profile: Profile,
+    log: TrafficLog,
+    slo: Slo | None = None,
+    gpus: int | None = None,
+    stretch_s: float = DEFAULT_STRETCH_S,
+    report: Callable[[str], None] = lambda stage: None,
+) -> Plan:
+    """The fewest GPUs that meet `slo`, or the best that `gpus` of them can do."""
+    if gpus is not None:
+        require_whole("gpus", gpus, 1, MAX_GPUS)
+    require_between("The stretch in seconds", stretch_s, 10, 86_400)
+    judge = Judge(profile, Demand(log, profile, stretch_s), slo or Slo())
+    return _Planner(judge, report).plan(gpus)
+
+
+class _Planner:
+    def __init__(self, judge: Judge, report: Callable[[str], None]) -> None:
+        self._judge, self._report, self._search = judge, report, Search(judge, report)
+        self._load = 1 + judge.slo.headroom
+        self._baselines: dict[str, int | None] = {}
+        self._baselines_up_to = 0
+
+    def plan(self, gpus: int | None) -> Plan:
+        judge = self._judge
+        if limit := limits.limit_on_any_gpus(judge):
+            return self._document([], None, limit)
+        fewest = self._against_baselines(self._search.fewest_gpus(self._load))
+        if fewest is None:
+            return self._document([], None, limits.limit_without_plan(judge))
+        for attempt, margin in enumerate(_RETRY_MARGINS):
+            groups, load = self._groups(fewest, gpus, margin)
+            chosen = [(group, self._best_slots(group, load)) for group in groups]
+            confirmed = [self._confirm(group, slots, attempt) for group, slots in chosen]
+            if gpus or all(each.gpu.meets_target for each in confirmed):
+                break
+        growth = self._most_load(chosen, load) / self._load - 1
+        if all(each.gpu.meets_target for each in confirmed):
+            return self._document(confirmed, growth, None)
+        group, slots = max(chosen, key=lambda pair: judge.strain(*pair, 1.0))
+        more_gpus = f"Use {max(len(fewest), len(groups) + 1)} GPUs"
+        limit = limits.limit_on_gpu(judge, group, slots, 1.0, more_gpus)
+        return self._document(confirmed, growth, limit)
+
+    def _against_baselines(self, fewest: list[Group] | None) -> list[Group] | None:
+        """Count what each simple rule needs, and take its placement if that is fewer."""
+        ours = len(fewest) if fewest else lower_bound(self._judge.demand, self._load)
+        self._baselines_up_to = min(MAX_GPUS, 3 * ours + 4)
+        for baseline in BASELINES:
+            self._report("Trying simple rules")
+            groups = baseline.fewest_gpus(self._judge, self._load, self._baselines_up_to)
+            self._baselines[baseline.name] = len(groups) if groups else None
+            if groups and (fewest is None or len(groups) < len(fewest)):
+                fewest = groups
+        return fewest
+
+    def _groups(
+        self, fewest: list[Group], gpus: int | None, margin: float
+    ) -> tuple[list[Group], float]:
+        """The placement, and the load to choose its slots for."""
+        load = self._load * margin
+        if gpus is None:
+            groups = fewest if margin == 1 else self._search.fewest_gpus(load) or fewest
+            return self._search.spread(groups, load), load
+        most = self._search.most_load(gpus, load * gpus / (len(fewest) - 0.5))
+        if gpus >= len(fewest) and (most is None or most[1] < load):
+            return fewest, load
+        if most is None:
+            return [group for group in by_demand(self._judge.demand, gpus) if group], 1.0
+        return most[0], max(1.0, most[1])
+
+    def _best_slots(self, group: Group, load: float) -> int:
+        self._report("Choosing slots")
+        return self._judge.best_slots(group, load)
+
+    def _confirm(self, group: Group, slots: int, attempt: int) -> Confirmed:
+        self._report("Confirming")
+        return confirm(self._judge, group, slots, attempt)
+
+    def _most_load(self, chosen: list[tuple[Group, int]], guess: float) -> float:
+        most = math.inf
+        for group, slots in chosen:
+            self._report("Finding the room to grow")
+
+            def fits(load: float, group: Group = group, slots: int = slots) -> bool:
+                return self._judge.passes(group, slots, load)
+
+            if most == math.inf or (most and not fits(most)):
+                most = min(most, highest_load(fits, min(guess, most)))
+        return most
+
+    def _document(
+        self, confirmed: list[Confirmed], growth: float | None, limit: Limit | None
+    ) -> Plan:
+        judge, demand, slo = self._judge, self._judge.demand, self._judge.slo
+        gpus = tuple(each.gpu for each in confirmed)
+        adapters = _adapter_plans(demand.log, confirmed)
+        worst = max(adapters, key=lambda adapter: adapter.p99_ttft_ms or 0, default=None)
+        plan = Plan(
+            profile=judge.profile.name,
+            model=judge.profile.model.name,
+            target=Target(ttft_p99_ms=slo.ttft_ms, tpot_ms=slo.tpot_ms, headroom=slo.headroom),
+            stretch=stretch_of(demand, demand.everything),
+            meets_target=limit is None,
+            gpus=gpus,
+            adapters=adapters,
+            worst_adapter=worst.name if worst and worst.p99_ttft_ms else None,
+            growth=None if growth is None else round(growth, 3),
+            limit=limit,
+            lower_bound_gpus=lower_bound(demand, self._load),
+            baselines=self._baselines,
+            baselines_up_to=self._baselines_up_to,
+        )
+        return plan.model_copy(update={"warnings": plan_warnings(plan, judge.profile, demand.log)})
+
+
+def _adapter_plans(log: TrafficLog, confirmed: list[Confirmed]) -> tuple[AdapterPlan, ...]:
+    adapter = np.concatenate([np.empty(0, int), *(each.adapter for each in confirmed)])
+    ttft_ms = np.concatenate([np.empty(0), *(each.ttft_ms for each in confirmed)])
+    order = np.argsort(adapter, kind="stable")
+    by_adapter = np.split(ttft_ms[order], adapter[order].searchsorted(range(len(log.names))))[1:]
+    counts = np.bincount(log.requests.adapter + 1, minlength=len(log.names) + 1)[1:]
+    return tuple(
+        AdapterPlan(
+            name=name,
+            rank=int(rank),
+            path=str(log.paths[name]) if name in log.paths else None,
+            requests=int(count),
+            p99_ttft_ms=finite(tail_ms(its_ttft_ms, 0, 0.99)) if len(its_ttft_ms) else None,
+        )
+        for name, rank, count, its_ttft_ms in zip(
+            log.names, log.ranks, counts, by_adapter, strict=True
+        )
+    )

@@ -1,0 +1,56 @@
+"""The requests that one GPU of a plan should get, kept beside the plan for `loratwin replay`."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from loratwin.errors import InputError
+from loratwin.files import atomic_path
+from loratwin.plan.demand import Demand, Piece, Stretch, group_of
+from loratwin.plan.stored import GpuPlan, Plan
+from loratwin.profile import Profile
+from loratwin.traces.log import TrafficLog
+from loratwin.twin import Outcome, ServerConfig, simulate
+from loratwin.workload import BASE_MODEL, Replay, Requests
+
+
+def save_requests(plan: Plan, profile: Profile, log: TrafficLog, path: Path) -> None:
+    """Each GPU's busiest stretch. `adapter` indexes that GPU's adapters."""
+    demand = Demand(log, profile, plan.stretch.length_s)
+    numbers = {name: number for number, name in enumerate(log.names)}
+    tables = []
+    for number, gpu in enumerate(plan.gpus):
+        pieces = list(map(Piece, map(numbers.__getitem__, gpu.adapters), gpu.weights))
+        pieces += [Piece(BASE_MODEL, gpu.base_model_weight)] * (gpu.base_model_weight > 0)
+        stretch = Stretch(gpu.stretch.start_s, gpu.stretch.length_s, work=0)
+        requests = demand.requests(group_of(pieces), stretch, seed=0)
+        tables.append(pd.DataFrame({"gpu": np.int32(number), **requests._asdict()}))
+    with atomic_path(path) as scratch:
+        pd.concat(tables).to_parquet(scratch, index=False)
+
+
+def load_requests(plan: Plan, path: Path, number: int, duration_s: float | None) -> Replay:
+    """Those that arrive in the first `duration_s` of the stretch."""
+    if not 0 <= number < len(plan.gpus):
+        raise InputError(f"--gpu is {number}, but the plan has {len(plan.gpus)}, numbered from 0.")
+    try:
+        table = pd.read_parquet(path, columns=["gpu", *Requests._fields])
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} ({error}). Run loratwin plan again.") from error
+    table = table[(table.gpu == number) & (table.arrival_s < (duration_s or np.inf))]
+    if table.empty:
+        raise InputError(f"GPU {number} gets no request in that time. Raise --duration.")
+    ranks = {adapter.name: adapter.rank for adapter in plan.adapters}
+    its_ranks = [ranks[name] for name in plan.gpus[number].adapters]
+    return Replay(*(table[name] for name in Requests._fields), ranks=its_ranks)
+
+
+def predict(gpu: GpuPlan, profile: Profile, replay: Replay, slots: int | None) -> Outcome:
+    server = ServerConfig(
+        gpu.max_loras if slots is None else slots,
+        max_rank=gpu.max_lora_rank,
+        max_model_len=gpu.max_model_len,
+        cold_start=False,
+    )
+    return simulate(profile, replay, server)

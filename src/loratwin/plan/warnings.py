@@ -1,0 +1,44 @@
+"""What an operator should know before trusting a plan."""
+
+import numpy as np
+
+from loratwin.plan.stored import Plan
+from loratwin.profile import Profile
+from loratwin.search.cautions import outside_calibration
+from loratwin.traces.log import TrafficLog
+from loratwin.units import format_ms
+
+NOT_MODELLED = "The twin does not model prefix caching or speculative decoding."
+_NOTICEABLE_STALL_MS = 50
+
+
+def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, ...]:
+    if not plan.gpus:
+        return ()
+    warnings = outside_calibration(
+        profile,
+        max(gpu.max_cpu_loras for gpu in plan.gpus),
+        max(gpu.max_loras for gpu in plan.gpus),
+        max(gpu.max_lora_rank for gpu in plan.gpus),
+        max(gpu.stretch.rate_per_s for gpu in plan.gpus),
+    )
+    prompt_tokens = float(np.mean(log.requests.prompt_tokens))
+    if prompt_tokens > profile.lengths.longest_request_tokens:
+        warnings.append(
+            f"Prompts average {prompt_tokens:,.0f} tokens, longer than any request that the "
+            "profile was calibrated on. Real prefill will be slower."
+        )
+    late = [a for a in plan.adapters if (a.p99_ttft_ms or 0) > plan.target.ttft_p99_ms]
+    if late and plan.meets_target:
+        warnings.append(
+            f"The target holds for each GPU's requests as a whole, but p99 TTFT is above it for "
+            f"{len(late):,} of the adapters."
+        )
+    if plan.meets_target and (plan.growth or 0) < -0.01:
+        warnings.append("The target holds at the logged traffic, but not with the full headroom.")
+    if profile.load.first_use_ms >= _NOTICEABLE_STALL_MS:
+        warnings.append(
+            f"This vLLM stalls for {format_ms(profile.load.first_use_ms)} at each adapter's first "
+            "request. The plan is for a warm server: send every adapter one request after a start."
+        )
+    return tuple(warnings)

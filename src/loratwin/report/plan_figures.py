@@ -1,0 +1,108 @@
+"""The figures of a plan's report, as SVG. No user's text is drawn in them."""
+
+import io
+import math
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from loratwin.plan.stored import GpuPlan, Plan
+from loratwin.report.theme import GREY, PALETTE, new_figure
+from loratwin.traces.log import TrafficLog
+
+MOST_PANELS = 6
+_TIME_BINS = 200
+_PLAIN = FuncFormatter(lambda value, _: f"{value:,.10g}")
+_WIDTH_IN = 9.0
+
+
+def traffic_svg(plan: Plan, log: TrafficLog) -> str:
+    figure, axes = new_figure(1, 2 if log.names else 1, 2.4, _WIDTH_IN)
+    unit, unit_s = ("hours", 3600) if log.span_s > 3 * 3600 else ("minutes", 60)
+    bins = min(_TIME_BINS, len(log.requests.arrival_s) // 20 + 1)
+    counts, edges_s = np.histogram(log.requests.arrival_s, bins, (0, log.span_s))
+    axes[0].stairs(counts / np.diff(edges_s), edges_s / unit_s, baseline=None, linewidth=1.2)
+    start_s, length_s = plan.stretch.start_s, plan.stretch.length_s
+    title = "Traffic"
+    if length_s < log.span_s:
+        axes[0].axvspan(
+            start_s / unit_s, (start_s + length_s) / unit_s, color=PALETTE[4], alpha=0.3
+        )
+        title += ", with the busiest stretch shaded"
+    axes[0].set(title=title, xlabel=f"Time ({unit})", ylabel="Requests/s", ylim=(0, None))
+    if log.names:
+        requests = np.sort([adapter.requests for adapter in plan.adapters])[::-1]
+        share_pct = 100 * np.append(0, requests.cumsum()) / len(log.requests.arrival_s)
+        axes[1].plot(share_pct)
+        axes[1].set(title="Skew", xlabel="Busiest adapters", ylabel="Share of requests (%)")
+        axes[1].xaxis.get_major_locator().set_params(integer=True)
+    return _svg(figure)
+
+
+def slots_svg(plan: Plan) -> str:
+    """For the GPUs with the most adapters."""
+    numbers = sorted(range(len(plan.gpus)), key=lambda number: -plan.gpus[number].max_cpu_loras)
+    numbers = sorted(number for number in numbers[:MOST_PANELS] if plan.gpus[number].adapters)
+    if not numbers:
+        return ""
+    columns = min(3, len(numbers))
+    rows = math.ceil(len(numbers) / columns)
+    figure, axes = new_figure(rows, columns, 0.4 + 2.3 * rows, _WIDTH_IN)
+    for axis in axes[len(numbers) :]:
+        axis.remove()
+    for axis, number in zip(axes, numbers, strict=False):
+        _draw_slots(axis, plan, plan.gpus[number])
+        axis.set_title(f"GPU {number}: {plan.gpus[number].max_cpu_loras} adapters")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
+    return _svg(figure)
+
+
+def adapters_svg(plan: Plan) -> str:
+    timed = [adapter for adapter in plan.adapters if adapter.p99_ttft_ms and adapter.requests]
+    if not timed:
+        return ""
+    figure, (axis,) = new_figure(1, 1, 2.6, _WIDTH_IN)
+    axis.plot([a.requests for a in timed], [a.p99_ttft_ms for a in timed], "+", label="An adapter")
+    axis.axhline(plan.target.ttft_p99_ms, color=GREY, linestyle="--", label="Target")
+    axis.set(xlabel="Requests in the log", ylabel="Simulated p99 TTFT (ms)")
+    _plain_log_axes(axis)
+    figure.legend(loc="outside upper center", ncols=2)
+    return _svg(figure)
+
+
+def _draw_slots(axis: Axes, plan: Plan, gpu: GpuPlan) -> None:
+    slots = [point.max_loras for point in gpu.slot_curve]
+    curves = (
+        ("p99 TTFT", [point.p99_ttft_ms for point in gpu.slot_curve], plan.target.ttft_p99_ms),
+        ("Mean TPOT", [point.mean_tpot_ms for point in gpu.slot_curve], plan.target.tpot_ms),
+    )
+    for (label, latency_ms, target_ms), colour in zip(curves, PALETTE, strict=False):
+        axis.plot(slots, np.array(latency_ms, float), ".-", color=colour, label=label)
+        axis.axhline(target_ms, color=colour, linestyle="--", linewidth=0.9, label="Its target")
+    axis.axvline(gpu.max_loras, color=PALETTE[2], label="Chosen")
+    end = 2 * gpu.most_slots_that_start
+    axis.axvspan(gpu.most_slots_that_start, end, color=GREY, alpha=0.2, label="Will not start")
+    axis.set(xlabel="Slots (max_loras)", ylabel="Latency (ms)", xlim=(slots[0] / 1.3, end))
+    _plain_log_axes(axis)
+
+
+def _plain_log_axes(axis: Axes) -> None:
+    axis.set(xscale="log", yscale="log")
+    for side, (low, high) in ((axis.xaxis, axis.get_xlim()), (axis.yaxis, axis.get_ylim())):
+        steps = (1, 2, 5) if high < 300 * low else (1,)
+        side.set_major_locator(LogLocator(subs=steps))
+        side.set_major_formatter(_PLAIN)
+        side.set_minor_locator(NullLocator())
+
+
+def _svg(figure: Figure) -> str:
+    stream = io.StringIO()
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "loratwin"}):
+        figure.savefig(
+            stream, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
+        )
+    text = stream.getvalue()
+    return text[text.index("<svg") :]

@@ -1,0 +1,31 @@
+"""An operator's traffic, as read from a log or drawn from a table of rates."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loratwin.workload import Requests
+
+
+@dataclass(frozen=True, eq=False)
+class TrafficLog:
+    """`requests.adapter` indexes `names` and `ranks`, or is -1. The first arrival is at 0 s."""
+
+    requests: Requests
+    names: tuple[str, ...]
+    ranks: NDArray[np.int32]
+    span_s: float
+    # Where each adapter's weights are, for those whose place is known.
+    paths: dict[str, Path] = field(default_factory=dict)
+    # The clock time of the first request, in UTC, if the log has one.
+    started_at: datetime | None = None
+    # The arrivals were drawn from rates, so other draws are as good.
+    is_drawn: bool = False
+    source: str = ""
+    # How many rows were left out, by reason.
+    left_out: dict[str, int] = field(default_factory=dict)
+    # What the reader assumed, in whole sentences.
+    notes: tuple[str, ...] = ()

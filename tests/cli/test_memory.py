@@ -1,0 +1,87 @@
+import json
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+from support.toy import LLAMA
+
+from loratwin.profile import load_profile
+
+CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "num_hidden_layers": 32,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 131072,
+}
+
+
+@pytest.fixture
+def memory(loratwin):
+    def run(flags="", **changes):
+        Path("config.json").write_text(json.dumps(CONFIG | changes))
+        return loratwin(
+            f"memory --model . --gpu-memory 63.43GiB --slots 64 --rank 16 --json {flags}"
+        )
+
+    return run
+
+
+def test_most_slots_is_the_last_that_starts(loratwin):
+    ask = f"memory --profile {LLAMA} --rank 32 --json --slots"
+    most = loratwin(f"{ask} 1").json["max_slots"]
+    assert [loratwin(f"{ask} {slots}").json["starts"] for slots in (most, most + 1)] == [
+        True,
+        False,
+    ]
+
+
+def test_estimate_from_the_shape_agrees_with_the_calibrated_profile(memory):
+    figures = memory("--max-num-seqs 2048").json
+    assert figures["kv_tokens"] == pytest.approx(load_profile(LLAMA).kv_tokens(64, 16), rel=0.01)
+    assert figures["is_estimate"]
+
+
+def test_slot_is_the_sum_over_the_linear_layers(memory):
+    values = 2 * (4096 + 4096) + 2 * (4096 + 1024) + 3 * (4096 + 14336)
+    assert memory("--vllm-version 0.35.0").json["slot_mib"] == 32 * values * 16 * 2 / 2**20
+
+
+def test_smaller_kv_values_and_more_gpus_hold_more_tokens(memory):
+    plain = memory().json["kv_tokens"]
+    assert memory("--kv-dtype fp8").json["kv_tokens"] == pytest.approx(2 * plain, abs=32)
+    assert 2.3 * plain < memory("--tensor-parallel 2").json["kv_tokens"] < 3 * plain
+
+
+@pytest.mark.parametrize(
+    ("flags", "changes", "message"),
+    [
+        ("", {"model_type": "mixtral", "num_local_experts": 8}, "mixtral"),
+        ("", {"model_type": "falcon"}, "'falcon'"),
+        ("", {"quantization_config": {"bits": 4}}, "quantised"),
+        ("--tensor-parallel 3", {}, "does not divide"),
+        ("--gpu-memory 80", {}, "with its unit"),
+        (f"--profile {LLAMA}", {}, "--profile alone"),
+    ],
+)
+def test_what_cannot_be_computed_is_refused_by_name(memory, flags, changes, message):
+    finished = memory(flags, **changes)
+    assert finished.code == 2 and message in finished.err
+
+
+def test_hub_id_is_fetched_from_the_hub(loratwin, memory, monkeypatch, tmp_path):
+    folder = tmp_path / "hub" / "owner" / "model" / "resolve" / "main"
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "hub")
+    with HTTPServer(("127.0.0.1", 0), handler) as hub:
+        threading.Thread(target=hub.handle_request, daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
+        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        assert memory("--model owner/model").json == memory().json

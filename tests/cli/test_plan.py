@@ -1,0 +1,89 @@
+import csv
+import json
+import shlex
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.toy import LLAMA
+
+NAMES = [
+    "two words",
+    'say "hi"',
+    "it's",
+    "=1+1",
+    "<script>x</script>",
+    "模型",
+    "$(touch x)",
+    "-a,b",
+]
+PLAN = f"plan rates.csv --profile {LLAMA}"
+
+
+@pytest.fixture
+def rates(loratwin):
+    with Path("rates.csv").open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream).writerows([("adapter", "rate", "rank"), *((n, 1, 8) for n in NAMES)])
+
+
+def test_names_come_through_every_output_intact_and_inert(loratwin, rates):
+    plan = loratwin(f"{PLAN} --json --out out").json
+    assert plan == json.loads(Path("out/plan.json").read_text())
+    assert sorted(plan["gpus"][0]["adapters"]) == sorted(NAMES)
+
+    script = 'vllm() { printf "%s\\n" "$@"; }\n' + Path("out/serve.sh").read_text()
+    words = subprocess.check_output(["sh", "-c", script], text=True).splitlines()
+    modules = words[words.index("--lora-modules") + 1 :]
+    served = [json.loads(m)["name"] if "," in m else m.split("=")[0] for m in modules]
+    assert (sorted(served), Path("x").exists()) == (sorted(NAMES), False)
+
+    routed = [
+        row["adapter"] for row in csv.DictReader(Path("out/routing.csv").read_text().splitlines())
+    ]
+    assert sorted(routed) == sorted("'" * (name[0] in "=-") + name for name in NAMES)
+
+    page = Path("out/report.html").read_text()
+    assert "<script" not in page and "&lt;script&gt;x" in page and "模型" in page
+
+
+def test_readable_output_begins_with_what_was_understood(loratwin):
+    Path("rates.csv").write_text("adapter,rate\na,1\n")
+    Path("plan").mkdir()
+    Path("plan/notes.txt").write_text("mine")
+    lines = loratwin(PLAN).out.splitlines()
+    assert lines[0].startswith("Read") and "Rank 16 is assumed" in "".join(lines)
+    serve = shlex.split(next(line for line in lines if line.startswith("vllm serve")))
+    assert serve[-2:] == ["--lora-modules", "a=adapters/a"]
+    assert Path("plan/notes.txt").read_text() == "mine"
+
+
+def test_target_that_nothing_meets_exits_with_1_and_says_why(loratwin, rates):
+    finished = loratwin(f"{PLAN} --tpot 1ms")
+    assert finished.code == 1
+    assert "Raise --tpot" in finished.out and "Raise --tpot" in Path("plan/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--ttft-p99 2", "with its unit"),
+        ("--headroom 20", "a percentage"),
+        ("--gpus 0", "gpus is 0"),
+        ("--out rates.csv", "no writable folder"),
+        ("--columns when=ts", "ROLE=COLUMN"),
+        ("--adapters .", "holds no adapter"),
+    ],
+)
+def test_bad_flags_get_one_message_and_write_nothing(loratwin, rates, flags, message):
+    finished = loratwin(f"{PLAN} {flags}")
+    assert (finished.code, finished.err.count("\n"), Path("plan").exists()) == (2, 1, False)
+    assert message in finished.err
+
+
+def test_replay_without_a_server_says_so(loratwin, rates):
+    assert loratwin(PLAN).code == 0
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        finished = loratwin(f"replay plan --url http://127.0.0.1:{unused.getsockname()[1]}")
+    assert finished.code == 2 and "No vLLM answers" in finished.err

@@ -1,0 +1,63 @@
+# Evidence and studies. Each is a file of loratwin.studies, and a target of the name given here.
+
+STUDY_MODULES = {name: name for name in ("placement", "heuristics", "headroom", "memory_estimate")}
+NEED_PUBLISHED = ("heuristics", "headroom", "memory_estimate")
+STUDY = f"{RESULTS}/studies/{{study}}"
+
+
+def study_profile(name):
+    return PROFILE.format(testbed=name) if name in PUBLISHED else SHIPPED_FOLDER / f"{name}.json"
+
+
+def study_output(suffix):
+    labels = {"study": "{study}", "result": "figure" if suffix == ".png" else "table"}
+    caption = "../captions/study.rst"
+    return report(f"{STUDY}{suffix}", caption=caption, category="Studies", labels=labels)
+
+
+rule run_study:
+    input:
+        COMPILED,
+        profiles=[study_profile(name) for name in PUBLISHED_TESTBEDS],
+        measurements=[f"{IMPORTED}/{name}" for name in PUBLISHED],
+    output:
+        f"{STUDY}.pdf",
+        f"{STUDY}.csv",
+        f"{STUDY}_table.md",
+        f"{STUDY}_table.tex",
+        figure=study_output(".png"),
+        table=study_output("_table.csv"),
+    log:
+        f"{LOGS}/studies/{{study}}.log",
+    benchmark:
+        f"{LOGS}/studies/{{study}}.tsv"
+    wildcard_constraints:
+        study=any_of(STUDY_MODULES),
+    conda:
+        CONDA_ENV
+    params:
+        module=lambda wildcards: f"loratwin.studies.{STUDY_MODULES[wildcards.study]}",
+        settings=CONFIG.studies.model_dump(),
+        seed=CONFIG.seed,
+        code=lambda wildcards: code_of(
+            "run_study.py", f"loratwin.studies.{STUDY_MODULES[wildcards.study]}"
+        ),
+    script:
+        "../scripts/run_study.py"
+
+
+for study in STUDY_MODULES:
+
+    rule:
+        name:
+            study
+        input:
+            expand(rules.run_study.output, study=study),
+
+
+rule studies:
+    input:
+        expand(
+            rules.run_study.output,
+            study=[name for name in STUDY_MODULES if PUBLISHED or name not in NEED_PUBLISHED],
+        ),
