@@ -40,6 +40,6 @@ rule all:
     default_target: True
     input:
         rules.paper.input,
-        rules.studies.input,
+        DEFAULT_STUDIES,
         rules.notebooks.input,
         rules.check_reproduced.output,

@@ -64,8 +64,9 @@ learn:
   # Folds of the cross-validation.
   folds: 5
 
-# Raise these on a cluster: seeds for the intervals, the length of a run, and scenarios sampled.
 studies:
+  in_default_run: true
+  # Raise these on a cluster: seeds for the intervals, the length of a run, and scenarios sampled.
   seeds: 3
   duration_s: 1200
   scenarios: 40

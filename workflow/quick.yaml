@@ -14,3 +14,8 @@ sweep:
   shards: 2
 learn:
   folds: 2
+studies:
+  in_default_run: false
+  seeds: 2
+  duration_s: 120
+  scenarios: 8

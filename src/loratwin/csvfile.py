@@ -6,6 +6,7 @@ import io
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from loratwin.files import read_bytes
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '’\xa0\u202f])\d{3}(\1\d{3})*")
 MAX_TABLE_BYTES = 32 * 2**20
 
 
@@ -89,12 +91,29 @@ def read_rows(path: Path, required: Sequence[str]) -> list[tuple[int, dict[str, 
     return rows
 
 
+def parse_number(text: str, is_count: bool) -> float:
+    """With a decimal point or comma, and thousands marks. Raises ValueError otherwise.
+
+    A count has no fraction, so 1,024 and 1.024 are both 1024. Elsewhere 1,024 reads two ways.
+    """
+    if _GROUPED.fullmatch(text):
+        if is_count:
+            return float(re.sub(r"\D", "", text))
+        if "," in text:
+            raise ValueError(text)
+    if "," in text and "." in text:  # the later mark is the decimal one
+        text = text.replace("," if text.rfind(",") < text.rfind(".") else ".", "")
+    return float(text.replace(",", "."))
+
+
 def whole_number(name: str, text: str) -> int:
-    """Spreadsheets write 16 as 16.0, or as 16,00."""
-    match = re.fullmatch(r"([+-]?\d{1,19})(?:[.,]0{0,2})?", text)
-    if not match:
-        raise InputError(f"{name} is {text!r}: give a whole number.")
-    return int(match[1])
+    """Spreadsheets write 16 as 16.0, as 16,00 or as 1.6E+01."""
+    with suppress(ValueError):
+        if text.lstrip("+-").isdecimal():
+            return int(text)
+        if (number := parse_number(text, is_count=True)).is_integer():
+            return int(number)
+    raise InputError(f"{name} is {text!r}: give a whole number.")
 
 
 def csv_text(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -> str:

@@ -171,6 +171,7 @@ def test_base_models_name_needs_no_slot(read):
         (FRAME.to_parquet()[:-20], "damaged Parquet"),
         ('{"time": 1}\n{"time": \n', "line 2: not valid JSON"),
         ("adapter,rate\na,1\na,2\n", "line 3: the adapter is listed twice"),
+        ("adapter,rate\na,1\nb,2\nTotal,3\n", "line 4: this row is the total"),
         ("adapter,rate\na,nan\n", "line 2: the rate is empty"),
     ],
     ids=lambda value: repr(value[:24]),

@@ -63,7 +63,7 @@ rule check_reproduced:
     input:
         # Not read, but they make this the last job, so that its verdict ends the output.
         rules.paper.input,
-        rules.studies.input,
+        DEFAULT_STUDIES,
         rules.notebooks.input,
         snapshot=rules.snapshot.output.folder,
     output:

@@ -61,3 +61,6 @@ rule studies:
             rules.run_study.output,
             study=[name for name in STUDY_MODULES if PUBLISHED or name not in NEED_PUBLISHED],
         ),
+
+
+DEFAULT_STUDIES = rules.studies.input if CONFIG.studies.in_default_run else []

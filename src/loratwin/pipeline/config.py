@@ -26,6 +26,7 @@ class LearnSettings(Frozen):
 
 
 class StudySettings(Frozen):
+    in_default_run: bool
     seeds: int = Field(ge=2, le=1000)
     duration_s: float = Field(ge=60, le=36_000)
     scenarios: int = Field(ge=8, le=1200)

@@ -17,6 +17,7 @@ _SLOT_RATIOS = (1.4, 1.18, 1.08)
 # A run this far over its target is not rescued by a few slots more or fewer.
 _HOPELESS_STRAIN = 4.0
 _KV_MARGIN = 0.02
+_SAFER = 1.12
 _IDLE_SAMPLE, _IDLE_GAP_S = 2000, 1000.0
 
 
@@ -80,7 +81,11 @@ class Judge:
 
     def best_slots(self, group: Group, load: float) -> int:
         start = self.slots_that_fit(group, load) or self._likely_slots(group, load)
-        return self.climb(group, load, start, enough_strain=0)
+        best = self.climb(group, load, start, enough_strain=0)
+        # Just below the best lies a cliff, and above it a gentle slope, so stand a little above.
+        safer = min(self.most_slots(group), math.ceil(best * _SAFER))
+        bearable = min(1, _SAFER * self.strain(group, best, load))
+        return safer if self.strain(group, safer, load) <= bearable else best
 
     def fits_when_idle(self, group: Group) -> bool:
         """If not, no number of GPUs helps."""
@@ -90,7 +95,9 @@ class Judge:
         """A sample of the group's requests, each alone on a server with one slot."""
         requests = self._replay(group, 1.0, 0).requests
         sample = requests.take(slice(None, None, len(requests.arrival_s) // _IDLE_SAMPLE + 1))
-        sample = sample._replace(arrival_s=np.arange(len(sample.arrival_s)) * _IDLE_GAP_S)
+        sample = sample._replace(
+            arrival_s=_IDLE_GAP_S * np.arange(len(sample.arrival_s), dtype=float)
+        )
         return self.run_replay(Replay(*sample, ranks=self.demand.ranks(group)), slots=1)
 
     def climb(self, group: Group, load: float, slots: int, enough_strain: float) -> int:

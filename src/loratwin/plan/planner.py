@@ -62,7 +62,7 @@ class _Planner:
         growth = self._most_load(chosen, load) / self._load - 1
         if all(each.gpu.meets_target for each in confirmed):
             return self._document(confirmed, growth, None)
-        group, slots = max(chosen, key=lambda pair: judge.strain(*pair, 1.0))
+        group, slots = max(chosen, key=lambda pair: judge.strain(pair[0], pair[1], 1.0))
         more_gpus = f"Use {max(len(fewest), len(groups) + 1)} GPUs"
         limit = limits.limit_on_gpu(judge, group, slots, 1.0, more_gpus)
         return self._document(confirmed, growth, limit)

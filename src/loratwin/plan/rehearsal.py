@@ -43,7 +43,7 @@ def load_requests(plan: Plan, path: Path, number: int, duration_s: float | None)
         raise InputError(f"GPU {number} gets no request in that time. Raise --duration.")
     ranks = {adapter.name: adapter.rank for adapter in plan.adapters}
     its_ranks = [ranks[name] for name in plan.gpus[number].adapters]
-    return Replay(*(table[name] for name in Requests._fields), ranks=its_ranks)
+    return Replay(*Requests._make(table[name] for name in Requests._fields), its_ranks)
 
 
 def predict(gpu: GpuPlan, profile: Profile, replay: Replay, slots: int | None) -> Outcome:

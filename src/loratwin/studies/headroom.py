@@ -49,8 +49,8 @@ def run(context: Context) -> Finding:
     axes[0].axhline(WANTED_PCT, color=GREY, linestyle="--", label="Wanted")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     provenance = (
-        "Cells accepted by the twin, at p99 TTFT targets of 0.5 to 10 s, cold like the real runs or "
-        f"warm as a plan assumes. {measured(context.llama, 'Outcomes measured')}"
+        "Cells that the twin accepts at p99 TTFT targets of 0.5 to 10 s, cold like the real runs "
+        f"or warm as a plan assumes. {measured(context.llama, 'Outcomes measured')}"
     )
     headings = {
         "start": "Twin's start",

@@ -38,7 +38,7 @@ def run(context: Context) -> Finding:
     for name, mix in (WORKLOADS | SMALL_WORKLOADS).items():
         log = mix.log(profile, min(DEFAULT_STRETCH_S, context.duration_s), context.seeds[0])
         plan = make_plan(profile, log)
-        row = {"workload": name, PLANNER: len(plan.gpus), **plan.baselines}
+        row: dict[str, object] = {"workload": name, PLANNER: len(plan.gpus), **plan.baselines}
         if name in SMALL_WORKLOADS:
             row[EXHAUSTIVE] = fewest_gpus_exhaustive(profile, log, Slo())
         rows.append(row | {BOUND: plan.lower_bound_gpus, "searched_up_to": plan.baselines_up_to})

@@ -70,6 +70,7 @@ def _from_table(path: Path) -> dict[str, KnownAdapter]:
     rows = table.read([keys[role] for role in ("adapter", "rank", "path") if role in keys])
     codes, names = cells.distinct_texts(table, rows[keys["adapter"]])
     ranks = cells.whole_numbers(table, rows[keys["rank"]], 1, MAX_RANK)
+    cells.refuse_total_row(table, rows[keys["adapter"]], ranks)
     places = [None] * len(rows)
     if "path" in keys:
         place_codes, texts = cells.distinct_texts(table, rows[keys["path"]])

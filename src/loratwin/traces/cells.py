@@ -9,19 +9,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from loratwin.csvfile import parse_number
 from loratwin.traces.tables import Table
 
 _NOTHING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '’\xa0\u202f])\d{3}(\1\d{3})*")
 _MAX_NAME_LETTERS = 1000
 
 
 def whole_numbers(table: Table, cells: pd.Series, low: int, high: int) -> NDArray[np.float64]:
-    """NaN where the cell is empty. A count has no fraction, so 1,024 and 1.024 are both 1024."""
+    """NaN where the cell is empty."""
 
     def parse(text: str) -> float:
-        is_grouped = _GROUPED.fullmatch(text)
-        number = float(re.sub(r"\D", "", text) if is_grouped else _with_decimal_point(text))
+        number = parse_number(text, is_count=True)
         return number if low <= number <= high and number.is_integer() else math.inf
 
     return _parsed(table, cells, parse, f"a whole number from {low:,} to {high:,}")
@@ -29,8 +28,7 @@ def whole_numbers(table: Table, cells: pd.Series, low: int, high: int) -> NDArra
 
 def real_numbers(table: Table, cells: pd.Series, high: float) -> NDArray[np.float64]:
     def parse(text: str) -> float:
-        is_ambiguous = "," in text and _GROUPED.fullmatch(text)
-        number = math.inf if is_ambiguous else float(_with_decimal_point(text))
+        number = parse_number(text, is_count=False)
         return number if 0 <= number <= high else math.inf
 
     return _parsed(table, cells, parse, f"a number from 0 to {high:,}, with a decimal point")
@@ -55,10 +53,13 @@ def distinct_texts(table: Table, cells: pd.Series) -> tuple[NDArray, list[str]]:
     return np.array([*(places.get(text, -1) for text in texts), -1], np.int32)[codes], kept
 
 
-def _with_decimal_point(text: str) -> str:
-    if "," in text and "." in text:  # the later mark is the decimal one
-        text = text.replace("," if text.rfind(",") < text.rfind(".") else ".", "")
-    return text.replace(",", ".")
+def refuse_total_row(table: Table, names: pd.Series, numbers: NDArray) -> None:
+    """A spreadsheet's total would pass for one more adapter."""
+    is_named = len(names) > 1 and re.fullmatch(
+        r"(grand )?(totals?|sum):?", str(names.iloc[-1]).lower()
+    )
+    if is_named and math.isclose(numbers[-1], np.nansum(numbers[:-1]), rel_tol=0.01):
+        raise table.refuse(names.index[-1], "this row is the total of the others. Remove it.")
 
 
 def _text(value: Any) -> str:

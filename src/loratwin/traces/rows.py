@@ -68,6 +68,7 @@ def drawn_requests(table: Table, keys: dict[str, str], profile: Profile) -> Traf
     adapter, names, ranks = _adapters(table, rows)
     rates = cells.real_numbers(table, rows["rate"], MAX_RATE_PER_S)
     rates /= _SECONDS_PER_RATE.get(keys["rate"], 1)
+    cells.refuse_total_row(table, rows["adapter"], rates)
     if np.isnan(rates).any():
         raise table.refuse(rows.index[np.isnan(rates).argmax()], "the rate is empty. Give one.")
     if (is_repeat := pd.Series(adapter).duplicated()).any():

@@ -7,6 +7,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -136,8 +137,8 @@ def _parquet_table(path: Path) -> Table:
 
 
 def _json_table(path: Path, encoding: str, head: str) -> Table:
-    first_line = head.lstrip().partition("\n")[0].strip()
-    is_lines = first_line.startswith("{") and first_line.endswith("}") and "\n" in head.strip()
+    first_line, *more = re.split(r"\s*[\r\n]", head.strip(), maxsplit=1)
+    is_lines = bool(more) and first_line.startswith("{") and first_line.endswith("}")
     whole = None if is_lines else _whole_json(path, encoding)
 
     def records() -> Iterator[tuple[int, dict]]:
