@@ -17,6 +17,7 @@ _HOMES = {
     "load_profile": "profile",
     "Outcome": "twin",
     "ServerConfig": "twin",
+    "mechanism": "twin.mechanisms.catalogue",
     "simulate": "twin",
     "simulate_scenario": "twin",
     "Slo": "search",

@@ -95,3 +95,10 @@ def test_bad_flags_get_one_message(loratwin, flags, message):
 def test_help_imports_nothing_heavy():
     code = "import sys, loratwin.cli; print({'numpy', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_mechanism_changes_the_run_and_is_labelled_a_what_if(loratwin):
+    crowded = f"{ONE} --adapters 128 --slots 32"
+    assert loratwin(f"{crowded} --json").json["reloads"] > 0
+    assert loratwin(f"{crowded} --json --mechanism eviction:policy=lfu").json["reloads"] == 0
+    assert "What-if" in loratwin(f"{crowded} --mechanism pool").out

@@ -1,9 +1,12 @@
 """Seeded small servers and traffic, in which every limit binds now and then."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from loratwin.profile import LoadCosts, StepCosts
 from loratwin.twin import ServerConfig
+from loratwin.twin.mechanisms.catalogue import parse_mechanism
 from loratwin.workload import Replay
 from support.toy import toy_profile
 
@@ -39,3 +42,22 @@ def random_case(seed):
     )
     slots = pick(1, 2, 4)
     return profile, traffic, ServerConfig(slots, cpu_slots=slots + pick(0, 1, 12))
+
+
+# Each mechanism in a setting that changes these small cases.
+ACTIVE = (
+    *(f"eviction:policy={policy}" for policy in ("fifo", "lfu", "lookahead", "clairvoyant")),
+    *("prefetch", "pool", "resident-first", "ageing:max_wait_s=0.05", "feedback:quantum_s=0.02"),
+    *("admission:window_s=1,max_adapters=2", "compression", "offload:remote_gib=0.001"),
+)
+
+
+def with_mechanism(case, text):
+    """Slots get a size, in memory added for them, so that a pool has something to page."""
+    profile, traffic, server = case
+    slot_tokens = profile.engine.block_tokens * 2
+    kv_tokens = profile.memory.kv_tokens_without_slots + slot_tokens * (server.slots + 1)
+    memory = {"kv_tokens_without_slots": kv_tokens, "kv_tokens_per_slot_rank": slot_tokens / 16}
+    engine = {"max_model_len": traffic.longest_request_tokens + 1}
+    profile = profile.with_changes(memory=memory, engine=engine)
+    return profile, traffic, replace(server, mechanisms=[parse_mechanism(text)] if text else [])

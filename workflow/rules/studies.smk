@@ -1,6 +1,13 @@
 # Evidence and studies. Each is a file of loratwin.studies, and a target of the name given here.
 
 STUDY_MODULES = {name: name for name in ("placement", "heuristics", "headroom", "memory_estimate")}
+STUDY_MODULES |= {
+    f"study_{name}": name
+    for name in (
+        *("criterion", "fidelity", "analytic", "eviction", "pool", "scheduling"),
+        *("online", "compression", "offload", "calibration", "lengths"),
+    )
+}
 NEED_PUBLISHED = ("heuristics", "headroom", "memory_estimate")
 STUDY = f"{RESULTS}/studies/{{study}}"
 

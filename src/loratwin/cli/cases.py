@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from loratwin.csvfile import csv_text, read_rows, whole_number
 from loratwin.errors import InputError
@@ -30,6 +31,7 @@ class Case:
     slots: int
     duration_s: float
     seed: int
+    server: dict[str, Any]  # further fields of its ServerConfig
 
     @classmethod
     def from_cells(
@@ -37,6 +39,7 @@ class Case:
         cells: dict[str, str],
         duration_s: float,
         seed: int,
+        server: dict[str, Any],
         find_profile: Callable[[str], Profile] = load_profile,
     ) -> "Case":
         case = cls(
@@ -47,6 +50,7 @@ class Case:
             whole_number("slots", cells["slots"]),
             duration_s,
             whole_number("seed", cells["seed"]) if cells.get("seed") else seed,
+            server,
         )
         case._setting()  # refuse a bad case before any has run
         return case
@@ -63,12 +67,13 @@ class Case:
         return {**self.cells, **numbers, **outcome.summary()}
 
     def _setting(self) -> tuple[Workload, ServerConfig]:
-        return scenario_setting(
+        workload, server = scenario_setting(
             self.profile, self.scenario, self.adapters, self.slots, self.duration_s, self.seed
         )
+        return workload, replace(server, **self.server)
 
 
-def read_cases(path: Path, duration_s: float, seed: int) -> list[Case]:
+def read_cases(path: Path, duration_s: float, seed: int, server: dict[str, Any]) -> list[Case]:
     rows = read_rows(path, REQUIRED_COLUMNS)
     if not 0 < len(rows) <= MAX_CASES:
         raise InputError(f"{path} has {len(rows):,} cases. Give from 1 to {MAX_CASES:,}.")
@@ -87,7 +92,7 @@ def read_cases(path: Path, duration_s: float, seed: int) -> list[Case]:
                     f"rates is {cells['rates']!r}: separate rates with spaces, and write decimals "
                     "with a point."
                 )
-            cases.append(Case.from_cells(cells, duration_s, seed, find_profile))
+            cases.append(Case.from_cells(cells, duration_s, seed, server, find_profile))
         except (InputError, OSError) as error:
             raise InputError(f"{path}, line {line}: {error}") from error
     return cases

@@ -27,6 +27,11 @@ def simulate(
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Write the results here, as CSV.")] = None,
     jobs: Annotated[int, typer.Option(min=1, max=256, help="Cases to run at once.")] = 1,
+    mechanism: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[:KEY=VALUE,...]", help="A what-if change; may be repeated."),
+    ] = None,
+    cpu_slots: Annotated[int | None, typer.Option(help="Fewer than N spill to disk.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Simulate a server, or each row of a table of cases."""
@@ -38,11 +43,13 @@ def simulate(
         raise InputError(f"Give --{', --'.join(missing)}, or a table with --cases.")
 
     from loratwin.cli.cases import Case, read_cases, result_rows, write_results
+    from loratwin.twin.mechanisms.catalogue import parse_mechanism
 
+    server = {"mechanisms": tuple(map(parse_mechanism, mechanism or ())), "cpu_slots": cpu_slots}
     if cases:
-        rows = result_rows(read_cases(cases, duration, seed), jobs)
+        rows = result_rows(read_cases(cases, duration, seed, server), jobs)
     else:
-        case = Case.from_cells(given, duration, seed)
+        case = Case.from_cells(given, duration, seed, server)
         outcome = case.simulate()
         output.print_warnings(case.warnings(outcome))
         rows = [case.result_row(outcome)]
@@ -59,6 +66,8 @@ def _print_outcome(case: "Case", outcome: "Outcome") -> None:
         f"Simulated: {case.adapters:,} adapters in {case.slots:,} slots on {case.profile.name}, "
         f"{case.duration_s:,.10g} s, seed {case.seed}\n"
     )
+    for change in case.server["mechanisms"]:
+        print(f"What-if, which no real system backs: {change.name} ({change})\n")
     if outcome.status == "no_memory":
         print(
             f"Status  no_memory: vLLM will not start. The slots leave {outcome.kv_tokens:,} KV "

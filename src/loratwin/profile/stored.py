@@ -64,6 +64,13 @@ class Profile(Testbed):
         """vLLM refuses to start unless the KV cache holds one sequence of `max_model_len`."""
         return self.kv_tokens(slots, max_rank) >= (max_model_len or self.engine.max_model_len)
 
+    def with_changes(self, **sections: dict[str, object]) -> "Profile":
+        """A copy with some keys replaced, as in `with_changes(step={"base_ms": 5})`."""
+        changed = {
+            name: getattr(self, name).model_copy(update=keys) for name, keys in sections.items()
+        }
+        return self.model_copy(update=changed)
+
     def save(self, path: str | Path) -> None:
         write_document(path, self)
 

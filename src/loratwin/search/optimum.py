@@ -1,11 +1,12 @@
 """The accepted cell with the highest throughput."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from loratwin.profile import Profile
-from loratwin.search.criteria import Criterion, ServedShare, rerun_of
+from loratwin.search.criteria import Criterion, Rerun, ServedShare, rerun_of
 from loratwin.search.grid import PAPER_GRID, Grid
 from loratwin.twin import Outcome
 from loratwin.twin.figures import offered_load
@@ -30,16 +31,25 @@ def best_cell(
     criterion: Criterion = _PAPERS_RULE,
     duration_s: float = 3600.0,
     seed: int = 0,
+    *,
+    reruns: Callable[[int, int], Rerun] | None = None,
+    first_adapters: int | None = None,
 ) -> Optimum | None:
     """The best cell that `criterion` accepts, or None if it accepts none.
 
     Among ties the safer cell wins: the fewest adapters, then the lowest p99 TTFT, then the fewest
     slots. Two rules prune the grid. Adding adapters never rescues a failing cell, and a row that
     is offered less than the best throughput so far cannot win.
+
+    `reruns` replaces how a cell is simulated, and `first_adapters` where the search starts.
     """
     cells = _Cells(profile, scenario, grid, criterion, duration_s, seed)
+    cells.reruns = reruns or cells.reruns
     rows = [adapters for adapters in grid.adapters if cells.slots_for(adapters)]
-    start = sum(cells.is_likely_served(adapters) for adapters in rows[1:])
+    start = sum(
+        adapters <= first_adapters if first_adapters else cells.is_likely_served(adapters)
+        for adapters in rows[1:]
+    )
     for adapters in rows[start:]:
         cells.try_row(adapters)
     for adapters in reversed(rows[:start]):
@@ -80,6 +90,9 @@ class _Cells:
         self._profile, self._scenario, self._criterion = profile, scenario, criterion
         self._duration_s, self._seed = duration_s, seed
         self._slots = [slots for slots in grid.slots if profile.starts(slots, max(scenario.ranks))]
+        self.reruns: Callable[[int, int], Rerun] = partial(
+            rerun_of, profile, scenario, duration_s=duration_s, seed=seed
+        )
         self._failed: list[tuple[int, int]] = []
         self.accepted: list[Optimum] = []
 
@@ -95,9 +108,7 @@ class _Cells:
                 self.try_cell(adapters, slots)
 
     def try_cell(self, adapters: int, slots: int) -> None:
-        rerun = rerun_of(
-            self._profile, self._scenario, adapters, slots, self._duration_s, self._seed
-        )
+        rerun = self.reruns(adapters, slots)
         outcome = rerun(1, 0)
         if self._criterion.accepts(outcome, rerun):
             self.accepted.append(Optimum(adapters, slots, outcome))

@@ -37,7 +37,7 @@ def join(engine: Engine, index: int) -> None:
     engine.requests[scheduler.newest_running].newer = index
     scheduler.newest_running = index
     scheduler.running += 1
-    slots.hold(engine, request.adapter)
+    slots.hold(engine, request.adapter, request.arrival_s)
 
 
 @inlined
@@ -55,11 +55,9 @@ def prefill(engine: Engine, index: int, tokens: int) -> None:
 
 
 @inlined
-def preempt_newest(engine: Engine) -> None:
+def preempt(engine: Engine, index: int) -> None:
     scheduler, previous_step = engine.scheduler, engine.step.number - 1
-    index = scheduler.newest_running
     request = engine.requests[index]
-    engine.step.preempted += 1
     if index == scheduler.prefilling:
         scheduler.prefilling = NONE
         scheduler.context_tokens -= request.computed
@@ -71,6 +69,7 @@ def preempt_newest(engine: Engine) -> None:
         _stop_decoding(engine, index, previous_step)
     _leave(engine, index)
     slots.let_go(engine, request.adapter, previous_step)
+    engine.totals.recomputed_tokens += request.computed
     request.computed = 0
     queue.push_front(engine, index)
 
@@ -136,6 +135,12 @@ def _stop_decoding(engine: Engine, index: int, after_step: int) -> None:
 
 @inlined
 def _unfile(engine: Engine, index: int) -> None:
-    """The newest running request was filed last, so it heads its step's list."""
     request = engine.requests[index]
-    engine.finishing_at[request.last_step & (len(engine.finishing_at) - 1)] = request.next
+    bucket = request.last_step & (len(engine.finishing_at) - 1)
+    before = engine.finishing_at[bucket]
+    if before == index:
+        engine.finishing_at[bucket] = request.next
+        return
+    while engine.requests[before].next != index:
+        before = engine.requests[before].next
+    engine.requests[before].next = request.next

@@ -3,7 +3,7 @@
 import numpy as np
 
 from loratwin.twin.outcome import SERVED_SHARE, Outcome
-from loratwin.twin.slots import ANCHORS
+from loratwin.twin.rings import ANCHORS
 from loratwin.twin.state import Engine
 from loratwin.workload import Traffic
 
@@ -85,6 +85,7 @@ def finished_outcome(
         unfinished=totals["arrived"] - totals["finished"],
         turned_away=totals["turned_away"],
         preemptions=totals["preemptions"],
+        recomputed_tokens=totals["recomputed_tokens"],
         cpu_loads=int(per_adapter["cpu_loads"].sum()),
         disk_loads=totals["disk_loads"],
         reloads=totals["reloads"],

@@ -17,7 +17,8 @@ def receive(engine: Engine, arrivals: Requests, ready_s: NDArray, until_s: float
     row = scheduler.batch_cursor
     while row < len(ready_s) and ready_s[row] <= until_s:
         number = arrivals.adapter[row] - BASE_MODEL
-        if scheduler.waiting + scheduler.running < engine.limits.open_requests:
+        has_room = scheduler.waiting + scheduler.running < engine.limits.open_requests
+        if has_room and not engine.adapters[number].is_refused:
             index = _new_request(engine)
             request = engine.requests[index]
             request.number, request.adapter = totals.arrived, number

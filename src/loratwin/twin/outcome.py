@@ -57,6 +57,7 @@ class Outcome:
     unfinished: int = 0  # waiting or running at the end, or turned away
     turned_away: int = 0
     preemptions: int = 0
+    recomputed_tokens: int = 0
     cpu_loads: int = 0
     disk_loads: int = 0
     reloads: float = 0.0

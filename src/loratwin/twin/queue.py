@@ -8,39 +8,38 @@ tree holds the adapters that have a slot, and the other those that would need on
 import numpy as np
 
 from loratwin.compiled import inlined
+from loratwin.twin.mechanisms.levels import level_of
 from loratwin.twin.state import BASE, NONE, Engine
 
 HAS_SLOT, NEEDS_SLOT = 0, 1
 # An entry of a tree packs a request's place in the queue above its adapter's number.
 NO_HEAD = np.iinfo(np.int64).max
 _ADAPTER_BITS = 24
+_LEVEL_SHIFT = 27  # above every request's number
 
 
 @inlined
 def push_back(engine: Engine, index: int) -> None:
-    request = engine.requests[index]
-    adapter = engine.adapters[request.adapter]
-    request.order, request.next = request.number, NONE
-    _count(engine, request.adapter, 1)
-    if adapter.first_waiting == NONE:
-        adapter.first_waiting = index
-        _post_head(engine, request.adapter)
-    else:
-        engine.requests[adapter.last_waiting].next = index
-    adapter.last_waiting = index
+    _insert(engine, index, engine.requests[index].number)
 
 
 @inlined
 def push_front(engine: Engine, index: int) -> None:
-    request = engine.requests[index]
-    adapter = engine.adapters[request.adapter]
     engine.scheduler.front_order -= 1
-    request.order, request.next = engine.scheduler.front_order, adapter.first_waiting
-    _count(engine, request.adapter, 1)
-    if adapter.first_waiting == NONE:
-        adapter.last_waiting = index
-    adapter.first_waiting = index
-    _post_head(engine, request.adapter)
+    _insert(engine, index, engine.scheduler.front_order)
+
+
+@inlined
+def first_of(engine: Engine, side: int) -> int:
+    return _request_of(engine, engine.queue_heads[side, 1])
+
+
+@inlined
+def earlier(engine: Engine, one: int, other: int) -> int:
+    """Of two waiting requests, either of which may be NONE."""
+    if one == NONE or other == NONE:
+        return max(one, other)
+    return one if engine.requests[one].order <= engine.requests[other].order else other
 
 
 @inlined
@@ -83,9 +82,31 @@ def count_skipped(engine: Engine, stopped_at: int) -> float:
         return 0.0
     if stopped_at == NONE:
         return float(blocked)
-    oldest = engine.requests[_request_of(engine, engine.queue_heads[NEEDS_SLOT, 1])].number
+    oldest = engine.requests[first_of(engine, NEEDS_SLOT)].number
     passed = max(0, engine.requests[stopped_at].number - oldest)
     return blocked * passed / (engine.totals.arrived - oldest)
+
+
+@inlined
+def _insert(engine: Engine, index: int, order: int) -> None:
+    requests, request = engine.requests, engine.requests[index]
+    adapter = engine.adapters[request.adapter]
+    if engine.options.quantum_s:
+        order += level_of(engine, index, request.generated) << _LEVEL_SHIFT
+    request.order = order
+    _count(engine, request.adapter, 1)
+    if adapter.first_waiting == NONE or order < requests[adapter.first_waiting].order:
+        request.next, adapter.first_waiting = adapter.first_waiting, index
+        _post_head(engine, request.adapter)
+    else:
+        before = adapter.last_waiting
+        if order < requests[before].order:  # only with levels
+            before = adapter.first_waiting
+            while requests[requests[before].next].order < order:
+                before = requests[before].next
+        request.next, requests[before].next = requests[before].next, index
+    if request.next == NONE:
+        adapter.last_waiting = index
 
 
 @inlined

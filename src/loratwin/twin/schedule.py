@@ -2,6 +2,7 @@
 
 from loratwin.compiled import inlined
 from loratwin.twin import batch, queue
+from loratwin.twin.mechanisms import ageing, feedback, pool, resident_first
 from loratwin.twin.state import NONE, Engine
 
 
@@ -11,6 +12,8 @@ def schedule_step(engine: Engine) -> None:
     step.number += 1
     step.prefill_tokens = step.prefills_done = step.preempted = step.misses = 0
     step.load_s = step.skipped = 0.0
+    if engine.options.quantum_s and engine.scheduler.waiting:
+        feedback.make_room(engine)
     _continue_running(engine)
     if engine.scheduler.waiting and not step.preempted:
         _admit_waiting(engine)
@@ -29,7 +32,8 @@ def _continue_running(engine: Engine) -> None:
             chunk_blocks = batch.blocks_to_prefill(engine, scheduler.prefilling, chunk)
         if decode_blocks + chunk_blocks <= scheduler.free_blocks:
             break
-        batch.preempt_newest(engine)
+        step.preempted += 1
+        batch.preempt(engine, scheduler.newest_running)
     step.decode_tokens = scheduler.decoding
     scheduler.context_tokens += scheduler.decoding
     scheduler.free_blocks -= decode_blocks
@@ -46,12 +50,15 @@ def _admit_waiting(engine: Engine) -> None:
         return
     while True:
         index = queue.next_in_line(engine)
+        if engine.options.reorders:
+            index = _reordered(engine, index)
         if index == NONE:
             break
         tokens = batch.tokens_to_prefill(engine, index)
         chunk = min(tokens, budget)
         must_fit = tokens if limits.reserve_whole_sequence else chunk
-        if batch.blocks_for(engine, must_fit) > scheduler.free_blocks:
+        adapter_blocks = pool.blocks_to_pin(engine, engine.requests[index].adapter)
+        if batch.blocks_for(engine, must_fit) + adapter_blocks > scheduler.free_blocks:
             break
         queue.remove(engine, index)
         batch.join(engine, index)
@@ -60,3 +67,10 @@ def _admit_waiting(engine: Engine) -> None:
         if budget == 0 or scheduler.running == limits.sequences:
             break
     step.skipped = queue.count_skipped(engine, index)
+
+
+@inlined
+def _reordered(engine: Engine, index: int) -> int:
+    if engine.options.resident_first:
+        return resident_first.first_resident(engine, index)
+    return index if ageing.may_overtake(engine, index) else NONE

@@ -4,7 +4,7 @@ import numpy as np
 
 from loratwin.profile import Profile
 from loratwin.profile.costs import TILE_RANK
-from loratwin.twin import slots
+from loratwin.twin import rings
 from loratwin.twin.queue import NO_HEAD
 from loratwin.twin.server import ServerConfig
 from loratwin.twin.state import (
@@ -12,6 +12,7 @@ from loratwin.twin.state import (
     COSTS,
     FINISHED,
     LIMITS,
+    OPTIONS,
     REQUEST,
     SCHEDULER,
     STEP,
@@ -55,6 +56,7 @@ def new_engine(profile: Profile, traffic: Traffic, server: ServerConfig, max_ran
     return Engine(
         limits=limits,
         costs=_costs(profile, traffic, server.slots, max_rank, cpu_slots),
+        options=_record(OPTIONS, max_wait_s=np.inf),
         step=_record(STEP),
         scheduler=_record(SCHEDULER, free_blocks=blocks, adapters_on_cpu=on_cpu),
         totals=_record(TOTALS, fewest_free_blocks=blocks),
@@ -64,6 +66,7 @@ def new_engine(profile: Profile, traffic: Traffic, server: ServerConfig, max_ran
         finishing_at=np.zeros(_power_of_two_above(traffic.longest_output_tokens), np.uint32),
         blocks_due=np.zeros(settings.block_tokens, np.int64),
         finished=np.empty(min(expected_rows, _FIRST_LOG_ROWS), FINISHED),
+        all_arrival_s=np.empty(0),
     )
 
 
@@ -99,13 +102,13 @@ def _costs(
 def _adapters(profile: Profile, traffic: Traffic, on_cpu: int) -> np.ndarray:
     """vLLM reads every adapter as it starts, so CPU memory begins with the last ones."""
     count = len(traffic.ranks)
-    adapters = np.zeros(1 + count + slots.ANCHORS, ADAPTER)
+    adapters = np.zeros(1 + count + rings.ANCHORS, ADAPTER)
     adapters["cpu_load_s"][1 : count + 1] = profile.load.from_cpu_ms(traffic.ranks) / 1e3
     adapters["disk_load_s"][1 : count + 1] = profile.load.from_disk_ms(traffic.ranks) / 1e3
-    adapters["tier"] = slots.DISK
-    gpu_anchor, cpu_anchor = count + 1 + slots.GPU, count + 1 + slots.CPU
+    adapters["tier"] = rings.DISK
+    gpu_anchor, cpu_anchor = count + 1 + rings.GPU, count + 1 + rings.CPU
     ring = np.array([cpu_anchor, *range(count - on_cpu + 1, count + 1), cpu_anchor])
-    adapters["tier"][ring] = slots.CPU
+    adapters["tier"][ring] = rings.CPU
     adapters["newer"][ring[:-1]], adapters["older"][ring[1:]] = ring[1:], ring[:-1]
     adapters["newer"][gpu_anchor] = adapters["older"][gpu_anchor] = gpu_anchor
     return adapters

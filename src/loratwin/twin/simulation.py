@@ -23,8 +23,9 @@ def simulate(
 ) -> Outcome:
     """Run `traffic` through the twin. The same arguments give the same outcome."""
     max_rank = _max_rank(traffic, server)
-    kv_tokens = profile.kv_tokens(server.slots, max_rank)
-    if not profile.starts(server.slots, max_rank, server.max_model_len):
+    adjusted = _adjusted(profile, server, max_rank)
+    kv_tokens = adjusted.kv_tokens(server.slots, max_rank)
+    if not adjusted.starts(server.slots, max_rank, server.max_model_len):
         return refused_outcome(traffic, kv_tokens)
     run = start_run(profile, traffic, server)
     if series_interval_s is None:
@@ -60,6 +61,7 @@ def scenario_setting(
 def start_run(profile: Profile, traffic: Traffic, server: ServerConfig) -> Run:
     """A run at time zero, on a server that is known to start."""
     max_rank = _max_rank(traffic, server)
+    stock, profile = profile, _adjusted(profile, server, max_rank)
     blocks = usable_blocks(profile, profile.kv_tokens(server.slots, max_rank))
     # The last token of a request is never computed, so it needs no room.
     room_tokens = blocks * profile.engine.block_tokens + 1
@@ -71,12 +73,21 @@ def start_run(profile: Profile, traffic: Traffic, server: ServerConfig) -> Run:
             "raise max_model_len or use fewer slots."
         )
     frontend = Frontend(len(traffic.ranks), server.cold_start * profile.load.first_use_ms / 1e3)
-    return Run(new_engine(profile, traffic, server, max_rank), traffic, frontend)
+    engine = new_engine(profile, traffic, server, max_rank)
+    for mechanism in server.mechanisms:
+        engine = mechanism.configure(engine, stock, traffic)
+    return Run(engine, traffic, frontend, server.mechanisms)
 
 
 def compile_now() -> None:
     """Fill numba's cache, so that jobs started together do not each compile."""
     simulate_scenario(load_profile(shipped_names()[0]), Scenario((1.0,), (8,)), 1, 1, duration_s=9)
+
+
+def _adjusted(profile: Profile, server: ServerConfig, max_rank: int) -> Profile:
+    for mechanism in server.mechanisms:
+        profile = mechanism.adjust(profile, server.slots, max_rank)
+    return profile
 
 
 def _max_rank(traffic: Traffic, server: ServerConfig) -> int:

@@ -25,7 +25,13 @@ LIMITS = _record(
 # The profile's terms, with the slots and the rank multiplied in.
 COSTS = _record(
     f8="""fixed_s decode_token_s prefill_token_s context_token_s adapter_s adapter_token_s
-    small_adapter_s small_token_s eager_s waiting_s skipped_s reload_s frontend_s"""
+    small_adapter_s small_token_s small_adapter_token_s
+    eager_s waiting_s skipped_s reload_s frontend_s"""
+)
+
+# Mechanisms that are switched on. As the engine starts, they are stock vLLM's.
+OPTIONS = _record(
+    i8="eviction", f8="max_wait_s quantum_s", b1="pins_batch prefetches reorders resident_first"
 )
 
 # The step in flight, which runs from start_s to end_s.
@@ -37,12 +43,14 @@ STEP = _record(
 
 SCHEDULER = _record(
     i8="""waiting blocked running decoding context_tokens free_blocks
-    active_adapters adapters_on_gpu adapters_on_cpu front_order batch_cursor requests_in_use""",
+    active_adapters adapters_on_gpu adapters_on_cpu front_order batch_cursor requests_in_use
+    idle_blocks""",
+    f8="loader_free_s",
     u4="newest_running prefilling finishing spare_request",
 )
 
 TOTALS = _record(
-    i8="""arrived turned_away finished preemptions disk_loads fewest_free_blocks
+    i8="""arrived turned_away finished preemptions recomputed_tokens disk_loads fewest_free_blocks
     arrived_prompt_tokens arrived_output_tokens finished_prompt_tokens finished_output_tokens""",
     f8="reloads running_s waiting_s adapter_s block_s",
 )
@@ -59,8 +67,9 @@ REQUEST = _record(
 # `older` and `newer` link the list of idle adapters in its tier.
 ADAPTER = _record(
     u4="first_waiting last_waiting older newer",
-    i4="waiting running tier cpu_loads",
-    i8="idle_after_step arrived finished finished_tokens",
+    i4="waiting running tier cpu_loads pool_blocks is_refused",
+    i8="""idle_after_step loaded_at_step spared_at_step first_arrival
+    arrived arrived_before finished finished_tokens""",
     f8="cpu_load_s disk_load_s ttft_sum_s max_ttft_s e2e_sum_s",
 )
 
@@ -70,6 +79,7 @@ FINISHED = _record(f8="arrival_s", i4="adapter", f4="ttft_ms tpot_ms e2e_ms")
 class Engine(NamedTuple):
     limits: Any
     costs: Any
+    options: Any
     step: Any
     scheduler: Any
     totals: Any
@@ -82,3 +92,5 @@ class Engine(NamedTuple):
     # How many decoding requests need a new block, by step number modulo the block size.
     blocks_due: Any
     finished: Any
+    # Every arrival to come, by adapter, for clairvoyant eviction.
+    all_arrival_s: Any

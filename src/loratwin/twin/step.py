@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from loratwin.compiled import kernel
 from loratwin.twin.lifecycle import complete_step, receive
+from loratwin.twin.mechanisms import pool
 from loratwin.twin.schedule import schedule_step
 from loratwin.twin.state import Engine
 from loratwin.twin.timing import run_step
@@ -47,5 +48,6 @@ def run_steps(
 
         schedule_step(engine)
         run_step(engine, next_arrival_s, min(pause_s, limits.end_s), pause_step)
+        pool.reclaim(engine)
         if step.end_s >= pause_s or step.number >= pause_step:
             return PAUSED

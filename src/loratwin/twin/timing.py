@@ -16,14 +16,16 @@ def run_step(engine: Engine, next_arrival_s: float, until_s: float, until_step: 
     step, scheduler, totals = engine.step, engine.scheduler, engine.totals
     length_s = _compute_s(engine)
     if step.misses:
-        reloads = expected_reloads(engine)
+        reloads = 0.0 if engine.options.pins_batch else expected_reloads(engine)
         totals.reloads += reloads
         length_s += step.load_s + reloads * engine.costs.reload_s
     began_s, first_free_blocks = step.end_s, scheduler.free_blocks
     step.start_s, step.end_s = began_s, began_s + length_s
     step.in_flight, step.departures = True, 0
     totals.preemptions += step.preempted
-    if step.prefill_tokens + step.preempted + scheduler.finishing == 0:
+    # Where a mechanism reorders the queue, time alone can change what is admitted.
+    unsettled = scheduler.waiting * engine.options.reorders
+    if step.prefill_tokens + step.preempted + scheduler.finishing + unsettled == 0:
         _repeat(engine, length_s, next_arrival_s, until_s, until_step)
     _add_time(engine, step.end_s - began_s, (first_free_blocks + scheduler.free_blocks) / 2)
 
@@ -62,7 +64,8 @@ def _compute_s(engine: Engine) -> float:
     tokens = step.decode_tokens + step.prefill_tokens
     if tokens == 0:
         return 0.0
-    small_s = costs.small_adapter_s * scheduler.active_adapters + costs.small_token_s * tokens
+    small_adapter_s = costs.small_adapter_s + costs.small_adapter_token_s * tokens
+    small_s = small_adapter_s * scheduler.active_adapters + costs.small_token_s * tokens
     return (
         small_s * (tokens < SMALL_STEP_TOKENS)
         + (costs.fixed_s + costs.eager_s * (tokens > engine.limits.graph_tokens))

@@ -65,11 +65,13 @@ class Workload:
     def batches(self) -> Iterator[Requests]:
         return self._poisson_batches() if self.gap_cv == 1 else self._bursty_requests().batches()
 
-    def to_replay(self) -> Replay:
-        """The same requests as an explicit list."""
+    def to_replay(self, to_the_end: bool = False) -> Replay:
+        """The same requests as an explicit list; with `to_the_end`, run until all are done."""
         columns = map(np.concatenate, zip(empty_requests(0), *self.batches(), strict=True))
         requests = Requests(*columns)
-        return Replay(*requests, ranks=self.ranks, duration_s=self.duration_s)
+        return Replay(
+            *requests, ranks=self.ranks, duration_s=None if to_the_end else self.duration_s
+        )
 
     def _poisson_batches(self) -> Iterator[Requests]:
         """Independent Poisson streams add up to one, whose requests pick their adapter at random.

@@ -1,0 +1,122 @@
+"""How few runs a profile needs, and whether one model's profile predicts another's."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from loratwin.calibrate import direct, held_out_errors, validate
+from loratwin.calibrate.fit import fit_profile
+from loratwin.measure import Measurements
+from loratwin.profile import Profile
+from loratwin.profile.estimate import Estimate, weight_bytes
+from loratwin.report.provenance import measured, simulated
+from loratwin.report.theme import new_figure
+from loratwin.studies import trials
+from loratwin.studies.frame import Context, Finding, short_name
+from loratwin.twin import simulate_scenario
+
+RUN_COUNTS = (2, 4, 8)
+SCALED = "The other model's, scaled"
+_HEADINGS = {
+    "model": "Predicting",
+    "source": "Profile",
+    "throughput_pct": "Throughput error (%)",
+    "tpot_pct": "TPOT error (%)",
+    "ttft_pct": "Median TTFT error (%)",
+}
+
+
+def run(context: Context) -> Finding:
+    rows = []
+    for profile, other in (context.profiles, context.profiles[::-1]):
+        name, scaled = {"model": short_name(profile)}, scaled_profile(other, profile)
+        measurements = context.measurements.get(profile.name)
+        for seed in context.seeds:
+            if measurements is None:
+                errors = {SCALED: _against_twin(context, scaled, profile, seed)}
+            else:
+                trial = _profiles_from_fewer(profile, measurements, seed) | {SCALED: scaled}
+                errors = {
+                    key: _against_real(each, measurements, seed) for key, each in trial.items()
+                }
+            rows += [name | {"source": key, "seed": seed} | each for key, each in errors.items()]
+    runs = pd.DataFrame(rows)[["seed", *_HEADINGS]]
+    table = trials.with_intervals(runs, ["model", "source"], list(_HEADINGS)[2:])
+    figure, axes = new_figure(1, 3, 1.3 + 0.32 * runs.source.nunique(), sharey=True)
+    for axis, column in zip(axes, list(_HEADINGS)[2:], strict=True):
+        trials.draw_bars(axis, runs, column, "source", "model")
+        axis.set(xlabel=_HEADINGS[column], ylabel="")
+    trials.share_legend(figure, axes)
+    truth = (
+        f"{measured(context.llama, 'Errors are on the clean test runs, measured')} A seed draws "
+        "which timed runs are fitted on; every fit has all the micro-benchmarks."
+        if context.measurements
+        else f"{simulated(context.llama)} Nothing is measured without the published runs: errors "
+        "are against each model's own calibrated twin."
+    )
+    provenance = f"{truth} {trials.seeds_note(context, 3600)}"
+    return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
+
+
+def scaled_profile(known: Profile, wanted: Profile) -> Profile:
+    """`known`'s costs, scaled to `wanted`'s shape. Of `wanted` it takes no fitted cost."""
+    ours, theirs = (_estimate(profile) for profile in (wanted, known))
+    weights = weight_bytes(wanted.model) / weight_bytes(known.model)
+    layers = wanted.model.layers / known.model.layers
+    kv = wanted.model.kv_bytes_per_token / known.model.kv_bytes_per_token
+    lora = kv * (
+        replace(ours, slots_hold_embeddings=False).memory_model().kv_tokens_per_slot_rank
+        / replace(theirs, slots_hold_embeddings=False).memory_model().kv_tokens_per_slot_rank
+    )
+    factors = dict.fromkeys(("base_ms", "decode_token_ms", "prefill_token_ms"), weights)
+    factors |= {"context_token_ms": kv, "lora_ms": layers, "eager_ms": layers}
+    factors |= dict.fromkeys(("waiting_ms", "skipped_ms", "frontend_ms"), 1.0)
+    step = {name: cost * factors.get(name, lora) for name, cost in known.step}
+    load = {name: cost * (lora if name[:3] in ("cpu", "dis") else 1) for name, cost in known.load}
+    return wanted.with_changes(step=step, load=load, memory=ours.memory_model().model_dump())
+
+
+def _estimate(profile: Profile) -> Estimate:
+    family = "llama" if short_name(profile) == "Llama" else "qwen2"
+    gpu_bytes, sequences = profile.device_memory_gib * 2**30, profile.engine.max_sequences
+    return Estimate(profile.model, family, gpu_bytes, 0.9, sequences, slots_hold_embeddings=True)
+
+
+def _profiles_from_fewer(
+    full: Profile, measurements: Measurements, seed: int
+) -> dict[str, Profile]:
+    usable = measurements.runs.query("split == 'fit' and status == 'ok' and not client_behind")
+    step = direct.fit_steps(measurements.steps, full.engine.graph_tokens)
+    load = direct.fit_loads(measurements.loads)
+    profiles = {"Micro-benchmarks alone": full.model_copy(update={"step": step, "load": load})}
+    for count in RUN_COUNTS:
+        fewer = replace(measurements, runs=usable.sample(count, random_state=seed))
+        profiles[f"With {count} timed runs"] = fit_profile(fewer)
+    return profiles | {"With all timed runs": full}
+
+
+def _against_real(profile: Profile, measurements: Measurements, seed: int) -> dict[str, float]:
+    clean = measurements.runs.query("status != 'no_memory' and not (client_behind or queue_full)")
+    return held_out_errors(validate(profile, replace(measurements, runs=clean), ("test",), seed))
+
+
+def _against_twin(
+    context: Context, profile: Profile, truth: Profile, seed: int
+) -> dict[str, float]:
+    errors = []
+    cells = ((16, 16), (64, 32), (160, 64), (256, 32))
+    for scenario, cell in product(trials.sampled_scenarios(context.scenarios // 2), cells):
+        if cell[0] * np.mean(scenario.rates_per_s) < 25:
+            pair = [
+                simulate_scenario(each, scenario, *cell, seed=seed) for each in (profile, truth)
+            ]
+            ours, true = np.array([(o.total_tok_s, o.tpot.mean_ms, o.ttft.mean_ms) for o in pair])
+            errors.append(100 * np.abs(ours / true - 1))
+    throughput, tpot, ttft = np.transpose(errors)
+    return {
+        "throughput_pct": throughput.mean(),
+        "tpot_pct": tpot.mean(),
+        "ttft_pct": np.median(ttft),
+    }
