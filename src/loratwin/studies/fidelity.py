@@ -37,7 +37,8 @@ def run(context: Context) -> Finding:
             twin = _simulated(profile, scenario, real, seed)
             for name, truth in truths.items():
                 rows += [{"against": name, "seed": seed} | row for row in _compared(twin, truth)]
-    runs = pd.DataFrame(rows).groupby(["against", "steps", "seed"], as_index=False).mean()
+    over_grids = dict.fromkeys(list(_HEADINGS)[2:], "mean") | {"ttft_error_pct": "median"}
+    runs = pd.DataFrame(rows).groupby(["against", "steps", "seed"], as_index=False).agg(over_grids)
     table = trials.with_intervals(runs, ["against", "steps"], list(_HEADINGS)[2:])
     figure, axes = new_figure(2, 2, 4.4, sharex=True)
     for axis, column in zip(axes, list(_HEADINGS)[2:], strict=True):

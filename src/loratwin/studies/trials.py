@@ -70,7 +70,10 @@ def seeds_note(context: Context, duration_s: float | None = None) -> str:
 def draw_lines(axis: Axes, runs: pd.DataFrame, x: str, y: str, hue: str) -> None:
     colours = list(PALETTE[: runs[hue].nunique()])
     finite = runs.replace(np.inf, np.nan)
-    sns.lineplot(finite, x=x, y=y, hue=hue, palette=colours, errorbar=("pi", 100), ax=axis)
+    # Dashes too, since variants that change nothing lie on top of each other.
+    sns.lineplot(
+        finite, x=x, y=y, hue=hue, style=hue, palette=colours, errorbar=("pi", 100), ax=axis
+    )
 
 
 def draw_bars(axis: Axes, runs: pd.DataFrame, x: str, y: str, hue: str | None = None) -> None:
