@@ -7,7 +7,7 @@ ENV := .venv/.installed
 AISIMULATE := .venv-aisimulate/bin/aisimulate
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: all env quick report test test-vllm test-slurm vllm-traces lint expected bench bench-aisimulate lock lock-vllm clean
+.PHONY: all env quick report test test-vllm test-wheel test-slurm vllm-traces lint expected bench bench-aisimulate lock lock-vllm clean
 
 all: $(ENV)
 	$(BIN)/snakemake --cores all $(ARGS)
@@ -38,6 +38,10 @@ test: lint
 test-vllm: $(ENV)
 	$(BIN)/python -m loratwin.measure.environments --for-tests
 	$(BIN)/pytest -m vllm
+
+# Installs the package outside the checkout, from a wheel and from the last commit.
+test-wheel: $(ENV)
+	$(BIN)/pytest -m wheel tests/install
 
 # Needs root and Slurm's daemons, which it runs in namespaces of its own. See docs/clusters.md.
 test-slurm: $(ENV)

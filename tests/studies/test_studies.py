@@ -3,11 +3,11 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 import pytest
-from loratwin.studies.frame import Context
 from support.toy import LLAMA, QWEN
 
 from loratwin.profile import load_profile
 from loratwin.studies import calibration, codec, trials
+from loratwin.studies.frame import Context
 
 
 def test_interval_is_over_seeds_and_not_over_rows():

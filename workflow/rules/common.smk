@@ -40,6 +40,7 @@ IMPORTED = f"{RESULTS}/published/measurements"
 COLLECTED = f"{RESULTS}/{CONFIG.profiling.name}/measurements"
 TESTBED = f"{RESULTS}/{{testbed}}"
 TESTBED_LOGS = f"{LOGS}/{{testbed}}"
+STUDY = f"{RESULTS}/studies/{{study}}"
 PROFILE = f"{TESTBED}/profile.json"
 LABELS = f"{TESTBED}/labels.csv"
 VALIDATION = f"{TESTBED}/validation.csv"
@@ -136,3 +137,13 @@ def table_files(name, category):
     stem = f"{TESTBED}/tables/{name}"
     csv = in_report(f"{stem}.csv", name, category)
     return {"csv": csv, "md": f"{stem}.md", "tex": f"{stem}.tex"}
+
+
+def study_profile(name):
+    return PROFILE.format(testbed=name) if name in PUBLISHED else SHIPPED_FOLDER / f"{name}.json"
+
+
+def study_output(suffix):
+    labels = {"study": "{study}", "result": "figure" if suffix == ".png" else "table"}
+    caption = "../captions/study.rst"
+    return report(f"{STUDY}{suffix}", caption=caption, category="Studies", labels=labels)

@@ -9,17 +9,6 @@ STUDY_MODULES |= {
     )
 }
 NEED_PUBLISHED = ("heuristics", "headroom", "memory_estimate")
-STUDY = f"{RESULTS}/studies/{{study}}"
-
-
-def study_profile(name):
-    return PROFILE.format(testbed=name) if name in PUBLISHED else SHIPPED_FOLDER / f"{name}.json"
-
-
-def study_output(suffix):
-    labels = {"study": "{study}", "result": "figure" if suffix == ".png" else "table"}
-    caption = "../captions/study.rst"
-    return report(f"{STUDY}{suffix}", caption=caption, category="Studies", labels=labels)
 
 
 rule run_study:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from loratwin import __version__
+from loratwin.cli.init import init
 from loratwin.cli.memory import memory
 from loratwin.cli.plan import plan
 from loratwin.cli.profile import profile
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (plan, memory, recommend, simulate, profile, replay):
+for command in (plan, memory, recommend, simulate, profile, replay, init):
     app.command()(command)
 
 

@@ -28,8 +28,8 @@ class CodecFigures(NamedTuple):
 
 def encode(matrix: NDArray, codec: Codec) -> Packed:
     """Each row is scaled to its own largest value."""
-    scales = (np.abs(matrix).max(axis=1, keepdims=True) / (2 ** (codec.bits - 1) - 1)).astype("f2")
     top = 2 ** (codec.bits - 1) - 1
+    scales = (np.abs(matrix).max(axis=1, keepdims=True) / top).astype(np.float16)
     content = np.clip(np.rint(matrix / scales), -top, top).astype(np.int8).tobytes()
     if codec.is_entropy_coded:
         coder = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
@@ -40,7 +40,7 @@ def encode(matrix: NDArray, codec: Codec) -> Packed:
 def decode(packed: Packed, codec: Codec) -> NDArray[np.float32]:
     content = zlib.decompress(packed.content) if codec.is_entropy_coded else packed.content
     levels = np.frombuffer(content, np.int8).reshape(len(packed.scales), -1)
-    return levels * packed.scales.astype(np.float32)
+    return np.multiply(levels, packed.scales, dtype=np.float32)
 
 
 def measure(model: ModelShape, codec: Codec, rank: int, seed: int) -> CodecFigures:

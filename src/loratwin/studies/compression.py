@@ -54,8 +54,8 @@ def run(context: Context) -> Finding:
     provenance = (
         "Size, error and decode time are measured, on one CPU core, on random tensors "
         f"of a rank-{_RANK} Llama adapter's shapes (A uniform, B Gaussian), not on trained weights. "
-        f"Latency: {simulated(context.llama)} Nearly every request loads an adapter, and the whole "
-        f"load shrinks with its bytes. {trials.seeds_note(context)}"
+        f"Latency: {simulated(context.llama)} Nearly every request loads an adapter, and the "
+        f"whole load shrinks with its bytes. {trials.seeds_note(context)}"
     )
     return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
 

@@ -78,7 +78,7 @@ def _labels(profile: Profile, scenario: Scenario, seed: int) -> list[dict]:
 
     rows, search = [], partial(best_cell, profile, scenario, seed=seed, reruns=shared)
     for name, criterion in CRITERIA.items():
-        row = {"criterion": name, "rates": scenario.rates_text, "ranks": scenario.ranks_text}
+        row: dict = {"criterion": name, "rates": scenario.rates_text, "ranks": scenario.ranks_text}
         if cell := search(criterion=criterion):
             row |= {"adapters": cell.adapters, "slots": cell.slots, **cell.outcome.summary()}
         rows.append(row | {"feasible": cell is not None})

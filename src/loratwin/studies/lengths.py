@@ -19,7 +19,7 @@ from loratwin.workload import Scenario
 _ADDED = ["mean_prompt_tokens", "mean_output_tokens", "gap_cv"]
 _TARGETS = ["adapters", "slots", "total_tok_s"]
 # What each forest is trained on, what it is tested on, and its features.
-CASES = {
+CASES: dict[str, tuple[str, str, list[str]]] = {
     "Nothing changes": ("usual", "usual", list(FEATURES)),
     "Burstiness changes": ("usual", "bursty", list(FEATURES)),
     "Lengths change": ("usual", "lengths", list(FEATURES)),

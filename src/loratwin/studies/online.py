@@ -129,7 +129,7 @@ def _in_phase(
 
 
 def _controller(traffic: Replay, method: str, setting: _Setting) -> Admission:
-    limits = setting._asdict() | {"window_s": _WINDOW_S}
+    limits: dict[str, Any] = setting._asdict() | {"window_s": _WINDOW_S}
     del limits["slots"]
     if method.startswith("Online"):
         return Admission(**limits)

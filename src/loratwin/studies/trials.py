@@ -96,10 +96,11 @@ def log_values(axis: Axes, label: str) -> None:
 
 def share_legend(figure: Figure, axes: Sequence[Axes], columns: int = 4) -> None:
     """One legend above the panels, instead of seaborn's in each."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axis in axes:
         handles, labels = axis.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
         if legend := axis.get_legend():
             legend.remove()
-    figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns)
+    place: Any = "outside upper center"  # missing from matplotlib's stubs
+    figure.legend(entries.values(), entries, loc=place, ncols=columns)
