@@ -58,10 +58,14 @@ lint: $(ENV)
 	$(BIN)/snakemake --lint
 
 expected: $(ENV)
-	$(BIN)/snakemake --cores all snapshot
+	$(BIN)/snakemake --cores all snapshot paper studies
 	rm -rf results/expected
 	cp -R results/snapshot results/expected
 	rm -f results/expected/.snakemake_timestamp
+	mkdir results/expected/studies
+	cp results/studies/*.png results/studies/*.md results/expected/studies
+	cp results/h100-64gb-llama-3.1-8b/figures/*.png results/expected/h100-64gb-llama-3.1-8b
+	cp results/cpu-micro-llama/figures/fig7.png results/expected/cpu-micro-llama
 
 # The comparison with aisimulate runs once `make bench-aisimulate` has built its 1.3 GB environment.
 bench: $(ENV)

@@ -75,7 +75,7 @@ COLUMNS: dict[str, dict[str, str]] = {
         ),
     },
 }
-# Only a live session knows these.
+# Only live profiling knows these.
 OPTIONAL_COLUMNS: dict[str, dict[str, str]] = {
     "steps": {"schedule_ms": "float64"},  # the scheduler's part of the step
     "runs": {

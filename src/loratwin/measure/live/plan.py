@@ -1,4 +1,4 @@
-"""The server starts of a session. They follow from the settings alone, so no GPU is needed."""
+"""The server starts of a profile. They follow from the settings alone, so no GPU is needed."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What the user chooses about a profiling session."""
+"""What the user chooses about profiling."""
 
 from typing import Annotated, Literal
 
