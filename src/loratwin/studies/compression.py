@@ -52,8 +52,8 @@ def run(context: Context) -> Finding:
         axis.grid(visible=False)
     figure.suptitle("Change in mean request latency (%); blue is faster")
     provenance = (
-        "Size, error and decode time are measured, on one CPU core, on random tensors "
-        f"of a rank-{_RANK} Llama adapter's shapes (A uniform, B Gaussian), not on trained weights. "
+        "Size, error and decode time are measured, on one CPU core, on random tensors of a "
+        f"rank-{_RANK} Llama adapter's shapes (A uniform, B Gaussian), not on trained weights. "
         f"Latency: {simulated(context.llama)} Nearly every request loads an adapter, and the "
         f"whole load shrinks with its bytes. {trials.seeds_note(context)}"
     )
