@@ -4,16 +4,21 @@ import gzip
 import io
 import json
 import os
+import shutil
 from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from measure.published.made_up import MODEL, write_checkout
 from support.toy import LLAMA
 
 from loratwin.cli.cases import read_cases
 from loratwin.errors import InputError
+from loratwin.measure import Measurements
+from loratwin.measure.published import import_published
 from loratwin.profile import load_profile
 from loratwin.profile.budget import estimate_from_config
 from loratwin.traces import describe_traffic, read_traffic
@@ -30,6 +35,7 @@ fuzzing = settings(
     suppress_health_check=list(HealthCheck),
 )
 PROFILE = load_profile(LLAMA)
+MEASURED = Path(__file__).parents[1] / "resources" / "cpu-micro-llama"
 LOG = b"time,adapter,prompt_tokens,output_tokens,rank\n1.5,a,10,20,8\n4,b,30,40,16\n9,a,5,6,8\n"
 FRAME = pd.read_csv(io.BytesIO(LOG))
 TOKENS = (
@@ -88,6 +94,39 @@ def test_damaged_file_gives_a_result_or_a_message(name, data, tmp_path):
         assert read(tmp_path / "file") is not None
     except InputError as error:
         assert str(tmp_path) in str(error)
+
+
+@pytest.fixture(scope="module")
+def published_files(tmp_path_factory):
+    checkout = write_checkout(tmp_path_factory.mktemp("published"))
+    return checkout, sorted(p for p in checkout.rglob("*") if p.is_file() and MODEL in p.parts)
+
+
+@settings(fuzzing, max_examples=fuzzing.max_examples // 3)
+@given(data=st.data())
+def test_damaged_published_log_gives_measurements_or_a_message(published_files, data):
+    checkout, paths = published_files
+    path = paths[data.draw(st.integers(0, len(paths) - 1))]
+    whole = path.read_bytes()
+    path.write_bytes(data.draw(damaged(whole)))
+    try:
+        assert len(import_published(checkout)) == 2
+    except InputError as error:
+        assert str(checkout) in str(error)
+    finally:
+        path.write_bytes(whole)
+
+
+@fuzzing
+@given(data=st.data())
+def test_damaged_measurements_are_read_or_named(data, tmp_path):
+    folder = shutil.copytree(MEASURED, tmp_path / "measured", dirs_exist_ok=True)
+    path = folder / data.draw(st.sampled_from(sorted(p.name for p in folder.iterdir())))
+    path.write_bytes(data.draw(damaged(path.read_bytes())))
+    try:
+        assert (Measurements.load(folder).steps.step_ms > 0).all()
+    except InputError as error:
+        assert str(path) in str(error)
 
 
 @fuzzing

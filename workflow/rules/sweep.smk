@@ -41,6 +41,7 @@ rule gather_labels:
             testbed=wildcards.testbed,
             shard=range(settings(wildcards).sweep.shard_count),
         ),
+        profile=PROFILE,
     output:
         labels=in_report(LABELS, "labels", "Sweep"),
     log:
@@ -49,6 +50,7 @@ rule gather_labels:
     conda:
         CONDA_ENV
     params:
+        sweep=sweep_json,
         code=code_of("gather_labels.py"),
     script:
         "../scripts/gather_labels.py"

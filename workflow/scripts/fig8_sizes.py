@@ -1,10 +1,12 @@
-import pandas as pd
-
+from loratwin.pipeline.intermediates import read_cross_validation
 from loratwin.pipeline.job import logged
 from loratwin.profile import load_profile
 from loratwin.report.trees import draw_tree_sizes
+from loratwin.stored_tables import read_stored_table
 
 with logged(snakemake.log[0]):
-    sizes = pd.read_csv(snakemake.input.tree_sizes)
-    forest = pd.read_csv(snakemake.input.cross_validation, index_col="model").loc["forest"]
+    sizes = read_stored_table(snakemake.input.tree_sizes, {"leaves": "int64"})
+    forest = (
+        read_cross_validation(snakemake.input.cross_validation).set_index("model").loc["forest"]
+    )
     draw_tree_sizes(sizes, forest, load_profile(snakemake.input.profile), snakemake.output.pdf)

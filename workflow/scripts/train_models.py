@@ -1,14 +1,14 @@
 import json
 
-import pandas as pd
-
 from loratwin.files import write_text
 from loratwin.learn.examples import scenarios_of
 from loratwin.learn.model import Cells
 from loratwin.learn.optima import read_optima
 from loratwin.learn.train import train
+from loratwin.pipeline.intermediates import read_labels
 from loratwin.pipeline.job import logged
 from loratwin.pipeline.scaled import sweep_for
+from loratwin.pipeline.shards import scenario_count
 from loratwin.profile import load_profile
 
 with logged(snakemake.log[0]):
@@ -16,7 +16,7 @@ with logged(snakemake.log[0]):
     sweep = sweep_for(profile, snakemake.params.sweep)
     shipped = read_optima(snakemake.input.shipped, snakemake.wildcards.testbed)
     trained = train(
-        pd.read_csv(snakemake.input.labels),
+        read_labels(snakemake.input.labels, scenario_count(sweep)),
         profile,
         Cells.of(sweep.adapters, sweep.slots),
         held_out={*scenarios_of(shipped), *scenarios_of(read_optima(snakemake.input.optima))},

@@ -1,5 +1,6 @@
 """The `loratwin` command. Each command imports its heavy modules only when it runs."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from loratwin.cli.profile import profile
 from loratwin.cli.recommend import recommend
 from loratwin.cli.replay import replay
 from loratwin.cli.simulate import simulate
-from loratwin.errors import InputError
+from loratwin.errors import InputError, explain
 
 app = typer.Typer(
     help="Choose vLLM's --max-loras and --max-cpu-loras with a calibrated twin of the server.",
@@ -43,7 +44,12 @@ def _options(
 
 def main() -> None:
     try:
-        app(prog_name="loratwin")
-    except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        try:
+            app(prog_name="loratwin")
+        finally:
+            sys.stdout.flush()  # or a full disk would only show as Python exits
+    except (InputError, OSError, MemoryError) as error:
+        print(explain(error), file=sys.stderr)
+        if isinstance(error, OSError):
+            sys.stdout = io.StringIO()  # drop what could not be written
         sys.exit(2)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from loratwin.search import TIE_SHARE
+from loratwin.stored_tables import read_stored_table
 from loratwin.workload import Scenario
 
 COLUMNS = ["rates", "ranks", "feasible", "adapters", "slots", "total_tok_s"]
@@ -38,7 +39,8 @@ def measured_optima(runs: pd.DataFrame) -> pd.DataFrame:
 
 def read_optima(path: str | Path, testbed: str | None = None) -> pd.DataFrame:
     """With `testbed`, its rows of a table that covers several."""
-    optima = pd.read_csv(path, comment="#", dtype={"rates": str, "ranks": str})
+    kinds = {"rates": "str", "ranks": "str", "feasible": "bool"}
+    optima = read_stored_table(path, kinds | dict.fromkeys(COLUMNS[3:], "Int64"))
     if testbed is not None:
         optima = optima[optima["testbed"] == testbed]
     return _typed(optima[COLUMNS].reset_index(drop=True))

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from loratwin.errors import InputError
 from loratwin.files import atomic_path, read_document, write_document
 from loratwin.profile import Testbed
+from loratwin.stored_tables import damaged, read_stored_table
 
 COLUMNS: dict[str, dict[str, str]] = {
     # A row for each server start. A refusal has no kv_tokens.
@@ -84,6 +84,10 @@ OPTIONAL_COLUMNS: dict[str, dict[str, str]] = {
         "p99_client_lag_ms": "float64",
     },
 }
+_WORDS = {"split": ("fit", "test"), "status": ("ok", "starved", "no_memory")}
+_POSITIVE = ("step_ms", "duration_s")
+_LARGEST = 1e12
+_MEND = "Measure or import it again."
 
 
 @dataclass(frozen=True)
@@ -113,10 +117,20 @@ class Measurements:
 
 
 def _read_table(path: Path, name: str) -> pd.DataFrame:
-    try:
-        header = pd.read_csv(path, nrows=0)
-        optional = OPTIONAL_COLUMNS.get(name, {})
-        columns = COLUMNS[name] | {key: kind for key, kind in optional.items() if key in header}
-        return pd.read_csv(path, usecols=list(columns), dtype=columns)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({error}). Measure or import it again.") from error
+    table = read_stored_table(path, COLUMNS[name], _MEND)
+    optional = {key: kind for key, kind in OPTIONAL_COLUMNS.get(name, {}).items() if key in table}
+    columns = COLUMNS[name] | optional
+    table = read_stored_table(path, columns, _MEND)[list(columns)]
+    for column, values in table.items():
+        if column in _WORDS:
+            is_bad = ~values.isin(_WORDS[column])
+        elif columns[column] in ("int64", "float64"):
+            is_bad = (values < 0) | (values > _LARGEST) | (values == 0) & (column in _POSITIVE)
+        else:
+            is_bad = values.isna()
+        if name in ("steps", "loads") and column not in optional:
+            is_bad |= values.isna()
+        if is_bad.any():
+            row = int(is_bad.argmax())
+            raise damaged(path, f"row {row + 1} has {column} {values[row]}", _MEND)
+    return table

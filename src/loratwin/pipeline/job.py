@@ -6,19 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
-from loratwin.errors import InputError
+from loratwin.errors import InputError, explain
+
+_NO_BUGS = (InputError, OSError, MemoryError)
 
 
 @contextmanager
 def logged(log_path: str | Path) -> Iterator[None]:
     """Send output to the job's log. A failure also shows on the terminal; bad input in one line."""
-    with Path(log_path).open("w", encoding="utf-8", buffering=1) as log:
-        try:
-            with redirect_stdout(log), redirect_stderr(log):
-                yield
-        except InputError as error:
-            print(f"Error: {error}", file=log)
-            sys.exit(f"Error: {error}")
-        except Exception:
-            traceback.print_exc(file=log)
-            raise
+    try:
+        with Path(log_path).open("w", encoding="utf-8", buffering=1) as log:
+            try:
+                with redirect_stdout(log), redirect_stderr(log):
+                    yield
+            except _NO_BUGS as error:
+                print(explain(error), file=log)
+                raise
+            except Exception:
+                traceback.print_exc(file=log)
+                raise
+    except _NO_BUGS as error:  # on a full disk, the log itself fails too
+        sys.exit(explain(error))

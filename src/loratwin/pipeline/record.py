@@ -9,6 +9,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from loratwin import __version__
+from loratwin.errors import InputError, explain
 from loratwin.files import write_text
 from loratwin.pipeline.config import Config
 
@@ -29,9 +30,12 @@ def write_record(config: Config, checkout: Path) -> None:
             "packages": dict(sorted(packages.items())),
         },
     }
-    write_text(config.results / "run.json", json.dumps(record, indent=2) + "\n")
-    with (config.results / "runs.jsonl").open("a", encoding="utf-8") as history:
-        print(json.dumps(record), file=history)
+    try:
+        write_text(config.results / "run.json", json.dumps(record, indent=2) + "\n")
+        with (config.results / "runs.jsonl").open("a", encoding="utf-8") as history:
+            print(json.dumps(record), file=history)
+    except (InputError, OSError) as error:
+        sys.exit(explain(error))
 
 
 def _commit(checkout: Path) -> str | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from loratwin.pipeline.intermediates import read_labels
 from loratwin.pipeline.settings import SweepSettings
 from loratwin.profile import Profile
 from loratwin.search import Grid, label_scenarios, scenario_grid
@@ -25,9 +26,16 @@ def label_shard(profile: Profile, sweep: SweepSettings, shard: int, seed: int) -
     return label_scenarios(profile, scenarios, grid, sweep.criterion, sweep.duration_s, seed)
 
 
-def gather_labels(shard_paths: Iterable[str | Path]) -> pd.DataFrame:
-    """The shards' rows as text, in an order that does not depend on the number of shards."""
-    labels = pd.concat([pd.read_csv(path, dtype=str) for path in shard_paths], ignore_index=True)
+def scenario_count(sweep: SweepSettings) -> int:
+    return len(scenario_grid(sweep.rates_per_s, sweep.ranks))
+
+
+def gather_labels(sweep: SweepSettings, shard_paths: Iterable[str | Path]) -> pd.DataFrame:
+    """The shards' rows, in an order that does not depend on the number of shards."""
+    labels = pd.concat(
+        read_labels(path, len(shard_scenarios(sweep, shard)))
+        for shard, path in enumerate(shard_paths)
+    )
     scenarios = list(map(Scenario.parse, labels["rates"], labels["ranks"]))
     keys = [([-rate for rate in each.rates_per_s], each.ranks) for each in scenarios]
     return labels.iloc[sorted(range(len(keys)), key=keys.__getitem__)]

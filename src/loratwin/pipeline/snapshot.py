@@ -11,6 +11,7 @@ import pandas as pd
 
 from loratwin.files import atomic_path
 from loratwin.pipeline.config import Config
+from loratwin.stored_tables import read_stored_table
 
 
 class Tolerance(NamedTuple):
@@ -118,7 +119,9 @@ def compare_snapshots(found: str | Path, expected: str | Path) -> str:
 
 
 def _read(path: Path, extract: Extract) -> pd.DataFrame:
-    return pd.read_csv(path, dtype=dict.fromkeys(extract.keys, str))
+    return read_stored_table(
+        path, dict.fromkeys(extract.keys, "str") | dict.fromkeys(extract.values, "float64")
+    )
 
 
 def _differing_rows(extract: Extract, found: Path, expected: Path) -> tuple[int, int]:

@@ -1,11 +1,16 @@
 """How much KV cache the adapter slots leave."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from loratwin.errors import InputError
 from loratwin.files import Frozen
 
 SLOT_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+# Far beyond any real model, and small enough that no product of them overflows.
+_Count = Annotated[int, Field(ge=1, le=2**14)]
+_Width = Annotated[int, Field(ge=1, le=2**24)]
 
 
 def slot_rank(rank: int) -> int:
@@ -20,13 +25,13 @@ class ModelShape(Frozen):
     """A dense decoder."""
 
     name: str
-    layers: int = Field(ge=1)
-    hidden_size: int = Field(ge=1)
-    intermediate_size: int = Field(ge=1)
-    heads: int = Field(ge=1)
-    kv_heads: int = Field(ge=1)
-    head_size: int = Field(ge=1)
-    vocab_size: int = Field(ge=1)
+    layers: _Count
+    hidden_size: _Width
+    intermediate_size: _Width
+    heads: _Count
+    kv_heads: _Count
+    head_size: _Count
+    vocab_size: _Width
     tied_embeddings: bool = False
     dtype_bytes: int = Field(default=2, ge=1, le=8)
 

@@ -10,9 +10,11 @@ import pandas as pd
 from loratwin.calibrate import error_table
 from loratwin.calibrate.errors import ERROR_ROWS
 from loratwin.calibrate.trust import describe_errors
+from loratwin.measure.measurements import COLUMNS
 from loratwin.report.provenance import describe, measured
 from loratwin.report.subject import Subject
 from loratwin.report.tables import save_table
+from loratwin.stored_tables import read_stored_table
 from loratwin.twin import compile_now, simulate_scenario
 
 HEADINGS = {
@@ -35,7 +37,7 @@ def write_twin_error(subject: Subject, validation: str | Path | None, path: str 
     profile = subject.profile
     caption = f"The twin of {describe(profile)}: its error against measured runs, and its cost. "
     if validation:
-        runs = pd.read_csv(validation, dtype={"rates": str, "ranks": str})
+        runs = read_stored_table(validation, COLUMNS["runs"] | {"clean": "bool"})
         rows = _error_rows(runs) + _validation_cost_rows(runs)
         caption += "Errors are from simulating each measured run again in this pipeline run. "
         if "WARNING" in (verdict := describe_errors(profile)):

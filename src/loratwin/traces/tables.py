@@ -130,7 +130,7 @@ def _parquet_table(path: Path) -> Table:
 
     def read(wanted: list[str]) -> pd.DataFrame:
         with opened() as file:
-            table = file.read([names[key] for key in wanted]).to_pandas(ignore_metadata=True)
+            table = file.read([names[key] for key in wanted]).replace_schema_metadata().to_pandas()
         return table.set_axis(wanted, axis=1).set_axis(range(1, len(table) + 1))
 
     return Table(path, list(names), read, "row")

@@ -7,9 +7,9 @@ from typing import Any
 from loratwin.measure.published.cases import Case
 from loratwin.measure.published.client_log import ClientLog
 from loratwin.measure.published.series import series_figures
+from loratwin.twin.outcome import SERVED_SHARE
 from loratwin.workload import Scenario
 
-SERVED_SHARE = 0.9
 # The authors' client falls behind from this rate, and their queue stops growing near 25,000.
 CLIENT_LIMIT_REQ_S = 65
 FULL_QUEUE_REQUESTS = 20_000
