@@ -64,6 +64,8 @@ def draw_tree_sizes(
         axes.set_xscale("log", base=2)
         axes.xaxis.set(major_formatter=ScalarFormatter(), minor_locator=NullLocator())
         axes.set_xticks([2**power for power in range(int(sizes["leaves"].max()).bit_length())])
+        axes.set_yscale("symlog", linthresh=1, linscale=0.3, subs=range(2, 10))  # an error may be 0
+        axes.yaxis.set_major_formatter(ScalarFormatter())
         axes.set(xlabel="Leaves", ylabel=label, ylim=(0, None))
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     note = (

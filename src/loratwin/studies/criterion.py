@@ -41,7 +41,8 @@ _HEADINGS = {
 
 
 def run(context: Context) -> Finding:
-    scenarios, rows = trials.sampled_scenarios(context.scenarios), []
+    # A leaf needs ten scenarios, so the usual sample would give a tree of three.
+    scenarios, rows = trials.sampled_scenarios(3 * context.scenarios), []
     for seed in context.seeds:
         labels = pd.DataFrame(
             row for scenario in scenarios for row in _labels(context.llama, scenario, seed)
@@ -62,6 +63,8 @@ def run(context: Context) -> Finding:
     for axis, (column, label) in zip(axes, panels.items(), strict=True):
         trials.draw_bars(axis, runs, column, "criterion")
         axis.set(xlabel=label, ylabel="")
+    axes[-1].set(xscale="log", xlim=(0.05, None))
+    axes[-1].set_xticks((0.1, 1, 10, 100), ("0.1", "1", "10", "100"))
     provenance = (
         f"{simulated(context.llama)} {len(scenarios)} of the paper's scenarios, from a cold start. "
         "Percentages are geometric means against the share of 0.9. The SLO is TTFT ≤ 2 s and "

@@ -63,7 +63,7 @@ def run(context: Context) -> Finding:
         trials.draw_lines(axis, runs[runs.setting == setting], "slots", "p99_ttft_s", "policy")
         trials.log_slots(axis, (8, 16, 32, 64, 96))
         trials.log_values(axis, "p99 TTFT (s)")
-        axis.axhline(trials.SLO.ttft_ms / 1e3, color=GREY, linestyle="--", label="Target")
+        axis.axhline(trials.SLO.ttft_ms / 1e3, color=GREY, linewidth=0.8, label="Target")
         axis.set_title(setting)
     trials.share_legend(figure, axes)
     provenance = (
