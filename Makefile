@@ -19,11 +19,13 @@ env: $(ENV)
 $(ENV): envs/requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "loratwin needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }
+	@echo "Installing into .venv/, which takes a minute or two."
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c envs/requirements.txt uv
 	$(UV_INSTALL) --compile-bytecode -r envs/requirements.txt -e . || \
 		$(BIN)/python -m pip install --quiet -r envs/requirements.txt -e .
 	touch $@
+	@echo "Installed. For the snakemake and loratwin commands: . .venv/bin/activate"
 
 quick: $(ENV)
 	$(BIN)/snakemake --cores all $(ARGS) --configfile workflow/quick.yaml

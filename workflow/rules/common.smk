@@ -12,13 +12,15 @@ from loratwin.errors import InputError
 from loratwin.measure.published import PUBLISHED_TESTBEDS
 from loratwin.pipeline.config import DOWNLOAD, TESTBED_NAME, checked_config
 from loratwin.pipeline.digests import code_digest, source_digest
-from loratwin.pipeline.profiling import seen_gpu_gib
+from loratwin.pipeline.interpreter import shell_safe_python
+from loratwin.pipeline.profiling import AUTO, seen_gpu_gib
 from loratwin.pipeline.record import write_record
 from loratwin.pipeline.snapshot import EXTRACTS, deciding_settings
 from loratwin.profile.stored import SHIPPED_FOLDER
 
 try:
     CONFIG = checked_config(config, seen_gpu_gib(workflow.is_main_process))
+    sys.executable = shell_safe_python(sys.executable)
 except InputError as error:
     print(error, file=sys.stderr)
     sys.exit(1)
@@ -52,6 +54,13 @@ if workflow.is_main_process and any(CONFIG.testbed(name).is_shipped for name in 
     print(
         "For the H100s, recalibration, measured points and table1's full errors need the paper's "
         "real runs: add --config published=download (or published=PATH).",
+        file=sys.stderr,
+    )
+FOUND_NO_GPU = config["measure"] == AUTO and not CONFIG.measure
+if workflow.is_main_process and FOUND_NO_GPU and CONFIG.profiling.model != AUTO:
+    print(
+        "No GPU is visible, so profiling.model is not measured. From a login node, add "
+        "--config measure=true.",
         file=sys.stderr,
     )
 

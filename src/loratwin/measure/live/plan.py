@@ -61,7 +61,7 @@ def describe_plan(settings: ProfilingSettings) -> str:
     weights = "dummy" if settings.dummy_weights else "its own"
     lines = [
         f"Profiling {model_shape(settings.model).name} with {weights} weights on the "
-        f"{settings.device.upper()}, as {settings.name}.",
+        f"{settings.device.upper()}, as the testbed {settings.name!r}.",
         f"{'Server start':<18}{'Adapters':>9}{'Timed runs':>12}{'Held out':>10}{'Minutes':>9}",
     ]
     for start in starts:
