@@ -87,3 +87,11 @@ def test_replay_without_a_server_says_so(loratwin, rates):
         unused.bind(("127.0.0.1", 0))
         finished = loratwin(f"replay plan --url http://127.0.0.1:{unused.getsockname()[1]}")
     assert finished.code == 2 and "No vLLM answers" in finished.err
+
+
+def test_model_and_context_to_serve_reach_the_serve_line(loratwin, rates):
+    plan = loratwin(f"{PLAN} --json --model /models/mine --max-model-len 8192").json
+    header, *_, line = Path("plan/serve.sh").read_text().splitlines()
+    assert header.startswith("# 1 GPU meets the target.")
+    assert line.startswith("vllm serve /models/mine ") and line.count("--max-model-len") == 1
+    assert "--max-model-len 8192 " in line and plan["gpus"][0]["max_model_len"] == 8192

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from support.toy import LLAMA
 
-from loratwin.plan import load_plan, make_plan
+from loratwin.plan import load_plan, make_plan, planner
+from loratwin.plan.confirm import confirm
 from loratwin.plan.demand import Demand, Piece
 from loratwin.profile import load_profile
 from loratwin.search import Slo
@@ -124,3 +125,31 @@ def test_each_group_is_judged_on_its_own_busiest_stretch():
     demand = Demand(replace(log, ranks=np.int32([8, 8])), PROFILE, 600)
     assert (demand.busiest.start_s, demand.busiest_stretch((Piece(1),)).start_s) == (1200, 3000)
     assert demand.replay((Piece(1),), load=1, seed=0).expected_requests == 2 * 90
+
+
+def test_plan_that_fresh_seeds_refute_gets_more_gpus(plan, monkeypatch):
+    # As when bursts bind, planning for more traffic gives the same placement.
+    monkeypatch.setattr(planner, "_RETRY_MARGINS", (1.0,))
+
+    def refuting_the_first(judge, group, slots, attempt):
+        found = confirm(judge, group, slots, attempt)
+        return found._replace(gpu=found.gpu.model_copy(update={"meets_target": attempt > 0}))
+
+    monkeypatch.setattr(planner, "confirm", refuting_the_first)
+    retried = make_plan(PROFILE, LOG)
+    assert retried.meets_target and len(retried.gpus) == len(plan.gpus) + 1
+    assert make_plan(PROFILE, LOG, gpus=len(plan.gpus)).growth is None
+
+
+def test_quiet_gpu_keeps_most_of_its_room_to_grow():
+    log = Mix(31, 6, zipf=1.5).log(PROFILE, 600)
+    assert make_plan(PROFILE, log).growth > make_plan(PROFILE, log, gpus=1).growth / 2
+
+
+@pytest.mark.parametrize(
+    ("base_model", "is_warned"),
+    [("mistralai/Mistral-7B-v0.3", True), ("/models/llama-3.1-8b/", False)],
+)
+def test_adapters_of_another_model_get_a_warning(base_model, is_warned):
+    log = replace(Mix(2, 1).log(PROFILE, 60), base_models=frozenset([base_model]))
+    assert any(base_model in warning for warning in make_plan(PROFILE, log).warnings) == is_warned

@@ -179,3 +179,13 @@ def test_base_models_name_needs_no_slot(read):
 def test_bad_file_is_refused_with_its_cause(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(("seconds", "most_at_once"), [("", 1), (":01", 100)])
+def test_dates_without_seconds_are_spread_within_their_minute(read, seconds, most_at_once):
+    times = ["3/3/2026 9:04"] * 100 + [f"3/3/2026 9:05{seconds}"] * 100
+    log = read("time,prompt_tokens,output_tokens\n" + "".join(f"{t},5,5\n" for t in times))
+    arrival_s = pd.Series(log.requests.arrival_s)
+    assert arrival_s.value_counts().max() == most_at_once
+    assert arrival_s[99] < 60 < arrival_s[110] <= arrival_s.max() < 120
+    assert ("whole minutes" in log.notes[0]) == (most_at_once == 1)

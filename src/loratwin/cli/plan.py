@@ -39,6 +39,12 @@ def plan(
     zipf: Annotated[float, typer.Option(help="The skew of --spread; 0 is even.")] = 1.0,
     rank: Annotated[int | None, typer.Option(help="For adapters whose rank is not given.")] = None,
     stretch: Annotated[str, typer.Option(help="The length of the busiest stretch.")] = "10min",
+    model: Annotated[
+        str | None, typer.Option(help="The id or path to serve, of the profile's shape.")
+    ] = None,
+    max_model_len: Annotated[
+        int | None, typer.Option(help="The longest request, if not the profile's.")
+    ] = None,
 ) -> None:
     """Find the fewest GPUs that serve your traffic within a latency target.
 
@@ -46,13 +52,15 @@ def plan(
     """
     from loratwin.files import require_writable_folder
     from loratwin.plan import make_plan, words
+    from loratwin.plan.deploy import as_served
     from loratwin.profile import load_profile
     from loratwin.traces import describe_traffic, read_traffic
     from loratwin.traces.columns import parse_mapping
     from loratwin.traces.summary import describe_stretch
 
     slo, stretch_s = options.slo_of(ttft_p99, tpot, headroom), parse_ms("--stretch", stretch) / 1e3
-    testbed, mapping = load_profile(profile), parse_mapping(columns)
+    testbed = as_served(load_profile(profile), model, max_model_len)
+    mapping = parse_mapping(columns)
     require_writable_folder(out)
     say = note if as_json else print
     with stages() as report:
@@ -86,7 +94,8 @@ def _print_plan(made: "Plan", profile: "Profile", out: Path) -> None:
         output.print_table([words.GPU_HEADINGS, *words.gpu_rows(made)])
         print()
     rules = "; ".join(f"{name}: {gpus}" for name, gpus in words.baseline_counts(made).items())
-    output.print_pairs(words.findings(made) | ({"Simple rules need": rules} if rules else {}))
+    rules += " (G is a GPU's slots, and N its adapters)" if rules else ""
+    output.print_pairs(words.findings(made) | ({"GPUs by simple rules": rules} if rules else {}))
     print(NOT_MODELLED)
     for number, gpu in enumerate(made.gpus[:_PRINTED_LINES]):
         line = serve_words(made, profile, number)

@@ -76,7 +76,7 @@ def _print_outcome(case: "Case", outcome: "Outcome") -> None:
         return
     output.print_pairs(
         {
-            "Status": outcome.status,
+            "Status": f"{outcome.status} (by throughput alone, however long requests wait)",
             "Throughput": output.throughput_text(outcome),
             "Requests": f"{outcome.finished:,} finished, {outcome.unfinished:,} unfinished; "
             f"{outcome.mean_running:,.0f} running and {outcome.mean_waiting:,.0f} waiting "

@@ -29,6 +29,9 @@ def confirm(judge: Judge, group: Group, slots: int, attempt: int) -> Confirmed:
     assessments = [judge.slo.assess(outcome) for outcome in outcomes]
     pieces = [piece for piece in group if piece.adapter != BASE_MODEL]
     most_slots = judge.most_slots_that_start(max_rank)
+    # A profile measured with its own limit says nothing about a server started without one.
+    usual_len = profile.engine.max_model_len if profile.server_args else None
+    starts = judge.starts_unshortened(slots, max_rank)
     gpu = GpuPlan(
         adapters=tuple(demand.log.names[piece.adapter] for piece in pieces),
         weights=tuple(piece.weight for piece in pieces),
@@ -36,7 +39,7 @@ def confirm(judge: Judge, group: Group, slots: int, attempt: int) -> Confirmed:
         max_loras=slots,
         max_cpu_loras=len(pieces),
         max_lora_rank=max_rank,
-        max_model_len=None if judge.starts_unshortened(slots, max_rank) else judge.max_model_len,
+        max_model_len=usual_len if starts else judge.max_model_len,
         kv_tokens=profile.kv_tokens(slots, max_rank),
         meets_target=all(assessment.strain <= 1 for assessment in assessments),
         p99_ttft_ms=finite(max(assessment.tail_ttft_ms for assessment in assessments)),

@@ -5,8 +5,11 @@ import re
 import shlex
 
 from loratwin.csvfile import csv_text
+from loratwin.errors import InputError, require_whole
 from loratwin.plan.stored import GpuPlan, Plan
+from loratwin.plan.words import findings, verdict
 from loratwin.profile import Profile
+from loratwin.workload.requests import MAX_TOKENS
 
 FIRST_PORT = 8000
 # Where an adapter is taken to be when --adapters did not say.
@@ -15,21 +18,39 @@ ASSUMED_FOLDER = "adapters"
 _PROFILING_ONLY = {"--skip-tokenizer-init": 0, "--load-format": 1, "--max-model-len": 1}
 
 
+def as_served(profile: Profile, model: str | None, max_model_len: int | None) -> Profile:
+    """Profiling needs only a model's shape and a short context. Serving may need others."""
+    if model is not None:
+        if not model.strip() or model.startswith("-"):
+            raise InputError(
+                f"--model is {model!r}. Give what `vllm serve` takes: an id or a path."
+            )
+        profile = profile.with_changes(model={"name": model})
+    if max_model_len is None:
+        return profile
+    require_whole("--max-model-len", max_model_len, 2, MAX_TOKENS)
+    server_args = (*profile.server_args, "--max-model-len", str(max_model_len))
+    profile = profile.with_changes(engine={"max_model_len": max_model_len})
+    return profile.model_copy(update={"server_args": server_args})
+
+
 def serve_words(plan: Plan, profile: Profile, number: int) -> list[str]:
     gpu, engine = plan.gpus[number], profile.engine
     words = ["vllm", "serve", plan.model, "--host", "127.0.0.1", "--port", str(FIRST_PORT + number)]
     words += _measured_args(profile)
     words += ["--max-num-seqs", str(engine.max_sequences)]
     words += ["--max-num-batched-tokens", str(engine.max_batched_tokens)]
-    # A profile measured with its own limit says nothing about a server started without one.
-    max_model_len = gpu.max_model_len or (profile.server_args and engine.max_model_len)
-    if max_model_len:
-        words += ["--max-model-len", str(max_model_len)]
+    if gpu.max_model_len:
+        words += ["--max-model-len", str(gpu.max_model_len)]
     return words + _lora_words(plan, gpu)
 
 
 def serve_script(plan: Plan, profile: Profile) -> str:
-    lines = ["# Run each line on a GPU of its own. routing.csv says where to send each adapter."]
+    lines = [
+        f"# {verdict(plan)} Simulated on the profile {plan.profile!r}.",
+        f"# The target: {findings(plan)['Target']}.",
+        "# Run each line on a GPU of its own. routing.csv says where to send each adapter.",
+    ]
     if any(adapter.path is None for adapter in plan.adapters):
         lines.append(f"# Adapters whose place is not known are taken to be in {ASSUMED_FOLDER}/.")
     for number in range(len(plan.gpus)):

@@ -18,6 +18,7 @@ _SLOT_RATIOS = (1.4, 1.18, 1.08)
 _HOPELESS_STRAIN = 4.0
 _KV_MARGIN = 0.02
 _SAFER = 1.12
+_ROOMIER, _CHEAP = (1.5, 2.2), 1.05
 _IDLE_SAMPLE, _IDLE_GAP_S = 2000, 1000.0
 
 
@@ -85,7 +86,16 @@ class Judge:
         # Just below the best lies a cliff, and above it a gentle slope, so stand a little above.
         safer = min(self.most_slots(group), math.ceil(best * _SAFER))
         bearable = min(1, _SAFER * self.strain(group, best, load))
-        return safer if self.strain(group, safer, load) <= bearable else best
+        slots = safer if self.strain(group, safer, load) <= bearable else best
+        # On a quiet GPU, more slots cost next to nothing and leave room to grow.
+        cheap = min(1, _CHEAP * self.strain(group, best, load))
+        for ratio in _ROOMIER:
+            more = min(self.most_slots(group), math.ceil(best * ratio))
+            is_roomy = self.starts_unshortened(more, self.max_rank(group))
+            if not is_roomy or self.strain(group, more, load) > cheap:
+                break
+            slots = more
+        return slots
 
     def fits_when_idle(self, group: Group) -> bool:
         """If not, no number of GPUs helps."""

@@ -8,7 +8,7 @@ from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.stored import Limit
 from loratwin.units import format_ms
 
-_NEARLY_FULL = 0.97
+_NEARLY_FULL, _MOSTLY_IDLE = 0.97, 0.3
 
 
 def limit_on_any_gpus(judge: Judge) -> Limit | None:
@@ -19,11 +19,11 @@ def limit_on_any_gpus(judge: Judge) -> Limit | None:
     if len(too_long):
         return Limit(
             binds="long_request",
-            reason=f"{len(too_long):,} of the requests exceed the model's limit of "
+            reason=f"{len(too_long):,} of the requests exceed the server's limit of "
             f"{profile.engine.max_model_len:,} tokens. The longest has {tokens.max():,}, and comes "
             f"{log.requests.arrival_s[tokens.argmax()]:,.0f} s into the log.",
-            advice="Shorten those requests or take them out of the log, or use a model with a "
-            "longer context.",
+            advice="Raise --max-model-len if the model's context allows, or take those requests "
+            "out of the log.",
         )
     max_rank = judge.max_rank(judge.demand.everything)
     if judge.most_slots_that_start(max_rank) > 0:
@@ -54,7 +54,7 @@ def limit_without_plan(judge: Judge) -> Limit:
                 binds="long_request",
                 reason=f"Even alone on a GPU, the longest {whose} take "
                 f"{format_ms(idle.tail_ttft_ms)} to prefill.",
-                advice="Raise --ttft-p99 above that, shorten the prompts, or use a faster GPU.",
+                advice="Raise --ttft-p99 well above that, shorten prompts, or use a faster GPU.",
             )
     return Limit(
         binds="compute",
@@ -82,8 +82,11 @@ def limit_on_gpu(judge: Judge, group: Group, slots: int, load: float, more_gpus:
             reason=f"Requests wait for one of {slots} slots, and more slots {why}.",
             advice=f"{more_gpus}, lower the ranks, or relax --ttft-p99.",
         )
+    reason = f"The tokens alone take {work:.0%} of a GPU's time, before any cost of adapters."
+    if work < _MOSTLY_IDLE and outcome.tpot.mean_ms <= judge.slo.tpot_ms:
+        reason = f"Requests queue in bursts, though their tokens take {work:.0%} of a GPU's time."
     return Limit(
         binds="compute",
-        reason=f"The tokens alone take {work:.0%} of a GPU's time, before any cost of adapters.",
+        reason=reason,
         advice=f"{more_gpus}, relax the target, or use faster GPUs.",
     )

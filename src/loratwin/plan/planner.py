@@ -1,7 +1,7 @@
 """From traffic and a latency target to a plan."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from loratwin.traces.log import TrafficLog
 
 # If fresh seeds refute a plan, the next is made for this much more traffic.
 _RETRY_MARGINS = (1.0, 1.08, 1.2, 1.5)
+# That changes nothing where bursts bind, so then it gets this many times the GPUs.
+_RETRY_FLEETS = (1.1, 1.3, 2.0)
 
 
 def make_plan(
@@ -53,19 +55,17 @@ class _Planner:
         fewest = self._against_baselines(self._search.fewest_gpus(self._load))
         if fewest is None:
             return self._document([], None, limits.limit_without_plan(judge))
-        for attempt, margin in enumerate(_RETRY_MARGINS):
-            groups, load = self._groups(fewest, gpus, margin)
+        for attempt, (groups, load) in enumerate(self._placements(fewest, gpus)):
             chosen = [(group, self._best_slots(group, load)) for group in groups]
             confirmed = [self._confirm(group, slots, attempt) for group, slots in chosen]
-            if gpus or all(each.gpu.meets_target for each in confirmed):
-                break
-        growth = self._most_load(chosen, load) / self._load - 1
-        if all(each.gpu.meets_target for each in confirmed):
-            return self._document(confirmed, growth, None)
+            if all(each.gpu.meets_target for each in confirmed):
+                return self._document(confirmed, self._growth(chosen, load), None)
+        growth = self._growth(chosen, load)
         group, slots = max(chosen, key=lambda pair: judge.strain(pair[0], pair[1], 1.0))
         more_gpus = f"Use {max(len(fewest), len(groups) + 1)} GPUs"
         limit = limits.limit_on_gpu(judge, group, slots, 1.0, more_gpus)
-        return self._document(confirmed, growth, limit)
+        # The search's seeds may see room that the confirming ones have just refuted.
+        return self._document(confirmed, growth if growth < 0 else None, limit)
 
     def _against_baselines(self, fewest: list[Group] | None) -> list[Group] | None:
         """Count what each simple rule needs, and take its placement if that is fewer."""
@@ -79,14 +79,22 @@ class _Planner:
                 fewest = groups
         return fewest
 
-    def _groups(
-        self, fewest: list[Group], gpus: int | None, margin: float
-    ) -> tuple[list[Group], float]:
-        """The placement, and the load to choose its slots for."""
-        load = self._load * margin
-        if gpus is None:
+    def _placements(
+        self, fewest: list[Group], gpus: int | None
+    ) -> Iterator[tuple[list[Group], float]]:
+        """Ever safer placements, each with the load to choose its slots for."""
+        if gpus:
+            yield self._placed_on(gpus, fewest)
+            return
+        for margin in _RETRY_MARGINS:
+            load = self._load * margin
             groups = fewest if margin == 1 else self._search.fewest_gpus(load) or fewest
-            return self._search.spread(groups, load), load
+            yield self._search.spread(groups, load), load
+        for count in sorted({math.ceil(len(fewest) * times) for times in _RETRY_FLEETS}):
+            yield self._placed_on(min(count, MAX_GPUS), fewest)
+
+    def _placed_on(self, gpus: int, fewest: list[Group]) -> tuple[list[Group], float]:
+        load = self._load
         most = self._search.most_load(gpus, load * gpus / (len(fewest) - 0.5))
         if gpus >= len(fewest) and (most is None or most[1] < load):
             return fewest, load
@@ -102,7 +110,7 @@ class _Planner:
         self._report("Confirming")
         return confirm(self._judge, group, slots, attempt)
 
-    def _most_load(self, chosen: list[tuple[Group, int]], guess: float) -> float:
+    def _growth(self, chosen: list[tuple[Group, int]], guess: float) -> float:
         most = math.inf
         for group, slots in chosen:
             self._report("Finding the room to grow")
@@ -112,7 +120,7 @@ class _Planner:
 
             if most == math.inf or (most and not fits(most)):
                 most = min(most, highest_load(fits, min(guess, most)))
-        return most
+        return most / self._load - 1
 
     def _document(
         self, confirmed: list[Confirmed], growth: float | None, limit: Limit | None

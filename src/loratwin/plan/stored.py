@@ -38,7 +38,7 @@ class GpuPlan(Frozen):
     max_loras: int  # 0 if it serves the base model alone
     max_cpu_loras: int
     max_lora_rank: int
-    max_model_len: int | None = None  # set only where the model's own would not start
+    max_model_len: int | None = None  # None is the model's own
     kv_tokens: int
     # The worst over the confirming seeds, on its own busiest stretch at the logged traffic.
     meets_target: bool

@@ -1,5 +1,8 @@
 """What an operator should know before trusting a plan."""
 
+import re
+from pathlib import PurePosixPath
+
 import numpy as np
 
 from loratwin.plan.stored import Plan
@@ -22,6 +25,11 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
         max(gpu.max_lora_rank for gpu in plan.gpus),
         max(gpu.stretch.rate_per_s for gpu in plan.gpus),
     )
+    if others := sorted(name for name in log.base_models if not _is_alike(name, plan.model)):
+        warnings.append(
+            f"Some adapters were trained on {others[0][:200]!r}, but the plan is for "
+            f"{plan.model!r}. If their shapes differ, profile yours; if not, give --model."
+        )
     prompt_tokens = float(np.mean(log.requests.prompt_tokens))
     if prompt_tokens > profile.lengths.longest_request_tokens:
         warnings.append(
@@ -42,3 +50,9 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
             "request. The plan is for a warm server: send every adapter one request after a start."
         )
     return tuple(warnings)
+
+
+def _is_alike(name: str, other: str) -> bool:
+    """Owners, folders and endings such as -Instruct differ between copies of one model."""
+    first, second = (re.sub(r"[\W_]", "", PurePosixPath(n).name.lower()) for n in (name, other))
+    return first in second or second in first

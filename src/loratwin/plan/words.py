@@ -37,8 +37,10 @@ def findings(plan: Plan) -> dict[str, str]:
         pairs["What binds"] = f"{plan.limit.binds.replace('_', ' ')}. {plan.limit.reason}"
         pairs["What would help"] = plan.limit.advice
     if plan.growth is not None:
-        fits = f"{plan.growth:.0%} more" if plan.growth >= 0 else f"{1 + plan.growth:.0%} of this"
-        pairs["Room to grow"] = f"{fits} traffic fits with the headroom kept"
+        fits = f"{plan.growth:.0%} more"
+        if plan.growth < 0:
+            fits = f"none: only {1 + plan.growth:.0%} of this"
+        pairs["Room to grow"] = f"{fits} traffic fits these flags with the headroom kept"
     for adapter in plan.adapters:
         if adapter.name == plan.worst_adapter:
             pairs["Worst adapter"] = f"{adapter.name}, p99 TTFT {latency(adapter.p99_ttft_ms)}"
@@ -48,7 +50,7 @@ def findings(plan: Plan) -> dict[str, str]:
 def gpu_rows(plan: Plan) -> list[tuple[str, ...]]:
     return [
         (
-            str(number),
+            str(number) + ("" if gpu.meets_target else " (misses)"),
             f"{gpu.max_cpu_loras:,}" + (" + base" if gpu.base_model_weight else ""),
             str(gpu.max_loras),
             str(gpu.max_lora_rank) if gpu.adapters else "-",

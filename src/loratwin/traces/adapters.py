@@ -20,6 +20,7 @@ _DEEPEST_FOLDER = 3
 class KnownAdapter(NamedTuple):
     rank: int
     path: Path | None = None
+    base_model: str = ""
 
 
 def read_adapters(path: Path) -> dict[str, KnownAdapter]:
@@ -42,15 +43,14 @@ def _from_folder(root: Path) -> dict[str, KnownAdapter]:
         within = folder.relative_to(root)
         subfolders.sort()
         if _CONFIG_NAME in files:
-            rank = _rank_of(folder / _CONFIG_NAME)
             adapter = within.as_posix() if within.parts else root.resolve().name
-            adapters[adapter] = KnownAdapter(rank, folder.absolute())
+            adapters[adapter] = _from_config(folder / _CONFIG_NAME)
         if _CONFIG_NAME in files or len(within.parts) == _DEEPEST_FOLDER:
             subfolders.clear()  # those of an adapter are its checkpoints
     return adapters
 
 
-def _rank_of(path: Path) -> int:
+def _from_config(path: Path) -> KnownAdapter:
     try:
         config = json.loads(read_bytes(path, MAX_DOCUMENT_BYTES))
         ranks = [config["r"], *(config.get("rank_pattern") or {}).values()]
@@ -60,7 +60,8 @@ def _rank_of(path: Path) -> int:
         raise InputError(f'{path} is not JSON with a rank "r". Mend or move it.') from error
     for rank in ranks:
         require_whole(f"{path}: r", rank, 1, MAX_RANK)
-    return max(ranks)
+    base_model = str(config.get("base_model_name_or_path") or "")
+    return KnownAdapter(max(ranks), path.parent.absolute(), base_model)
 
 
 def _from_table(path: Path) -> dict[str, KnownAdapter]:

@@ -20,6 +20,8 @@ class TrafficLog:
     span_s: float
     # Where each adapter's weights are, for those whose place is known.
     paths: dict[str, Path] = field(default_factory=dict)
+    # The models that the adapters' own configs say they were trained on.
+    base_models: frozenset[str] = frozenset()
     # The clock time of the first request, in UTC, if the log has one.
     started_at: datetime | None = None
     # The arrivals were drawn from rates, so other draws are as good.

@@ -121,4 +121,5 @@ def _with_ranks(
         names=tuple(ranks),
         ranks=np.array(list(ranks.values()), np.int32),
         paths={name: adapter.path for name, adapter in known.items() if adapter.path},
+        base_models=frozenset(filter(None, (adapter.base_model for adapter in known.values()))),
     )

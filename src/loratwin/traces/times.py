@@ -76,7 +76,10 @@ def _dates(table: Table, text: pd.Series) -> pd.Series:
     dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
     if pd.isna(dates.iloc[0]) and len(text) <= _LOOSE_DATES_UP_TO:
         dates = _loose_dates(table, text)
-    _refuse_unread(table, text, dates.isna().to_numpy(), "a date such as 2026-05-12 13:05:59.2")
+    wanted = "a date such as 2026-05-12 13:05:59.2"
+    if re.fullmatch(r"\d\d:\d\d[.,]\d", text.iloc[0]):
+        wanted += "; a spreadsheet that saves times as mm:ss.0 drops the rest"
+    _refuse_unread(table, text, dates.isna().to_numpy(), wanted)
     return dates
 
 
@@ -104,7 +107,13 @@ def _from_dates(dates: pd.Series) -> Times:
     first = dates.min()
     seconds = (dates - first).dt.total_seconds().to_numpy()
     started_at = first.to_pydatetime(warn=False) if 1900 < first.year < 3000 else None
-    return Times(seconds, started_at, "Dates without a time zone are taken as UTC.")
+    note = "Dates without a time zone are taken as UTC."
+    # A spreadsheet drops the seconds, and a minute's requests would then arrive in one burst.
+    if seconds.any() and not (seconds % 60).any() and dates.duplicated().any():
+        seconds = seconds + 60 * np.random.Generator(np.random.SFC64(0)).random(len(seconds))
+        seconds -= seconds.min()
+        note += " All are whole minutes, so requests are spread at random within theirs."
+    return Times(seconds, started_at, note)
 
 
 def _refuse_unread(table: Table, cells: pd.Series, is_unread: NDArray, wanted: str) -> None:
