@@ -22,6 +22,7 @@ from loratwin.measure.live.server import free_port
 pytestmark = pytest.mark.vllm
 MEASUREMENTS = Path(__file__).parents[2] / "resources" / "cpu-micro-llama"
 ADAPTERS = [f"team {number}" for number in range(6)]
+TARGET_MS = 500
 
 
 def loratwin(*words):
@@ -69,7 +70,8 @@ def test_printed_line_serves_the_plan_and_one_slot_does_worse(tmp_path):
     table.write_text("adapter,rank,path\n" + "".join(f"{n},8,{weights}\n" for n in ADAPTERS))
 
     plan = loratwin(
-        *("plan", rates, "--adapters", table, "--profile", tmp_path / "profile.json", "--out", out)
+        *("plan", rates, "--adapters", table, "--profile", tmp_path / "profile.json", "--out", out),
+        *("--ttft-p99", f"{TARGET_MS}ms"),
     )
     assert plan["meets_target"] and len(plan["gpus"]) == 1
     # The testbed's model is only a shape, so it has no weights or tokenizer to load.
@@ -82,6 +84,6 @@ def test_printed_line_serves_the_plan_and_one_slot_does_worse(tmp_path):
             result = loratwin("replay", out, "--url", url, "--slots", slots, "--duration", "40s")
         print(f"{slots} slots: {result}")
         measured_ms.append(result["measured"]["p99_ttft_ms"])
-    # How fast the machine is varies, but too few slots are far slower on any.
-    assert not result["meets_target"]
+        assert measured_ms[-1] <= TARGET_MS or not result["meets_target"]
+    # Whether either meets the target depends on the machine, but one slot is far slower on any.
     assert measured_ms[0] < measured_ms[1] / 2
