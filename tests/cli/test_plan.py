@@ -1,8 +1,10 @@
 import csv
 import json
+import os
 import shlex
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -95,3 +97,9 @@ def test_model_and_context_to_serve_reach_the_serve_line(loratwin, rates):
     assert header.startswith("# 1 GPU meets the target.")
     assert line.startswith("vllm serve /models/mine ") and line.count("--max-model-len") == 1
     assert "--max-model-len 8192 " in line and plan["gpus"][0]["max_model_len"] == 8192
+
+
+def test_output_is_utf8_in_an_ascii_locale(rates):
+    variables = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "loratwin", *PLAN.split()]
+    assert "TTFT ≤" in subprocess.check_output(command, env=variables).decode()
