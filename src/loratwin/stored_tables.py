@@ -15,9 +15,12 @@ REBUILD = "Delete it, and run the pipeline again."
 
 
 def read_stored_table(
-    path: str | Path, columns: Mapping[str, str], mend: str = REBUILD
+    path: str | Path,
+    columns: Mapping[str, str],
+    mend: str = REBUILD,
+    optional: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
-    """`columns` must be there, with those types. Lines that start with # are comments."""
+    """`columns` must be there and `optional` may, with those types. # starts a comment line."""
     content = read_bytes(path, MAX_STORED_TABLE_BYTES)
     try:
         lines = [line for line in content.decode("utf-8-sig").splitlines() if line[:1] != "#"]
@@ -25,7 +28,7 @@ def read_stored_table(
         widths = {len(row) for row in csv.reader(lines) if row}
         if len(widths) != 1 or b"\0" in content or not content.endswith(b"\n"):
             raise ValueError("its rows are cut short, or differ in length")
-        table = pd.read_csv(io.StringIO("\n".join(lines)), dtype=dict(columns))
+        table = pd.read_csv(io.StringIO("\n".join(lines)), dtype={**columns, **(optional or {})})
         if missing := [name for name in columns if name not in table]:
             raise ValueError(f"it has no column {missing[0]!r}")
     except (ValueError, OverflowError, TypeError, csv.Error) as error:

@@ -93,9 +93,11 @@ def _print_plan(made: "Plan", profile: "Profile", out: Path) -> None:
     if made.gpus:
         output.print_table([words.GPU_HEADINGS, *words.gpu_rows(made)])
         print()
-    rules = "; ".join(f"{name}: {gpus}" for name, gpus in words.baseline_counts(made).items())
-    rules += " (G is a GPU's slots, and N its adapters)" if rules else ""
-    output.print_pairs(words.findings(made) | ({"GPUs by simple rules": rules} if rules else {}))
+    pairs = words.findings(made)
+    if counts := words.baseline_counts(made):
+        rules = "; ".join(f"{name}: {gpus}" for name, gpus in counts.items())
+        pairs["GPUs by simple rules"] = f"{rules} (G is a GPU's slots, and N its adapters)"
+    output.print_pairs(pairs)
     print(NOT_MODELLED)
     for number, gpu in enumerate(made.gpus[:_PRINTED_LINES]):
         line = serve_words(made, profile, number)

@@ -117,10 +117,10 @@ class Measurements:
 
 
 def _read_table(path: Path, name: str) -> pd.DataFrame:
-    table = read_stored_table(path, COLUMNS[name], _MEND)
-    optional = {key: kind for key, kind in OPTIONAL_COLUMNS.get(name, {}).items() if key in table}
+    optional = OPTIONAL_COLUMNS.get(name, {})
     columns = COLUMNS[name] | optional
-    table = read_stored_table(path, columns, _MEND)[list(columns)]
+    table = read_stored_table(path, COLUMNS[name], _MEND, optional)
+    table = table[[column for column in columns if column in table]]
     for column, values in table.items():
         if column in _WORDS:
             is_bad = ~values.isin(_WORDS[column])

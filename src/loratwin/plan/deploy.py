@@ -7,7 +7,7 @@ import shlex
 from loratwin.csvfile import csv_text
 from loratwin.errors import InputError, require_whole
 from loratwin.plan.stored import GpuPlan, Plan
-from loratwin.plan.words import findings, verdict
+from loratwin.plan.words import target_text, verdict
 from loratwin.profile import Profile
 from loratwin.workload.requests import MAX_TOKENS
 
@@ -48,7 +48,7 @@ def serve_words(plan: Plan, profile: Profile, number: int) -> list[str]:
 def serve_script(plan: Plan, profile: Profile) -> str:
     lines = [
         f"# {verdict(plan)} Simulated on the profile {plan.profile!r}.",
-        f"# The target: {findings(plan)['Target']}.",
+        f"# The target: {target_text(plan.target)}.",
         "# Run each line on a GPU of its own. routing.csv says where to send each adapter.",
     ]
     if any(adapter.path is None for adapter in plan.adapters):

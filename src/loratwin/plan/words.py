@@ -2,7 +2,7 @@
 
 import math
 
-from loratwin.plan.stored import Plan
+from loratwin.plan.stored import Plan, Target
 from loratwin.units import format_ms
 
 GPU_HEADINGS = (
@@ -27,12 +27,15 @@ def verdict(plan: Plan) -> str:
     return f"{counted(len(plan.gpus), 'GPU')} {verb}{ending} the target."
 
 
-def findings(plan: Plan) -> dict[str, str]:
-    target = plan.target
-    pairs = {
-        "Target": f"p99 TTFT ≤ {format_ms(target.ttft_p99_ms)}, mean TPOT ≤ "
+def target_text(target: Target) -> str:
+    return (
+        f"p99 TTFT ≤ {format_ms(target.ttft_p99_ms)}, mean TPOT ≤ "
         f"{format_ms(target.tpot_ms)} and a stable queue, with {target.headroom:.0%} headroom"
-    }
+    )
+
+
+def findings(plan: Plan) -> dict[str, str]:
+    pairs = {"Target": target_text(plan.target)}
     if plan.limit:
         pairs["What binds"] = f"{plan.limit.binds.replace('_', ' ')}. {plan.limit.reason}"
         pairs["What would help"] = plan.limit.advice
