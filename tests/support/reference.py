@@ -41,7 +41,8 @@ class Reference:
         self.requests = [Request(number, *row) for number, row in enumerate(rows)]
         self.waiting, self.running, self.steps = [], [], []
         self.arrived = self.turned_away = self.cpu_loads = self.disk_loads = 0
-        self.on_gpu, self.on_cpu = [], list(range(len(self.ranks)))[-self.cpu_slots :]
+        self.on_cpu = list(range(len(self.ranks)))[-self.cpu_slots :]
+        self.on_gpu = self.on_cpu[-self.slots :]
         self._run(traffic.duration_s or math.inf)
 
     def _run(self, duration_s):

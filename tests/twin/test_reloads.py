@@ -38,3 +38,17 @@ def test_reloads_are_the_mean_of_a_plain_lru_over_hash_orders(leaving, joining, 
 def test_a_long_idle_adapter_spares_the_batch():
     requests = [(0, 0, 1, 5), (0, 1, 1, 1), (2.5, 2, 1, 1)]
     assert simulate(toy_profile(), replay(*requests), ServerConfig(2)).reloads == 0
+
+
+def test_the_last_adapters_start_in_the_slots():
+    outcome = simulate(
+        toy_profile(), replay((0, 3, 1, 1), (2, 2, 1, 1), (4, 0, 1, 1)), ServerConfig(2)
+    )
+    assert outcome.per_adapter["cpu_loads"].tolist() == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize(("version", "does_reload"), [("0.32.0", True), ("0.35.0", False)])
+def test_a_slot_that_comes_free_a_step_late_spares_the_batch(version, does_reload):
+    requests = [(0, 3, 1, 9), (0, 2, 1, 3), (0, 0, 1, 1)]
+    profile = toy_profile(vllm_version=version, async_scheduling=True)
+    assert (simulate(profile, replay(*requests), ServerConfig(2)).reloads > 0) == does_reload

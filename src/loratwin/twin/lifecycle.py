@@ -41,7 +41,7 @@ def receive(engine: Engine, arrivals: Requests, ready_s: NDArray, until_s: float
 def complete_step(engine: Engine) -> None:
     """Hand out the tokens. With async scheduling, finished requests leave a step late."""
     scheduler, step = engine.scheduler, engine.step
-    step.in_flight = False
+    step.in_flight, step.last_completed = False, step.number
     _note_first_tokens(engine)
     if engine.limits.async_scheduling:
         _release_finishing(engine)

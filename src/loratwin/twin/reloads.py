@@ -3,34 +3,16 @@
 At each step the worker walks the batch's adapters in hash order, and a miss evicts the least
 recently touched. If every slot was in use a step ago, that is the next adapter of the walk, whose
 own miss evicts the one after it, and so on until the walk passes one that has left the batch. One
-swap then reloads a sixth of the slots on average. Hash order changes with each process, so the twin
+swap then reloads about a sixth of the slots. Hash order changes with each process, so the twin
 charges the mean over all orders.
 """
 
-from math import comb
-
-import numpy as np
+import math
 
 from loratwin.compiled import inlined
 from loratwin.twin.state import Engine
 
-_TABLE_SIZE = 12
-
-
-def _reloaded_shares() -> np.ndarray:
-    """By misses, departures and spare slots: the share of the walk that is short of a slot."""
-    shares = np.zeros((_TABLE_SIZE,) * 3)
-    for misses, departures in np.ndindex(_TABLE_SIZE, _TABLE_SIZE):
-        events = misses + departures
-        for missed in range(1, misses + 1):
-            for departed in range(min(missed, departures + 1)):
-                orders = comb(misses, missed) * comb(departures, departed)
-                chance = orders / comb(events, missed + departed)
-                shares[misses, departures, : missed - departed] += chance / (events + 1)
-    return shares
-
-
-RELOADED_SHARES = _reloaded_shares()
+_SMALLEST_SET_BUCKETS = 8
 
 
 @inlined
@@ -40,6 +22,38 @@ def expected_reloads(engine: Engine) -> float:
     spare = max(0, engine.limits.slots - staying - departures)
     if misses <= spare:
         return 0.0
-    while max(misses, departures) >= _TABLE_SIZE:  # the share depends mostly on the ratios
-        misses, departures, spare = (misses + 1) // 2, (departures + 1) // 2, spare // 2
-    return staying * RELOADED_SHARES[misses, departures, spare]
+    exposed = max(0.0, staying - _spared_by_collisions(staying + misses, misses))
+    return exposed * _share_short_of_a_slot(misses, departures, spare)
+
+
+@inlined
+def _share_short_of_a_slot(misses: int, departures: int, spare: int) -> float:
+    """The mean share of the walk in which misses lead departures by more than the spare slots.
+
+    With n = misses + departures, counting lattice paths gives the sum, over i <= departures, of
+    max(0, misses - spare - i) * C(n + 1, i) / ((n + 1) * C(n, misses)).
+    """
+    share, weight = 0.0, 1 / (max(misses, departures) + 1)
+    for i in range(min(misses, departures), -1, -1):
+        share += max(0, misses - spare - i) * weight
+        weight *= i / (misses + departures + 2 - i)
+    return share
+
+
+@inlined
+def _spared_by_collisions(adapters: int, misses: int) -> float:
+    """How many adapters escape because new ones enter the set last, and collisions push them back.
+
+    Reloads go with the cube of the walk that is left, so each place of delay spares three adapters
+    from one miss. Many misses share the delay, while their luck grows only as a square root.
+    """
+    buckets = _SMALLEST_SET_BUCKETS
+    while 5 * adapters >= 3 * (buckets - 1):  # CPython's rule for growing a set
+        buckets *= 4
+    free_at_entry = 1 - (adapters - (misses + 1) / 2) / buckets
+    free_at_end = 1 - (adapters - 1) / buckets
+    # Linear probing's mean displacement of a new entry, less that of an old one.
+    delay = max(0.0, 1 / free_at_entry**2 - 1 / free_at_end) / 2
+    if buckets == _SMALLEST_SET_BUCKETS:
+        delay /= 3  # it probes at random instead; fitted to vLLM's counts
+    return 3 * delay * math.sqrt(misses)

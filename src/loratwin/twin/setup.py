@@ -51,17 +51,19 @@ def new_engine(profile: Profile, traffic: Traffic, server: ServerConfig, max_ran
         reserve_whole_sequence=settings.reserve_whole_sequence,
         finishing_holds_slot=settings.finishing_holds_slot,
     )
-    on_cpu = min(adapters, cpu_slots)
+    on_gpu, on_cpu = min(adapters, server.slots), min(adapters, cpu_slots)
     expected_rows = int(1.1 * traffic.expected_requests) + 128
     return Engine(
         limits=limits,
         costs=_costs(profile, traffic, server.slots, max_rank, cpu_slots),
         options=_record(OPTIONS, max_wait_s=np.inf),
         step=_record(STEP),
-        scheduler=_record(SCHEDULER, free_blocks=blocks, adapters_on_cpu=on_cpu),
+        scheduler=_record(
+            SCHEDULER, free_blocks=blocks, adapters_on_gpu=on_gpu, adapters_on_cpu=on_cpu
+        ),
         totals=_record(TOTALS, fewest_free_blocks=blocks),
         requests=np.empty(min(expected_rows, 3 * BATCH_REQUESTS), REQUEST),
-        adapters=_adapters(profile, traffic, on_cpu),
+        adapters=_adapters(profile, traffic, on_gpu, on_cpu),
         queue_heads=np.full((2, 2 * _power_of_two_above(adapters)), NO_HEAD),
         finishing_at=np.zeros(_power_of_two_above(traffic.longest_output_tokens), np.uint32),
         blocks_due=np.zeros(settings.block_tokens, np.int64),
@@ -99,18 +101,21 @@ def _costs(
     return _record(COSTS, **{name: cost_ms / 1e3 for name, cost_ms in costs_ms.items()})
 
 
-def _adapters(profile: Profile, traffic: Traffic, on_cpu: int) -> np.ndarray:
-    """vLLM reads every adapter as it starts, so CPU memory begins with the last ones."""
+def _adapters(profile: Profile, traffic: Traffic, on_gpu: int, on_cpu: int) -> np.ndarray:
+    """vLLM activates every adapter as it starts, so both caches begin with the last ones."""
     count = len(traffic.ranks)
     adapters = np.zeros(1 + count + rings.ANCHORS, ADAPTER)
     adapters["cpu_load_s"][1 : count + 1] = profile.load.from_cpu_ms(traffic.ranks) / 1e3
     adapters["disk_load_s"][1 : count + 1] = profile.load.from_disk_ms(traffic.ranks) / 1e3
     adapters["tier"] = rings.DISK
-    gpu_anchor, cpu_anchor = count + 1 + rings.GPU, count + 1 + rings.CPU
-    ring = np.array([cpu_anchor, *range(count - on_cpu + 1, count + 1), cpu_anchor])
-    adapters["tier"][ring] = rings.CPU
-    adapters["newer"][ring[:-1]], adapters["older"][ring[1:]] = ring[1:], ring[:-1]
-    adapters["newer"][gpu_anchor] = adapters["older"][gpu_anchor] = gpu_anchor
+    adapters["idle_after_step"] = -1
+    first_on_gpu, first_on_cpu = count + 1 - on_gpu, count + 1 - on_cpu
+    idle = {rings.GPU: range(first_on_gpu, count + 1), rings.CPU: range(first_on_cpu, first_on_gpu)}
+    for tier, numbers in idle.items():
+        anchor = count + 1 + tier
+        ring = np.array([anchor, *numbers, anchor])
+        adapters["tier"][ring] = tier
+        adapters["newer"][ring[:-1]], adapters["older"][ring[1:]] = ring[1:], ring[:-1]
     return adapters
 
 

@@ -23,7 +23,7 @@ def hold(engine: Engine, number: int, wanted_since_s: float) -> None:
     if adapter.tier == GPU:
         rings.unlink(engine, number)
         scheduler.idle_blocks -= adapter.pool_blocks
-        engine.step.departures -= adapter.idle_after_step == engine.step.number - 1
+        engine.step.departures -= adapter.idle_after_step == engine.step.last_completed
         return
     load_s = _load(engine, number)
     if engine.options.prefetches:
@@ -43,7 +43,8 @@ def let_go(engine: Engine, number: int, last_step: int) -> None:
     scheduler.idle_blocks += adapter.pool_blocks
     queue.change_side(engine, number)
     adapter.idle_after_step = last_step
-    engine.step.departures += 1
+    # One that kept its slot for a step after its last is older than the batch, and goes first.
+    engine.step.departures += last_step == engine.step.last_completed
     rings.append(engine, number, GPU)
 
 

@@ -34,9 +34,11 @@ OPTIONS = _record(
     i8="eviction", f8="max_wait_s quantum_s", b1="pins_batch prefetches reorders resident_first"
 )
 
-# The step in flight, which runs from start_s to end_s.
+# The step in flight, which runs from start_s to end_s. `misses` are adapters that it must load,
+# and `departures` those of the last completed step that it no longer holds.
 STEP = _record(
-    i8="number decode_tokens prefill_tokens prefills_done preempted misses departures",
+    i8="""number last_completed decode_tokens prefill_tokens prefills_done preempted
+    misses departures""",
     f8="start_s end_s load_s skipped",
     b1="in_flight",
 )

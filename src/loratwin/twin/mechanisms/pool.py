@@ -40,6 +40,8 @@ class Pool(Mechanism):
                 "beside the largest adapter. Shorten the request, or lower the rank."
             )
         engine.adapters["pool_blocks"][1 : len(blocks) + 1] = blocks
+        is_on_gpu = engine.adapters["tier"] == rings.GPU
+        engine.scheduler["idle_blocks"] = engine.adapters["pool_blocks"][is_on_gpu].sum()
         engine.options["pins_batch"] = True
         if self.sized_kernels:
             _charge_slot_costs_to_adapters(engine, profile)
