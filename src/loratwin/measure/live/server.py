@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loratwin.errors import InputError
+from loratwin.measure.live.failure import describe_failure
 
 HOST = "127.0.0.1"
 _PORT_TRIES = 3
-_SHOWN_LINES = 40
 _OUT_OF_MEMORY = re.compile(
     r"No available memory for the cache blocks|To serve at least one request with the model"
     r"|CUDA out of memory|OutOfMemoryError|CUDA error: out of memory"
@@ -51,6 +51,13 @@ class Server:
     def url(self) -> str:
         return f"http://{HOST}:{self.port}"
 
+    @property
+    def args(self) -> list[str]:
+        return [
+            *("--host", HOST, "--port", str(self.port), "--served-model-name", self.base_model),
+            *("--scheduler-cls", "loratwin_steplog.StepLog", "--disable-uvicorn-access-log"),
+        ]
+
 
 @contextmanager
 def serving(launch: Launch) -> Iterator[Server]:
@@ -74,10 +81,9 @@ def serving(launch: Launch) -> Iterator[Server]:
             if reason := _OUT_OF_MEMORY.search(text):
                 raise OutOfMemory(reason[0]) from fault
             if is_up or not tries_left or "address already in use" not in text.lower():
-                end = "\n".join(line[:400] for line in text.splitlines()[-_SHOWN_LINES:])
                 raise InputError(
                     f"{fault} Finished measurements are kept for the next try. "
-                    f"The end of {log}:\n{end}"
+                    f"{describe_failure(log, text)}"
                 ) from fault
 
 
@@ -89,11 +95,7 @@ def free_port() -> int:
 
 @contextmanager
 def _process(launch: Launch, server: Server, log: Path) -> Iterator[subprocess.Popen]:
-    command = [
-        *launch.command,
-        *("--host", HOST, "--port", str(server.port), "--served-model-name", server.base_model),
-        *("--scheduler-cls", "loratwin_steplog.StepLog", "--disable-uvicorn-access-log"),
-    ]
+    command = [*launch.command, *server.args]
     try:
         server.step_log.write_bytes(b"")
         with log.open("wb") as stream:
