@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from loratwin.measure.live.adapters import AdapterPool
+from loratwin.measure.live.async_steps import separate_async_steps
 from loratwin.measure.live.client import Call, Client
 from loratwin.measure.live.efforts import Effort
 from loratwin.measure.live.plan import Start
@@ -19,6 +20,7 @@ _SHAPE = ["decode_tokens", "prefill_tokens", "context_tokens", "adapters", "wait
 _STEP_COLUMNS = [
     *_SHAPE,
     *("end_s", "step_ms", "schedule_ms", "entering", "running", "kv_share", "preemptions"),
+    "after_idle",
 ]
 # A step this much longer than its like compiled a kernel, or was interrupted.
 _OUTLIER_FACTOR = 3
@@ -59,6 +61,8 @@ class Bench:
 
     def step_rows(self, name: str, steps: pd.DataFrame, least_steps: int) -> list[dict[str, Any]]:
         """Means over like steps. Costs are linear, so a mean step has the mean time."""
+        if self.engine.async_scheduling:
+            steps = separate_async_steps(steps)
         steps = steps[steps.entering == 0]  # an adapter that enters may have been loaded
         tokens = steps.decode_tokens + steps.prefill_tokens
         sizes = [np.ceil(np.log2(steps[column] + 1)) for column in _SHAPE[:2]]

@@ -15,6 +15,8 @@ _SHORT_PROMPT_TOKENS = 8
 _LONG_PROMPT_TOKENS = 768
 _PREFILL_TOKENS = (32, 128, 400, 1000, 2000, 4000)
 _PREFILL_REPEATS = 5
+# Enough decode steps after a prompt for some to have like neighbours.
+_SETTLING_STEPS = 8
 _LEAST_STEPS = 3
 _LEAST_LOADS = 48
 _LEAST_LOAD_MS = 0.01
@@ -74,11 +76,27 @@ def measure_decode(bench: Bench) -> Tables:
 
 
 def measure_prefill(bench: Bench) -> Tables:
-    """Lone prompts of growing length."""
+    """Prompts of growing length, one at a time."""
     (model,) = bench.models(1)
-    sizes = [tokens for tokens in _PREFILL_TOKENS if tokens < _room_tokens(bench, 1)]
-    steps = bench.one_by_one(Call(model, tokens, 1) for tokens in sizes * _PREFILL_REPEATS)
+    if bench.engine.async_scheduling:
+        steps = _prompts_beside_a_decode(bench, model)
+    else:
+        sizes = [tokens for tokens in _PREFILL_TOKENS if tokens < _room_tokens(bench, 1)]
+        steps = bench.one_by_one(Call(model, tokens, 1) for tokens in sizes * _PREFILL_REPEATS)
     return {"steps": bench.step_rows("prefill", steps, _LEAST_STEPS)}
+
+
+def _prompts_beside_a_decode(bench: Bench, model: str) -> pd.DataFrame:
+    """An idle engine would add the host work that a busy one does during the step before."""
+    room_tokens = _room_tokens(bench, 2) - _SETTLING_STEPS
+    sizes = [tokens for tokens in _PREFILL_TOKENS if tokens < room_tokens]
+    prompts = [Call(model, tokens, _SETTLING_STEPS) for tokens in sizes]
+    decode_tokens = min(room_tokens, 3 * _SETTLING_STEPS * len(prompts))
+    # The first request gives the decode time to get under way.
+    opening = [Call(model, _SHORT_PROMPT_TOKENS, n) for n in (decode_tokens, _SETTLING_STEPS)]
+    for _ in range(_PREFILL_REPEATS):
+        bench.client.keep_open(iter(opening + prompts), 2)
+    return bench.new_steps()
 
 
 def measure_queue(bench: Bench) -> Tables:

@@ -12,7 +12,8 @@ from loratwin.measure.live.efforts import effort_of
 from loratwin.measure.live.models import model_config
 from loratwin.measure.live.settings import ProfilingSettings
 
-FORMAT_VERSION = 1
+# Raise a device's number when its earlier measurements must not be resumed from.
+_METHOD_VERSIONS = {"cpu": 1, "gpu": 2}
 
 
 def digest_of(*values: Any) -> str:
@@ -23,7 +24,8 @@ def settings_digest(settings: ProfilingSettings) -> str:
     """Changes with whatever could change a measurement."""
     chosen = settings.model_dump(exclude={"name", "start_timeout_s", "request_timeout_s"})
     effort = effort_of(settings)._replace(start_s=0, start_slot_s=0, benchmarks_s=0)
-    return digest_of(FORMAT_VERSION, chosen, model_config(settings.model), repr(effort))
+    method = _METHOD_VERSIONS[settings.device]
+    return digest_of(method, chosen, model_config(settings.model), repr(effort))
 
 
 def write_json(path: Path, value: Any) -> None:

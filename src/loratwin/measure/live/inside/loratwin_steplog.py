@@ -67,14 +67,16 @@ class StepLog(Scheduler):
     def update_from_output(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> Any:
         result = super().update_from_output(scheduler_output, *args, **kwargs)
         step, end_s = self._in_flight.pop(id(scheduler_output)), time.monotonic()
-        # Steps overlap under async scheduling, so a busy engine is timed from end to end.
-        start_s = step.pop("start_s")
-        step_ms = 1e3 * (end_s - (self._busy_since_s or start_s))
-        self._busy_since_s = end_s if self.get_num_unfinished_requests() else None
+        # An empty step ends after the next one's host work, so it must not restart the clock.
         if scheduler_output.total_num_scheduled_tokens:
-            step.update(end_s=end_s, step_ms=step_ms, preemptions=self._preemptions)
-            self._preemptions = 0
-            self._log.write(json.dumps(step) + "\n")
+            start_s, was_idle = step.pop("start_s"), self._busy_since_s is None
+            # Steps overlap under async scheduling, so a busy engine is timed from end to end.
+            step_ms = 1e3 * (end_s - (self._busy_since_s or start_s))
+            step.update(end_s=end_s, step_ms=step_ms, after_idle=was_idle)
+            self._log.write(json.dumps(step | {"preemptions": self._preemptions}) + "\n")
+            self._busy_since_s, self._preemptions = end_s, 0
+        if not self.get_num_unfinished_requests():
+            self._busy_since_s = None
         return result
 
     def _skipped_requests(self, adapters: set[int]) -> int:
@@ -92,8 +94,10 @@ class StepLog(Scheduler):
 def _description(config: Any) -> dict[str, Any]:
     scheduler, cache, model = config.scheduler_config, config.cache_config, config.model_config
     graph_sizes = None if model.enforce_eager else config.compilation_config.cudagraph_capture_sizes
+    # With sliding-window layers, a block holds only some of a token's layers.
+    kv_tokens = getattr(cache, "kv_cache_size_tokens", None)
     return {
-        "kv_tokens": cache.num_gpu_blocks * cache.block_size,
+        "kv_tokens": kv_tokens or cache.num_gpu_blocks * cache.block_size,
         "dtype_bytes": model.dtype.itemsize,
         "engine": {
             "vllm_version": vllm.__version__.partition("+")[0],
