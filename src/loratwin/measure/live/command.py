@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 from loratwin.errors import InputError
@@ -26,6 +27,16 @@ _OFFLINE = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+# What a node without a CUDA toolkit or a network needs. The user's own values win.
+_BARE_NODE = {
+    # FlashInfer would compile its sampler at warm-up, and greedy requests never use it.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
+    # vLLM asks NVIDIA's server for attention kernels, unless they are installed.
+    "FLASHINFER_NO_DOWNLOAD": "1",
+    "FLASHINFER_CUBINS_REPOSITORY": "offline:",
+}
+# A socket's path has at most 107 bytes, and vLLM's file name takes 37 of them.
+_LONGEST_SOCKET_FOLDER_BYTES = 70
 _CPU_VARIABLES = {
     "VLLM_TARGET_DEVICE": "cpu",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
@@ -94,9 +105,13 @@ def server_environment(
         # vLLM compiles kernels with tools from its own environment.
         "PATH": f"{vllm.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
     }
+    if len(os.fsencode(tempfile.gettempdir())) > _LONGEST_SOCKET_FOLDER_BYTES:
+        variables.setdefault("VLLM_RPC_BASE_PATH", "/tmp")
     if settings.device == "cpu":
         return variables | _CPU_VARIABLES
-    return variables | {
+    return {
+        **_BARE_NODE,
+        **variables,
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # as nvidia-smi numbers them
         "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.number) for gpu in devices),
     }
