@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # The whole pipeline as one job on one GPU node. From the checkout, after `make env`:
-#     sbatch workflow/one_node.sbatch [arguments for Snakemake]
+#     bash workflow/one_node.sbatch [arguments for Snakemake]
+# submits it with the GPUs and memory that the config needs. With sbatch in place of bash, it
+# takes the requests below, which suit the built-in models on one GPU.
 # docs/clusters.md says what to build first if the node has no internet.
 #SBATCH --job-name=loratwin
 #SBATCH --nodes=1
@@ -10,6 +12,11 @@
 #SBATCH --time=03:00:00
 #SBATCH --output=loratwin-%j.log
 set -euo pipefail
+
+if [ -z "${SLURM_JOB_ID:-}" ]; then
+    request=$(.venv/bin/python workflow/scripts/slurm_request.py "$@")
+    exec sbatch $request "$0" "$@"
+fi
 
 # With exec, a cancel reaches Snakemake, which stops its jobs and unlocks the folder.
 exec .venv/bin/snakemake --cores "$SLURM_CPUS_PER_TASK" "$@"

@@ -17,8 +17,7 @@ set-threads:
   measure_start: 8
 
 set-resources:
-  # Its GPUs and its time follow from the profiling plan, so the rule states them.
-  measure_start: {mem_mb: 64000}
+  # measure_start states its own GPUs, memory and time, which follow from the model and the plan.
   import_published: {mem_mb: 4000, runtime: 30}
   calibrate: {mem_mb: 4000, runtime: 60}
   validate: {mem_mb: 4000, runtime: 30}

@@ -1,5 +1,6 @@
 import pytest
 from support.fake_session import FakeSession
+from workflow.fake_gpu import use_fake_gpus
 
 from loratwin.calibrate.trust import describe_errors
 from loratwin.measure import Measurements
@@ -22,6 +23,32 @@ def test_plan_needs_no_gpu_and_writes_nothing(loratwin, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_check_prints_what_it_saw_and_installs_nothing(loratwin, tmp_path, monkeypatch):
+    use_fake_gpus(monkeypatch, tmp_path)
+    done = loratwin("profile --check")
+    assert done.code == 0, done.err
+    assert "GPU: Fake GPU has compute capability 9.0." in done.out
+    assert [path.suffix for path in tmp_path.iterdir()] == [".lock"]
+
+
+@pytest.mark.parametrize("arguments", ["--check", "--out out"])
+def test_node_too_small_for_the_last_start_is_refused_at_once(
+    loratwin, tmp_path, monkeypatch, arguments
+):
+    use_fake_gpus(monkeypatch, tmp_path, host_gib=32)
+    monkeypatch.setenv("LORATWIN_CACHE", str(tmp_path / "cache"))
+    done = loratwin(f"profile {arguments}")
+    assert done.code == 2
+    assert "slots256-rank32 needs" in done.err
+    assert not (tmp_path / "cache").exists()
+
+
+def test_measuring_needs_a_folder_for_the_results(loratwin):
+    done = loratwin("profile")
+    assert (done.code, done.out) == (2, "")
+    assert "Give --out" in done.err
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -33,8 +60,8 @@ def test_plan_needs_no_gpu_and_writes_nothing(loratwin, tmp_path):
         ("-- --port 1", "sets --port itself"),
     ],
 )
-def test_bad_input_gets_one_line(loratwin, monkeypatch, arguments, message):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+def test_bad_input_gets_one_line(loratwin, tmp_path, monkeypatch, arguments, message):
+    use_fake_gpus(monkeypatch, tmp_path, gpus=[])
     done = loratwin(f"profile --out out {arguments}")
     assert (done.code, done.err.count("\n")) == (2, 1)
     assert message in done.err

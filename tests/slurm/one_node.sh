@@ -43,10 +43,10 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 MinJobAge=86400
 GresTypes=gpu
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=16 RealMemory=256000 Gres=gpu:1
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=16 RealMemory=256000 Gres=gpu:2
 PartitionName=all Nodes=localhost Default=YES State=UP
 CONF
-echo "Name=gpu File=/dev/null" >/etc/slurm/gres.conf
+printf 'Name=gpu File=/dev/%s\n' null zero >/etc/slurm/gres.conf
 
 mungekey --create --keyfile "$state/munge.key"
 munged --force --key-file "$state/munge.key" --socket "$state/munge.socket" \

@@ -1,8 +1,11 @@
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 from workflow.checkout import LLAMA, Checkout, default_config
-from workflow.fake_gpu import STARTS, fake_gpu, fake_gpu_node
+from workflow.fake_gpu import STARTS, fake_gpu, fake_gpu_node, use_fake_gpus, write_program
 
 from loratwin.errors import InputError
 from loratwin.measure import Measurements
@@ -53,8 +56,7 @@ def test_bad_value_is_named(changes, message):
 
 def test_cluster_job_decides_as_the_node_that_submitted_it(tmp_path, monkeypatch):
     monkeypatch.setenv("LORATWIN_SEEN_GPU_GIB", "")
-    for name, value in fake_gpu(tmp_path, memory_mib=24 * 1024).items():
-        monkeypatch.setenv(name, value)
+    use_fake_gpus(monkeypatch, tmp_path, gpus=[{"memory_mib": 24 * 1024}])
     assert seen_gpu_gib(is_main_process=False) is None
     assert seen_gpu_gib(is_main_process=True) == 24
 
@@ -68,6 +70,53 @@ def test_visible_gpu_gets_every_result_from_its_own_measurements(tmp_path):
     assert output.index("Estimated time") < output.index("rule ")
     assert [name for name, job in jobs.items() if "gpu=1" in job] == ["measure_start"]
     assert "threads: 2" in jobs["measure_start"]  # every core, so it runs alone
+
+
+def test_each_start_asks_for_one_node_and_its_own_memory(tmp_path):
+    config = ["measure=true", "profiling={effort: standard, server_args: [-tp, 2]}"]
+    output = Checkout(tmp_path).run("--dry-run", "measure", "--config", *config)
+    jobs = dict(re.findall(r"wildcards: start=(\S+)\n(?:    .*\n)*?    resources: (.*)", output))
+    assert all("gpu=2, nodes=1" in resources for resources in jobs.values())
+    assert f"mem_mb={17 * 1024}," in jobs["no-lora"]
+    assert f"mem_mb={93 * 1024}," in jobs["slots256-rank32"]
+
+
+@pytest.mark.parametrize("target", ["measure", "check_node"])
+def test_gpu_node_is_checked_before_the_install(tmp_path, target):
+    environment = fake_gpu(tmp_path, driver="550.54.15", cuda=12040)
+    environment["LORATWIN_CACHE"] = str(tmp_path / "cache")
+    output = Checkout(tmp_path).run(target, "--config", "measure=auto", check=False, **environment)
+    assert "Driver: 550.54.15 runs CUDA 12.4" in output
+    assert not (tmp_path / "cache").exists()
+
+
+def test_login_node_builds_without_a_gpu(tmp_path):
+    (tmp_path / "cache").touch()  # stops the build at its first step
+    environment = fake_gpu(tmp_path, count=0) | {"LORATWIN_CACHE": str(tmp_path / "cache")}
+    output = Checkout(tmp_path).run(
+        "build_vllm", "--config", "measure=true", check=False, **environment
+    )
+    assert "Error: Cannot build" in output
+
+
+@pytest.mark.parametrize(
+    ("config", "options"),
+    [
+        ("measure=auto", "--gpus=1 --mem=52G"),
+        ("measure=false", "--gpus=1 --mem=32G"),
+        ("profiling={server_args: [-tp, 2]}", "--gpus=2 --mem=93G"),
+    ],
+)
+def test_batch_script_submits_itself_with_what_the_config_needs(tmp_path, config, options):
+    Checkout(tmp_path)
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    write_program(tmp_path / "bin" / "sbatch", 'echo "$@"')
+    command = ["workflow/one_node.sbatch", "fig3", "--config", config]
+    variables = {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}", "SLURM_JOB_ID": ""}
+    submitted = subprocess.check_output(
+        ["bash", *command], cwd=tmp_path, env=os.environ | variables, text=True
+    )
+    assert submitted == f"{options} {' '.join(command)}\n"
 
 
 def test_finished_measurement_is_not_repeated_even_when_forced(tmp_path):

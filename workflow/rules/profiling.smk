@@ -2,8 +2,13 @@
 
 import math
 
-from loratwin.measure.live import describe_plan, plan_starts
-from loratwin.pipeline.profiling import unfinished_starts, work_folder
+from loratwin.measure.live import describe_plan, plan_starts, requested_gib
+from loratwin.pipeline.profiling import (
+    builds_for_this_node,
+    measures_on_this_node,
+    unfinished_starts,
+    work_folder,
+)
 
 PROFILING = CONFIG.profiling
 PROFILING_LOGS = f"{LOGS}/{PROFILING.name}"
@@ -25,6 +30,22 @@ if UNFINISHED and workflow.is_main_process:
     )
 
 
+rule check_node:
+    log:
+        f"{PROFILING_LOGS}/check_node.log",
+    conda:
+        CONDA_ENV
+    resources:
+        gpu=PROFILING.gpus,
+        nodes=1,
+        mem_mb=1024 * requested_gib(PROFILING),
+    params:
+        settings=PROFILING.model_dump_json(),
+        work=WORK,
+    script:
+        "../scripts/check_node.py"
+
+
 rule build_vllm:
     output:
         # The environment is cached elsewhere, so look for it whenever something is left to measure.
@@ -35,7 +56,8 @@ rule build_vllm:
     conda:
         CONDA_ENV
     params:
-        device=PROFILING.device,
+        settings=PROFILING.model_dump_json(),
+        checks_node=lambda _: builds_for_this_node(workflow),
     script:
         "../scripts/build_vllm.py"
 
@@ -56,9 +78,13 @@ rule measure_start:
     threads: (workflow.local_exec and workflow.resource_settings.cores) or 8
     resources:
         gpu=PROFILING.gpus,
+        nodes=1,  # or Slurm may take a server's GPUs from several nodes
+        mem_mb=lambda wildcards: 1024 * requested_gib(PROFILING, STARTS[wildcards.start]),
         runtime=lambda wildcards: LIMITS_MIN[wildcards.start],
     params:
         settings=PROFILING.model_dump_json(),
+        # A cluster job has the memory for its own start only.
+        checks_all_starts=lambda _: measures_on_this_node(workflow),
     script:
         "../scripts/measure_start.py"
 

@@ -1,5 +1,11 @@
+from pathlib import Path
+
 from loratwin.measure.environments import ensure_environment
+from loratwin.measure.live import ProfilingSettings, check_remaining
 from loratwin.pipeline.job import logged
 
 with logged(snakemake.log[0]):
-    print(ensure_environment(f"server-{snakemake.params.device}"))
+    settings = ProfilingSettings.model_validate_json(snakemake.params.settings)
+    if snakemake.params.checks_node:
+        check_remaining(settings, Path(snakemake.output[0]).parent)
+    print(ensure_environment(f"server-{settings.device}"))

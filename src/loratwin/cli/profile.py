@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 def profile(
     out: Annotated[
-        Path, typer.Option(metavar="FOLDER", help="For the results. A rerun resumes from it.")
-    ],
+        Path | None,
+        typer.Option(metavar="FOLDER", help="For the results. A rerun resumes from it."),
+    ] = None,
     server_args: Annotated[
         list[str] | None, typer.Argument(metavar="[-- ARGUMENTS]", help="Passed to `vllm serve`.")
     ] = None,
@@ -38,6 +39,9 @@ def profile(
     start_timeout: Annotated[float, typer.Option(help="Seconds that a start may take.")] = 1800,
     request_timeout: Annotated[float, typer.Option(help="Seconds of silence allowed.")] = 600,
     plan: Annotated[bool, typer.Option("--plan", help="Print the plan, and stop.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Check that this node can run the plan, and stop.")
+    ] = False,
 ) -> None:
     """Measure vLLM on this machine, and write its measurements and profile."""
     from loratwin.calibrate import calibrate
@@ -55,9 +59,14 @@ def profile(
         start_timeout_s=start_timeout,
         request_timeout_s=request_timeout,
     )
+    if out is None and not (plan or check):
+        raise InputError("Give --out, the folder for the results. See `loratwin profile --help`.")
     print(live.describe_plan(settings), flush=True)
-    if plan:
+    if check:
+        live.report_node(settings, out / "work" if out else Path())
+    if plan or check or out is None:
         return
+    live.check_remaining(settings, out / "work")
     for start in live.plan_starts(settings):
         live.measure_start(settings, start.name, out / "work")
     live.collect(settings, out / "work").save(out / "measurements")

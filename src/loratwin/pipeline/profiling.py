@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from loratwin.measure.live import ProfilingSettings, default_model, plan_starts, visible_gpus
 from loratwin.measure.live.journal import settings_digest
@@ -20,6 +21,19 @@ def seen_gpu_gib(is_main_process: bool) -> float | None:
         gpus = visible_gpus()
         os.environ[_SEEN] = str(gpus[0].memory_gib) if gpus else ""
     return float(os.environ[_SEEN]) if os.environ[_SEEN] else None
+
+
+def measures_on_this_node(workflow: Any) -> bool:
+    """False on a login node that submits jobs, and inside those jobs.
+
+    Snakemake knows its executor only once it has read the rules, so call this from a lambda.
+    """
+    return workflow.is_main_process and workflow.local_exec
+
+
+def builds_for_this_node(workflow: Any) -> bool:
+    """Named as the target, `build_vllm` prepares for another node."""
+    return measures_on_this_node(workflow) and "build_vllm" not in workflow.dag_settings.targets
 
 
 def with_model(

@@ -2,12 +2,13 @@
 
 import importlib.util
 import platform
+import shutil
 import sys
 from pathlib import Path
 
 from loratwin.errors import InputError
 from loratwin.measure.environments import cpu_server
-from loratwin.measure.environments.cache import cached_folder
+from loratwin.measure.environments.cache import cached_folder, is_cached
 from loratwin.measure.environments.commands import pip, python_path, run, scheduler_python
 from loratwin.measure.environments.recipes import Recipe, find_recipe
 from loratwin.progress import note
@@ -19,10 +20,19 @@ _TORCH_AND_CUDA = ("torch==", "triton==", "nvidia-", "cuda-")
 def ensure_environment(name: str) -> Path:
     """The environment's folder, whose `bin/` has `python` and `vllm`. The first call builds it."""
     recipe = find_recipe(name)
+    return cached_folder(name, _key(recipe), lambda folder: _build(recipe, folder))
+
+
+def install_gib(name: str) -> float:
+    """The disk space that `ensure_environment` has yet to take."""
+    recipe = find_recipe(name)
+    return 0 if is_cached(name, _key(recipe)) else recipe.size_gib
+
+
+def _key(recipe: Recipe) -> str:
     # An environment links to the Python that made it, so that is part of the key.
     python = (sys.base_prefix, sys.version_info[:2], platform.machine())
-    key = repr((_REVISION, python, recipe.vllm_version, recipe.pins.read_text()))
-    return cached_folder(name, key, lambda folder: _build(recipe, folder))
+    return repr((_REVISION, python, recipe.vllm_version, recipe.pins.read_text()))
 
 
 def _build(recipe: Recipe, folder: Path) -> None:
@@ -30,6 +40,11 @@ def _build(recipe: Recipe, folder: Path) -> None:
         raise InputError(f"vLLM's packages are for Linux, so {recipe.name} cannot be built here.")
     if recipe.kind == "cpu server" and (reason := cpu_server.cpu_server_unavailable()):
         raise InputError(f"Cannot build {recipe.name}: {reason}.")
+    if (free_gib := shutil.disk_usage(folder).free / 2**30) < recipe.size_gib:
+        raise InputError(
+            f"{recipe.name} takes {recipe.size_gib} GiB, and {folder.parent} has {free_gib:.1f} "
+            "free. Free some space, or set LORATWIN_CACHE to another folder."
+        )
     note(f"Building the vLLM environment {recipe.name}, once, in {folder}")
     run([sys.executable, "-m", "venv", folder])
     packages = [line for line in recipe.pins.read_text().splitlines() if line[:1].isalnum()]

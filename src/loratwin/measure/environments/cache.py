@@ -19,12 +19,20 @@ def cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "loratwin"
 
 
+def _folder(name: str, key: str) -> Path:
+    return cache_root() / "vllm" / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+
+
+def is_cached(name: str, key: str) -> bool:
+    return os.access(_folder(name, key) / _COMPLETE, os.F_OK)
+
+
 def cached_folder(name: str, key: str, fill: Callable[[Path], None]) -> Path:
     """The folder for `name` and `key`, which `fill` fills if nobody has yet.
 
     A virtual environment cannot be moved, so it is built in place and marked when whole.
     """
-    folder = cache_root() / "vllm" / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+    folder = _folder(name, key)
     try:
         if (folder / _COMPLETE).exists():  # before any write, so that a read-only cache works
             return folder

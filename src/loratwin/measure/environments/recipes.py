@@ -19,6 +19,11 @@ class Recipe:
     kind: Literal["gpu server", "cpu server", "scheduler"]
 
     @property
+    def size_gib(self) -> float:
+        """Once installed. The others are larger too if pip offers them no CPU build of torch."""
+        return 9 if self.kind == "gpu server" else 2
+
+    @property
     def pins(self) -> Path:
         folder = _PINS_IN_WHEEL if _PINS_IN_WHEEL.is_dir() else _PINS_IN_CHECKOUT
         return folder / f"{self.name}.txt"

@@ -3,18 +3,18 @@
 import fcntl
 import os
 import platform
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import pynvml
 
 from loratwin.errors import InputError
 from loratwin.progress import note
 
-_QUERY = ["nvidia-smi", "--query-gpu=index,uuid,memory.total,name", "--format=csv,noheader,nounits"]
 _RETRY_S = 0.5
 
 
@@ -34,19 +34,69 @@ class Claim(NamedTuple):
 
 def visible_gpus() -> list[Gpu]:
     try:
-        listing = subprocess.run(_QUERY, capture_output=True, text=True, check=True, timeout=60)
-    except (OSError, subprocess.SubprocessError):
+        return _visible_gpus()
+    except InputError:
         return []
+
+
+def driver() -> tuple[str, tuple[int, int] | None]:
+    """The driver's version, and the newest CUDA that it runs: None without a CUDA library."""
+    with _nvml():
+        version = pynvml.nvmlSystemGetDriverVersion()
+        try:
+            # This asks libcuda, so NVIDIA's forward compatibility package counts.
+            cuda = pynvml.nvmlSystemGetCudaDriverVersion_v2()
+        except pynvml.NVMLError:
+            return version, None
+    return version, (cuda // 1000, cuda % 1000 // 10)
+
+
+def compute_capability(gpu: Gpu) -> tuple[int, int]:
+    with _nvml():
+        handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.number)
+        return pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+
+
+def free_gib(gpu: Gpu) -> float | None:
+    with _nvml(), suppress(pynvml.NVMLError):
+        handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.number)
+        return pynvml.nvmlDeviceGetMemoryInfo(handle).free / 2**30
+    return None
+
+
+@contextmanager
+def _nvml() -> Iterator[None]:
+    try:
+        pynvml.nvmlInit()
+        try:
+            yield
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        raise InputError(
+            f"NVIDIA's driver does not answer ({error}). Run on a GPU node whose driver works, or "
+            "choose the device cpu."
+        ) from error
+
+
+def _visible_gpus() -> list[Gpu]:
     gpus = []
-    for line in listing.stdout.splitlines():
-        fields = [field.strip() for field in line.split(",", 3)]
-        if len(fields) == 4 and fields[0].isdecimal():
-            number, uuid, memory_mib, name = fields
-            # A GPU that shares the host's memory reports none of its own.
-            memory_gib = int(memory_mib) / 1024 if memory_mib.isdecimal() else _host_memory_gib()
-            gpus.append(Gpu(name, round(memory_gib, 2), int(number), uuid))
+    with _nvml():
+        for number in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError):  # another job's GPU, or one that has failed
+                gpus.append(_gpu(number))
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
     return gpus if allowed is None else _chosen(gpus, allowed)
+
+
+def _gpu(number: int) -> Gpu:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(number)
+    try:
+        memory_gib = pynvml.nvmlDeviceGetMemoryInfo(handle).total / 2**30
+    except pynvml.NVMLError:  # a GPU that shares the host's memory reports none of its own
+        memory_gib = _host_memory_gib()
+    name, uuid = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle)
+    return Gpu(name, round(memory_gib, 2), number, uuid)
 
 
 def _chosen(gpus: list[Gpu], allowed: str) -> list[Gpu]:
@@ -64,7 +114,7 @@ def usable_devices(gpus: int) -> list[Gpu]:
     """The GPUs like the first, since a testbed has one kind; or the processor, if `gpus` is 0."""
     if gpus == 0:
         return [Gpu(_processor_name(), round(_host_memory_gib(), 2), uuid="cpu")]
-    visible = visible_gpus()
+    visible = _visible_gpus()
     alike = [gpu for gpu in visible if gpu.name == visible[0].name]
     if len(alike) < gpus:
         raise InputError(
@@ -97,6 +147,23 @@ def claimed(devices: list[Gpu], count: int) -> Iterator[Claim]:
             note(f"Waiting for another profiling job to leave the {devices[0].name}.")
         has_waited = True
         time.sleep(_RETRY_S)
+
+
+@contextmanager
+def probed(device: Gpu) -> Iterator[bool]:
+    """Whether a job has claimed the device. If none has, none can until the block ends."""
+    with os.fdopen(_open_lock(device)) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            is_claimed = False
+        except BlockingIOError:
+            is_claimed = True
+        yield is_claimed
+
+
+def any_claimed(devices: list[Gpu]) -> bool:
+    with ExitStack() as stack:
+        return any(stack.enter_context(probed(device)) for device in devices)
 
 
 def _open_lock(device: Gpu) -> int:

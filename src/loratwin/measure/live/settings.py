@@ -1,5 +1,6 @@
 """What the user chooses about profiling."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
@@ -55,6 +56,31 @@ class ProfilingSettings(Frozen):
                 raise ValueError(f"profiling sets {flag} itself, so leave it out")
         _gpu_count(words)
         return words
+
+    @property
+    def flags(self) -> dict[str, str]:
+        """Each flag among the server's arguments, with the word that follows it."""
+        return _flags(self.server_args)
+
+    @property
+    def memory_utilisation(self) -> float | None:
+        return self._amount("--gpu-memory-utilization")
+
+    @property
+    def offloaded_gib(self) -> float:
+        """The weights that each worker keeps in host memory."""
+        return self._amount("--cpu-offload-gb") or 0
+
+    def _amount(self, flag: str) -> float | None:
+        """vLLM accepts abbreviations, and itself refuses a value that is no amount."""
+        given = [
+            word for name, word in self.flags.items() if len(name) > 4 and flag.startswith(name)
+        ]
+        try:
+            amount = float(given[-1])
+        except (IndexError, ValueError):
+            return None
+        return amount if 0 <= amount < math.inf else None
 
     @property
     def gpus(self) -> int:

@@ -11,12 +11,13 @@ from typing import Any
 from loratwin.measure.live import benchmarks, command, runs
 from loratwin.measure.live.adapters import AdapterPool
 from loratwin.measure.live.bench import Bench
+from loratwin.measure.live.check import check_node
 from loratwin.measure.live.efforts import effort_of
-from loratwin.measure.live.gpus import Claim, claimed, usable_devices
+from loratwin.measure.live.gpus import Claim, Gpu, claimed, usable_devices, visible_gpus
 from loratwin.measure.live.journal import Journal, digest_of, settings_digest, write_json
 from loratwin.measure.live.materials import prepare_adapters, prepare_model
 from loratwin.measure.live.models import model_shape
-from loratwin.measure.live.plan import Start, TimedRun, find_start
+from loratwin.measure.live.plan import Start, TimedRun, find_start, plan_starts
 from loratwin.measure.live.server import Launch, OutOfMemory, serving
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.progress import note
@@ -33,10 +34,11 @@ def measure_start(settings: ProfilingSettings, start_name: str, work_folder: str
     """Measure what is still missing of one start, and then write `<start_name>.json`."""
     start, work = find_start(settings, start_name), Path(work_folder).absolute()
     model_shape(settings.model)  # refuse a wrong model before anything is built
-    devices = usable_devices(settings.gpus)
+    is_measured = _is_measured(settings, start, work)
+    devices = usable_devices(settings.gpus) if is_measured else check_node(settings, [start], work)
     digest, device = settings_digest(settings), devices[0]
-    journal = Journal(work / "starts" / start.name / digest_of(digest, device.name))
-    if _is_complete(start, journal):
+    journal = _journal(settings, start, work, device)
+    if is_measured:
         note(f"{start.name}: already measured.")
     else:
         vllm = command.find_vllm(settings)
@@ -56,6 +58,22 @@ def measure_start(settings: ProfilingSettings, start_name: str, work_folder: str
         "server_args": command.shared_args(settings),
     }
     write_json(work / f"{start.name}.json", result | _tables(start, journal))
+
+
+def check_remaining(settings: ProfilingSettings, work_folder: str | Path) -> None:
+    """Check the node for all the starts left, so that the last does not fail an hour from now."""
+    work = Path(work_folder).absolute()
+    if starts := [each for each in plan_starts(settings) if not _is_measured(settings, each, work)]:
+        check_node(settings, starts, work)
+
+
+def _journal(settings: ProfilingSettings, start: Start, work: Path, device: Gpu) -> Journal:
+    return Journal(work / "starts" / start.name / digest_of(settings_digest(settings), device.name))
+
+
+def _is_measured(settings: ProfilingSettings, start: Start, work: Path) -> bool:
+    devices = visible_gpus() if settings.gpus else usable_devices(0)
+    return bool(devices) and _is_complete(start, _journal(settings, start, work, devices[0]))
 
 
 def _names(start: Start) -> list[str]:
