@@ -46,16 +46,18 @@ class Reference:
         self._run(traffic.duration_s or math.inf)
 
     def _run(self, duration_s):
-        start_s = now_s = 0.0
+        start_s = now_s = step_ms = 0.0
         while True:
             self._receive(start_s if self.settings.async_scheduling else now_s)
             if not (self.waiting or self.running):
                 if self.arrived == len(self.requests):
                     return
                 start_s = now_s = max(now_s, self.requests[self.arrived].arrival_s)
+                step_ms = 0.0
                 continue
-            tokens, step_ms = self._schedule()
-            start_s, now_s = now_s, now_s + step_ms / 1000
+            hidden_ms = step_ms if self.settings.async_scheduling else 0.0
+            tokens, step_ms, load_ms = self._schedule()
+            start_s, now_s = now_s, now_s + (step_ms + max(0.0, load_ms - hidden_ms)) / 1000
             if now_s > duration_s:
                 self._receive(duration_s)
                 return
@@ -114,7 +116,7 @@ class Reference:
             skipped=skipped,
         )
         step_ms = self.profile.step.step_ms(shape, self.settings.graph_tokens) if tokens else 0
-        return tokens, step_ms + load_ms
+        return tokens, step_ms, load_ms
 
     def _preempt(self, request):
         if not request.is_done:

@@ -21,7 +21,8 @@ _RUN_TOLERANCES = {
     "p50_ttft_ms": 0.15,
     "mean_ttft_ms": 0.4,
 }
-_STEP_TOLERANCE = 0.06
+# Steps that the first guess already explains well are trusted more, within these bounds.
+_STEP_TOLERANCES = (0.01, 0.06)
 
 
 def refine_costs(profile: Profile, steps: pd.DataFrame, runs: pd.DataFrame) -> Profile:
@@ -31,6 +32,9 @@ def refine_costs(profile: Profile, steps: pd.DataFrame, runs: pd.DataFrame) -> P
     measured_figures = measured[list(_RUN_TOLERANCES)].to_numpy()
     # All the steps together weigh as much as one figure of all the runs.
     weights = np.append(np.ones(measured_figures.size), np.full(len(steps), len(runs) / len(steps)))
+    guessed_ms = terms @ pd.Series(profile.step.model_dump()).reindex(terms.columns, fill_value=0)
+    step_scatter = np.sqrt(np.mean(np.log(guessed_ms / steps.step_ms) ** 2))
+    step_tolerance = np.clip(3 * step_scatter, *_STEP_TOLERANCES)
 
     def misfits(point: NDArray) -> NDArray:
         costs = point * units
@@ -40,7 +44,7 @@ def refine_costs(profile: Profile, steps: pd.DataFrame, runs: pd.DataFrame) -> P
         step_ms = terms @ costs.reindex(terms.columns, fill_value=0)
         return np.append(
             np.nan_to_num(run_errors / list(_RUN_TOLERANCES.values())),
-            np.log(step_ms / steps.step_ms) / _STEP_TOLERANCE,
+            np.log(step_ms / steps.step_ms) / step_tolerance,
         )
 
     start = pd.Series(profile.step.model_dump() | {"reload_factor": 1.0})[units.index] / units

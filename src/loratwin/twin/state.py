@@ -39,7 +39,7 @@ OPTIONS = _record(
 STEP = _record(
     i8="""number last_completed decode_tokens prefill_tokens prefills_done preempted
     misses departures""",
-    f8="start_s end_s load_s skipped",
+    f8="start_s end_s load_s stall_s skipped",
     b1="in_flight",
 )
 

@@ -14,11 +14,12 @@ from loratwin.twin.state import NONE, Engine
 def run_step(engine: Engine, next_arrival_s: float, until_s: float, until_step: int) -> None:
     """Put the scheduled step in flight. One that only decodes is repeated until the next event."""
     step, scheduler, totals = engine.step, engine.scheduler, engine.totals
-    length_s = _compute_s(engine)
+    stall_s = 0.0
     if step.misses:
         reloads = 0.0 if engine.options.pins_batch else expected_reloads(engine)
         totals.reloads += reloads
-        length_s += step.load_s + reloads * engine.costs.reload_s
+        stall_s = max(0.0, step.load_s + reloads * engine.costs.reload_s - _overlap_s(engine))
+    length_s, step.stall_s = _compute_s(engine) + stall_s, stall_s
     began_s, first_free_blocks = step.end_s, scheduler.free_blocks
     step.start_s, step.end_s = began_s, began_s + length_s
     step.in_flight, step.departures = True, 0
@@ -28,6 +29,13 @@ def run_step(engine: Engine, next_arrival_s: float, until_s: float, until_step: 
     if step.prefill_tokens + step.preempted + scheduler.finishing + unsettled == 0:
         _repeat(engine, length_s, next_arrival_s, until_s, until_step)
     _add_time(engine, step.end_s - began_s, (first_free_blocks + scheduler.free_blocks) / 2)
+
+
+@inlined
+def _overlap_s(engine: Engine) -> float:
+    """With async scheduling, the host loads adapters while the GPU computes the step before."""
+    step = engine.step
+    return engine.limits.async_scheduling * max(0.0, step.end_s - step.start_s - step.stall_s)
 
 
 @inlined
