@@ -7,7 +7,7 @@ ENV := .venv/.installed
 AISIMULATE := .venv-aisimulate/bin/aisimulate
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: all env quick report test test-vllm test-wheel test-slurm vllm-traces lint expected bench bench-aisimulate lock lock-vllm clean
+.PHONY: all env quick report test test-vllm test-server-gpu test-wheel test-slurm vllm-traces lint expected bench bench-aisimulate lock lock-vllm clean
 
 all: $(ENV)
 	$(BIN)/snakemake --cores all $(ARGS)
@@ -40,6 +40,10 @@ test: lint
 test-vllm: $(ENV)
 	$(BIN)/python -m loratwin.measure.environments --for-tests
 	$(BIN)/pytest -m vllm
+
+# Builds the 8 GB environment that profiles a GPU, and needs no GPU. See docs/vllm.md.
+test-server-gpu: $(ENV)
+	$(BIN)/pytest -m server_gpu tests/measure/gpu_env
 
 # Installs the package outside the checkout, from a wheel and from the last commit.
 test-wheel: $(ENV)
