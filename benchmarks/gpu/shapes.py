@@ -3,6 +3,8 @@
 import itertools
 from typing import NamedTuple
 
+MIB = 2**20
+RANKS = (8, 16, 32, 64, 128)
 VALUE_BYTES = 2
 
 
