@@ -4,6 +4,7 @@ from itertools import product
 
 import pandas as pd
 
+from loratwin.profile.versions import scheduler_behaviour
 from loratwin.report.provenance import simulated
 from loratwin.report.theme import GREY, new_figure
 from loratwin.studies import trials
@@ -13,6 +14,7 @@ from loratwin.twin.mechanisms.eviction import Eviction
 from loratwin.twin.mechanisms.prefetch import Prefetch
 from loratwin.workload import Lengths
 
+_LATE_SLOTS = "vLLM 0.35.0, async"
 POLICIES = {
     "vLLM's LRU": (),
     "LRU, batch pinned": (Eviction(policy="lru"),),
@@ -21,6 +23,8 @@ POLICIES = {
     "Look-ahead": (Eviction(policy="lookahead"),),
     "Look-ahead, prefetch": (Eviction(policy="lookahead"), Prefetch()),
     "Offline (Belady)": (Eviction(policy="clairvoyant"),),
+    # The stock LRU again, but a slot comes free a step after its last use, so nothing reloads.
+    _LATE_SLOTS: (),
 }
 _SHORT = Lengths.fixed(23, 27)
 _CPU_SLOTS = 96
@@ -42,11 +46,15 @@ _HEADINGS = {
 
 def run(context: Context) -> Finding:
     profile, rows = context.llama, []
+    late_slots = profile.with_changes(
+        engine=scheduler_behaviour("0.35.0") | {"async_scheduling": True}
+    )
     for (setting, (mix, lengths, cpu_slots)), seed in product(SETTINGS.items(), context.seeds):
         traffic = mix.workload(lengths or profile.lengths, context.duration_s, seed)
         for (policy, mechanisms), slots in product(POLICIES.items(), SLOTS):
+            server = late_slots if policy == _LATE_SLOTS else profile
             outcome = trials.run_warm(
-                profile, traffic, slots, cpu_slots=cpu_slots, mechanisms=mechanisms
+                server, traffic, slots, cpu_slots=cpu_slots, mechanisms=mechanisms
             )
             rows.append(
                 {"setting": setting, "policy": policy, "seed": seed, "slots": slots}
@@ -67,7 +75,8 @@ def run(context: Context) -> Finding:
         axis.set_title(setting)
     trials.share_legend(figure, axes)
     provenance = (
-        f"{simulated(profile)} No real system backs any rule but vLLM's. 256 adapters of rank 16 "
+        f"{simulated(profile)} No real system backs any rule but vLLM's. The line of 0.35.0 has "
+        "that version's scheduling with this profile's costs. 256 adapters of rank 16 "
         f"under Zipf's law, at 10, 40 and 20 requests/s. Short requests have 23/27 tokens, and "
         f"when spilling, CPU memory holds {_CPU_SLOTS} adapters. G* is the fewest slots with "
         f"{trials.SLO_WORDS}. {trials.seeds_note(context)}"

@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from scipy import stats
 
 from loratwin.profile import Profile
-from loratwin.report.theme import PALETTE
+from loratwin.report.theme import GREY, PALETTE
 from loratwin.search import Slo, scenario_grid
 from loratwin.studies.frame import Context
 from loratwin.twin import Outcome, ServerConfig, simulate
@@ -68,7 +68,7 @@ def seeds_note(context: Context, duration_s: float | None = None) -> str:
 
 
 def draw_lines(axis: Axes, runs: pd.DataFrame, x: str, y: str, hue: str) -> None:
-    colours = list(PALETTE[: runs[hue].nunique()])
+    colours = [*PALETTE, GREY][: runs[hue].nunique()]
     finite = runs.replace(np.inf, np.nan)
     # Dashes too, since variants that change nothing lie on top of each other.
     sns.lineplot(

@@ -12,9 +12,8 @@ def measured(request, published):
 def test_every_finished_run_and_start_is_imported(published):
     llama, qwen = (published[name] for name in PUBLISHED_TESTBEDS)
     assert [(m.runs.split == "fit").sum() for m in (llama, qwen)] == [161, 163]
-    # A full checkout has three more test scenarios than the archive.
-    assert (llama.runs.split == "test").sum() >= 320
-    assert (qwen.runs.split == "test").sum() >= 325
+    assert (llama.runs.split == "test").sum() == 475
+    assert (qwen.runs.split == "test").sum() == 483
     assert [(len(m.capacity), len(m.loads)) for m in (llama, qwen)] == [(42, 6)] * 2
 
 
