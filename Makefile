@@ -55,6 +55,7 @@ test-slurm: $(ENV)
 
 vllm-traces: $(ENV)
 	cd tests && ../$(BIN)/python -m support.vllm_cases
+	cd tests && ../$(BIN)/python -m support.vllm_loads
 
 lint: $(ENV)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""A plan for the CPU testbed, held against the real CPU server."""
+"""A plan from a fresh profile of the real CPU server, held against that server."""
 
 import json
 import os
@@ -9,20 +9,19 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from statistics import geometric_mean
 
 import pytest
 
-from loratwin.calibrate import calibrate
-from loratwin.measure import Measurements
+from loratwin import ServerConfig, Workload, load_profile, simulate
 from loratwin.measure.environments import cpu_server_unavailable
 from loratwin.measure.live import ProfilingSettings, command, materials
 from loratwin.measure.live.server import free_port
 
 pytestmark = pytest.mark.vllm
-MEASUREMENTS = Path(__file__).parents[2] / "resources" / "cpu-micro-llama"
 ADAPTERS = [f"team {number}" for number in range(6)]
-TARGET_MS = 500
+# A shared machine's own speed drifts by up to 30% between the profile and the replay.
+TPOT_ERROR = 0.35
 
 
 def loratwin(*words):
@@ -56,7 +55,21 @@ def serving(words, variables, log):
         server.wait()
 
 
-def test_printed_line_serves_the_plan_and_one_slot_does_worse(tmp_path):
+def traffic_and_target(profile):
+    """The rule that sets both from the profile alone, before any request is replayed.
+
+    Each adapter has a request running a fifth of the time. The target lies halfway, in ratio,
+    between the twin's p99 TTFT with a slot for every adapter and with one slot.
+    """
+    count, lengths = len(ADAPTERS), profile.lengths
+    lone = simulate(profile, Workload([0.01], [8], lengths), ServerConfig(count))
+    rate_per_s = 0.2 / (lone.e2e.mean_ms / 1e3)
+    workload = Workload([rate_per_s] * count, [8] * count, lengths, duration_s=600)
+    ends = [simulate(profile, workload, ServerConfig(slots)) for slots in (count, 1)]
+    return rate_per_s, round(geometric_mean(outcome.ttft.p99_ms for outcome in ends))
+
+
+def test_twin_predicts_the_verdict_and_tpot_of_the_plan_and_of_one_slot(tmp_path):
     if reason := cpu_server_unavailable():
         pytest.skip(reason)
     settings = ProfilingSettings(model="micro", device="cpu", ranks=(8,))
@@ -64,26 +77,32 @@ def test_printed_line_serves_the_plan_and_one_slot_does_worse(tmp_path):
     variables = command.server_environment(settings, vllm, [])
     model = materials.prepare_model(settings, tmp_path)
     weights = materials.prepare_adapters(settings, tmp_path, model, vllm, variables) / "rank8"
-    calibrate(Measurements.load(MEASUREMENTS)).save(tmp_path / "profile.json")
+    # A machine's speed drifts, so a stored profile would test the machine and not the twin.
+    profiling = ["profile", "--device", "cpu", "--effort", "quick", "--ranks", "8"]
+    subprocess.run([sys.executable, "-m", "loratwin", *profiling, "--out", tmp_path], check=True)
+    rate_per_s, target_ms = traffic_and_target(load_profile(tmp_path / "profile.json"))
     rates, table, out = tmp_path / "rates.csv", tmp_path / "adapters.csv", tmp_path / "plan"
-    rates.write_text("adapter,rate\n" + "".join(f"{name},0.5\n" for name in ADAPTERS))
+    rates.write_text("adapter,rate\n" + "".join(f"{n},{rate_per_s:.4f}\n" for n in ADAPTERS))
     table.write_text("adapter,rank,path\n" + "".join(f"{n},8,{weights}\n" for n in ADAPTERS))
 
     plan = loratwin(
         *("plan", rates, "--adapters", table, "--profile", tmp_path / "profile.json", "--out", out),
-        *("--ttft-p99", f"{TARGET_MS}ms"),
+        *("--ttft-p99", f"{target_ms}ms", "--tpot", "1s"),
     )
     assert plan["meets_target"] and len(plan["gpus"]) == 1
     # The testbed's model is only a shape, so it has no weights or tokenizer to load.
     _, _, _, *flags = shlex.split((out / "serve.sh").read_text().splitlines()[-1])
     line = [vllm, "serve", model, *flags, "--load-format", "dummy", "--skip-tokenizer-init"]
 
-    measured_ms = []
+    results = []
     for slots in (plan["gpus"][0]["max_loras"], 1):
         with serving([*line, "--max-loras", str(slots)], variables, tmp_path / "log") as url:
-            result = loratwin("replay", out, "--url", url, "--slots", slots, "--duration", "40s")
-        print(f"{slots} slots: {result}")
-        measured_ms.append(result["measured"]["p99_ttft_ms"])
-        assert measured_ms[-1] <= TARGET_MS or not result["meets_target"]
-    # Whether either meets the target depends on the machine, but one slot is far slower on any.
-    assert measured_ms[0] < measured_ms[1] / 2
+            results.append(
+                loratwin("replay", out, "--url", url, "--slots", slots, "--duration", "40s")
+            )
+        print(f"{slots} slots, {rate_per_s:.2f} requests/s each, {target_ms} ms: {results[-1]}")
+    assert [each["predicted"]["p99_ttft_ms"] <= target_ms for each in results] == [True, False]
+    assert [each["meets_target"] for each in results] == [True, False]
+    for each in results:
+        measured_ms = each["measured"]["mean_tpot_ms"]
+        assert each["predicted"]["mean_tpot_ms"] == pytest.approx(measured_ms, rel=TPOT_ERROR)

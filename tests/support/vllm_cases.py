@@ -28,7 +28,7 @@ MODES = {
 SEEDS = range(200)
 LIMITS = ("slots", "blocks", "max_batched_tokens", "max_sequences")
 _ADAPTERS = 12
-_ENGINE = ("vllm_version", "async_scheduling", "block_tokens", *LIMITS[2:])
+ENGINE_KEYS = ("vllm_version", "async_scheduling", "block_tokens", *LIMITS[2:])
 
 
 def seeded_case(mode, seed):
@@ -71,7 +71,7 @@ def vllm_steps(cases):
 
 def twin_steps(case, **behaviour):
     """The twin is told only the version, unless `behaviour` overrides what follows from it."""
-    profile = toy_profile(case["blocks"], **{key: case[key] for key in _ENGINE}, **behaviour)
+    profile = toy_profile(case["blocks"], **{key: case[key] for key in ENGINE_KEYS}, **behaviour)
     traffic = replay(*case["requests"], ranks=(8,) * _ADAPTERS)
     before, leaves_at, steps = {}, {}, []
     for step, engine in enumerate(paused_engines(profile, traffic, ServerConfig(case["slots"]))):
