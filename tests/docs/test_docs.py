@@ -30,7 +30,9 @@ def commands(program):
 def test_loratwin_command_runs(line, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     words = shlex.split(line)
-    if words[0] == "profile":  # measuring needs a server, so only its plan is made
+    if "--check" in words:  # the only device that every machine has
+        words[1:1] = ["--device", "cpu"]
+    elif words[0] == "profile":  # measuring needs a server, so only its plan is made
         words.insert(1, "--plan")
     done = subprocess.run(
         [sys.executable, "-m", "loratwin", *words], cwd=tmp_path, capture_output=True, text=True

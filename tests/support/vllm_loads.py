@@ -78,8 +78,8 @@ def swapping_case(mode, name):
         "adapters": adapters,
         "slots": slots,
         "cpu_slots": workload.cpu_slots_per_slot * slots,
-        # A few adapters have few swaps to average over, and are quick to walk.
-        "namings": max(2, 64 // max(slots, 4)),
+        # The count varies most between orders with few adapters, or with a few busy ones.
+        "namings": 16 if workload.zipf else max(2, 64 // max(slots, 4)),
         "requests": [list(row) for row in zip(*(c.tolist() for c in columns), strict=True)],
     }
 
