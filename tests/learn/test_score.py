@@ -89,4 +89,4 @@ def test_testbed_without_optima_is_only_cross_validated(trained):
 
 def test_each_shipped_testbed_has_its_optima():
     for name in (name for name in shipped_names() if name.startswith("h100-64gb")):
-        assert len(Examples.of(read_optima(SHIPPED, name))) == 6
+        assert len(Examples.of(read_optima(SHIPPED, name))) == 9

@@ -88,7 +88,8 @@ def test_more_gpus_leave_more_room_to_grow(plan):
     ("log", "binds"),
     [
         (Mix(8, 90).log(PROFILE, 120), "compute"),
-        (Mix(600, 12, ranks=(128,)).log(PROFILE, 120), "slots"),
+        (Mix(600, 16, ranks=(64,)).log(PROFILE, 120), "slots"),
+        (Mix(600, 12, ranks=(256,)).log(PROFILE, 120), "kv_memory"),
     ],
 )
 def test_too_few_gpus_say_what_binds(log, binds):
