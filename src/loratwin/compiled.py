@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parent
@@ -49,12 +50,12 @@ def _cache_folder() -> Path | None:
     for pattern in ("compiled.py", "profile/costs.py", "twin/**/*.py", "workload/*.py"):
         for source in sorted(_PACKAGE.glob(pattern)):
             digest.update(source.read_bytes())
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or home) / "loratwin" / "kernels"
-    folder /= digest.hexdigest()[:16]
+    chosen = os.environ.get("NUMBA_CACHE_DIR")
     try:
+        root = Path(chosen, "loratwin") if chosen else user_cache_path("loratwin")
+        folder = root / "kernels" / digest.hexdigest()[:16]
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
+    except (OSError, RuntimeError):  # the latter for a user without a home
         return None
     return folder

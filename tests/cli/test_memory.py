@@ -1,7 +1,8 @@
 import json
+import subprocess
+import sys
 import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -75,13 +76,58 @@ def test_what_cannot_be_computed_is_refused_by_name(memory, flags, changes, mess
     assert finished.code == 2 and message in finished.err
 
 
-def test_hub_id_is_fetched_from_the_hub(loratwin, memory, monkeypatch, tmp_path):
-    folder = tmp_path / "hub" / "owner" / "model" / "resolve" / "main"
-    folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps(CONFIG))
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "hub")
-    with HTTPServer(("127.0.0.1", 0), handler) as hub:
-        threading.Thread(target=hub.handle_request, daemon=True).start()
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
-        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-        assert memory("--model owner/model").json == memory().json
+class Hub(BaseHTTPRequestHandler):
+    """Has one model, which is gated."""
+
+    def do_HEAD(self):
+        self.server.asked.append(self.path)
+        is_known = self.path == "/owner/model/resolve/main/config.json"
+        is_allowed = is_known and self.headers["Authorization"] == "Bearer saved"
+        body = json.dumps(CONFIG).encode()
+        self.send_response(200 if is_allowed else 401)
+        self.send_header("X-Repo-Commit", "a" * 40)
+        self.send_header("ETag", '"abc"')
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+
+@pytest.fixture
+def hub(tmp_path):
+    """Runs in a new process, since huggingface_hub reads its variables as it is imported."""
+    (tmp_path / "hf").mkdir()
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+
+        def run(model, **variables):
+            server.asked = []
+            endpoint = f"http://127.0.0.1:{server.server_port}"
+            variables |= {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path / "hf")}
+            flags = f"memory --model {model} --gpu-memory 63.43GiB --slots 64 --rank 16 --json"
+            command = [sys.executable, "-m", "loratwin", *flags.split()]
+            done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True)
+            return done, server.asked
+
+        yield run
+        server.shutdown()
+
+
+def test_hub_id_is_fetched_with_the_saved_login_and_then_works_offline(memory, hub, tmp_path):
+    refused, _ = hub("owner/model")
+    assert refused.returncode == 2 and b"Traceback" not in refused.stderr
+    assert b"Cannot fetch owner/model" in refused.stderr
+
+    (tmp_path / "hf" / "token").write_text("saved")
+    fetched, _ = hub("owner/model")
+    assert json.loads(fetched.stdout) == memory().json
+    cached, asked = hub("owner/model", HF_HUB_OFFLINE="1")
+    assert (cached.stdout, asked) == (fetched.stdout, [])
+
+
+@pytest.mark.parametrize("model", ["hf/absent", "absent/config.json", "absent"])
+def test_mistyped_path_does_not_go_to_the_hub(hub, model):
+    done, asked = hub(model)
+    assert (done.returncode, asked) == (2, [])

@@ -7,7 +7,7 @@ import pytest
 
 from loratwin.errors import InputError
 from loratwin.measure.environments import RECIPES, cpu_server, ensure_environment
-from loratwin.measure.environments.cache import cached_folder
+from loratwin.measure.environments.cache import cache_root, cached_folder
 from loratwin.measure.environments.commands import run
 from loratwin.measure.environments.cpu_kernels import replace_once
 
@@ -54,6 +54,17 @@ def test_second_builder_waits_for_the_first(monkeypatch):
     with ThreadPoolExecutor(2) as pool:
         assert len(set(pool.map(cached_folder, ["toy"] * 2, "aa", [fill] * 2))) == 1
     assert built == [True]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have their own cache folders")
+def test_cache_is_in_the_home_unless_a_variable_moves_it(cache, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    assert cache_root() == cache
+    monkeypatch.delenv("LORATWIN_CACHE")
+    assert cache_root() == tmp_path / "xdg" / "loratwin"
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    assert cache_root() == tmp_path / ".cache" / "loratwin"
 
 
 def test_unwritable_cache_names_the_variable(cache):

@@ -1,11 +1,13 @@
 """Folders that are built once, by one process, and are either whole or absent."""
 
-import fcntl
 import hashlib
 import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
 
 from loratwin.errors import InputError
 from loratwin.progress import note
@@ -16,7 +18,7 @@ _COMPLETE = ".complete"
 def cache_root() -> Path:
     if chosen := os.environ.get("LORATWIN_CACHE"):
         return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "loratwin"
+    return user_cache_path("loratwin")
 
 
 def _folder(name: str, key: str) -> Path:
@@ -37,12 +39,13 @@ def cached_folder(name: str, key: str, fill: Callable[[Path], None]) -> Path:
         if (folder / _COMPLETE).exists():  # before any write, so that a read-only cache works
             return folder
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with folder.with_name(f"{folder.name}.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                note(f"Waiting for another process that is building {name}.")
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        lock = FileLock(folder.with_name(f"{folder.name}.lock"))
+        try:
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            note(f"Waiting for another process that is building {name}.")
+            held = lock.acquire()
+        with held:
             if not (folder / _COMPLETE).exists():
                 _fill_or_remove(folder, fill)
     except OSError as error:
