@@ -1,4 +1,6 @@
 import json
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from support.toy import LLAMA, QWEN, toy_profile
@@ -32,4 +34,29 @@ def test_bad_profile_is_refused_by_key(tmp_path, change, message):
     path = tmp_path / "toy.json"
     path.write_text(json.dumps(toy_profile().model_dump() | change))
     with pytest.raises(InputError, match=message):
+        load_profile(path)
+
+
+def test_released_profiles_open():
+    paths = list(Path(__file__).parents[1].glob("released/**/profile.json"))
+    assert {load_profile(path).name for path in paths} == {LLAMA, "cpu-micro-llama"}
+
+
+@pytest.mark.parametrize(
+    ("device_gib", "server_args", "fits"),
+    [
+        (38, (), True),
+        (24, (), False),
+        (24, ("--kv-cache-dtype", "auto"), False),
+        (24, ("--kv-cache-dtype", "fp8_e4m3"), True),
+        (24, ("--kv_cache_dtype=fp8",), True),
+        (16, ("--kv-cache-dtype", "fp8"), False),
+    ],
+)
+def test_kv_cache_must_fit_the_device(tmp_path, device_gib, server_args, fits):
+    path = tmp_path / "mine.json"
+    changes = {"device_memory_gib": device_gib, "server_args": server_args}
+    load_profile(LLAMA).model_copy(update=changes).save(path)  # 37.5 GiB of KV cache in 16 bits
+    refusal = pytest.raises(InputError, match=r"mine.json: memory.kv_tokens_without_slots .* Corr")
+    with nullcontext() if fits else refusal:
         load_profile(path)

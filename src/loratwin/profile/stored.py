@@ -1,5 +1,6 @@
 """The profile file, and the profiles that ship with loratwin."""
 
+import re
 from pathlib import Path
 
 from pydantic import Field
@@ -13,6 +14,8 @@ from loratwin.profile.versions import warn_once_if_unchecked
 from loratwin.workload import Lengths, ShareGptShape
 
 SHIPPED_FOLDER = Path(__file__).parent / "shipped"
+# As in `--kv-cache-dtype fp8_e4m3`. vLLM also takes underscores and abbreviations.
+_QUANTISED_KV = re.compile(r"--kv[-_]cache[-_]d\w*[ =]\w*?(?:fp|int)(?P<bits>[48])")
 
 
 class Testbed(Frozen):
@@ -79,16 +82,35 @@ def shipped_names() -> list[str]:
     return sorted(path.stem for path in SHIPPED_FOLDER.glob("*.json"))
 
 
+def profile_path(name_or_path: str | Path) -> Path:
+    """The file of a shipped profile's name. Anything else is a path already."""
+    name = str(name_or_path).lower()
+    return SHIPPED_FOLDER / f"{name}.json" if name in shipped_names() else Path(name_or_path)
+
+
 def load_profile(name_or_path: str | Path) -> Profile:
     """A shipped profile by its name, or a profile file."""
-    name = str(name_or_path)
-    if name.lower() in shipped_names():
-        name = str(SHIPPED_FOLDER / f"{name.lower()}.json")
-    elif not Path(name).exists():
+    path = profile_path(name_or_path)
+    if not path.exists():
         raise InputError(
-            f"Unknown profile {name!r}. Give a profile file, or one of: "
+            f"Unknown profile {str(name_or_path)!r}. Give a profile file, or one of: "
             f"{', '.join(shipped_names())}."
         )
-    profile = read_document(name, Profile, "profile")
+    profile = read_document(path, Profile, "profile")
+    _require_kv_cache_fits(profile, path)
     warn_once_if_unchecked(profile.engine.vllm_version)
     return profile
+
+
+def _require_kv_cache_fits(profile: Profile, path: Path) -> None:
+    """The weights are left out, since a profile does not say whether they are quantised."""
+    token_bytes: float = profile.model.kv_bytes_per_token
+    if quantised := _QUANTISED_KV.search(" ".join(profile.server_args)):
+        token_bytes *= int(quantised["bits"]) / (8 * profile.model.dtype_bytes)
+    tokens, device_gib = profile.memory.kv_tokens_without_slots, profile.device_memory_gib
+    if (kv_gib := tokens * token_bytes / 2**30) > device_gib:
+        raise InputError(
+            f"{path}: memory.kv_tokens_without_slots is {tokens:,.0f}, which takes "
+            f"{kv_gib:,.2f} GiB for this model, but device_memory_gib is {device_gib:g}. "
+            "Correct either key or the model's shape, or measure again with loratwin profile."
+        )
