@@ -6,20 +6,29 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.plan.demand import Demand, Group
+from loratwin.plan.demand import Demand, Group, Piece
 from loratwin.plan.judge import SEARCH_SEEDS, Judge
 from loratwin.plan.stored import GpuPlan, SlotPoint, StretchOfLog
+from loratwin.search.slo import tail_ms
+from loratwin.twin import Outcome
 from loratwin.workload import BASE_MODEL
 
 CONFIRMING_SEEDS = 3
+_MOST_SAMPLED = 10_000
 _CURVE_RATIOS = (0.25, 0.5, 0.7, 0.85, 1, 1.2, 1.5, 2, 4)
+
+
+class TtftSample(NamedTuple):
+    """TTFTs of one adapter on one GPU. Each stands for `stride` requests."""
+
+    ttft_ms: NDArray
+    stride: int
 
 
 class Confirmed(NamedTuple):
     gpu: GpuPlan
-    # For each request of the confirming runs: its adapter's number in the log, and its TTFT.
-    adapter: NDArray
-    ttft_ms: NDArray
+    # Of the confirming runs, by the adapter's number in the log.
+    samples: dict[int, TtftSample]
 
 
 def confirm(judge: Judge, group: Group, slots: int, attempt: int) -> Confirmed:
@@ -49,9 +58,36 @@ def confirm(judge: Judge, group: Group, slots: int, attempt: int) -> Confirmed:
         most_slots_that_start=most_slots,
         slot_curve=_slot_curve(judge, group, slots),
     )
-    requests = np.concatenate([outcome.requests for outcome in outcomes])
-    numbers = np.array([*(piece.adapter for piece in pieces), BASE_MODEL])
-    return Confirmed(gpu, numbers[requests["adapter"]], requests["ttft_ms"])
+    return Confirmed(gpu, _samples(pieces, outcomes))
+
+
+def pooled_p99_ms(samples: list[TtftSample]) -> float | None:
+    """The p99 TTFT of an adapter over all the GPUs that serve it."""
+    if not samples:
+        return None
+    ttft_ms = np.concatenate([sample.ttft_ms for sample in samples])
+    strides = np.concatenate([np.full(len(sample.ttft_ms), sample.stride) for sample in samples])
+    order = ttft_ms.argsort()
+    requests = strides[order].cumsum()
+    return finite(float(ttft_ms[order[requests.searchsorted(0.99 * requests[-1] - 1e-9)]]))
+
+
+def _samples(pieces: list[Piece], outcomes: list[Outcome]) -> dict[int, TtftSample]:
+    """Only what an adapter's p99 needs, since a fleet's runs have 100 million requests."""
+    adapter = np.concatenate([outcome.requests["adapter"] for outcome in outcomes])
+    ttft_ms = np.concatenate([outcome.requests["ttft_ms"] for outcome in outcomes])
+    order = np.argsort(adapter, kind="stable")
+    by_piece = np.split(ttft_ms[order], adapter[order].searchsorted(range(len(pieces))))[1:]
+    samples = {}
+    for piece, its_ttft_ms in zip(pieces, by_piece, strict=True):
+        if not (count := len(its_ttft_ms)):
+            continue
+        if piece.weight == 1:  # no other GPU adds to it
+            samples[piece.adapter] = TtftSample(np.array([tail_ms(its_ttft_ms, 0, 0.99)]), count)
+        else:
+            stride = math.ceil(count / _MOST_SAMPLED)
+            samples[piece.adapter] = TtftSample(np.sort(its_ttft_ms)[::-stride].copy(), stride)
+    return samples
 
 
 def stretch_of(demand: Demand, group: Group) -> StretchOfLog:

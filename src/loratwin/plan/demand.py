@@ -15,6 +15,10 @@ DEFAULT_STRETCH_S = 600.0
 _BINS_PER_STRETCH = 10
 # A stretch is replayed in laps for at least this long, so that a growing queue shows.
 _REPLAY_S = 1000.0
+# A lap holds no more requests, and a replay twice as many, so that a run's memory is bounded.
+MAX_LAP_REQUESTS = 2_000_000
+# From this many requests on, a share of them is drawn without a random number for each.
+_SPARSE_FROM_REQUESTS = 500_000
 
 
 class Piece(NamedTuple):
@@ -60,9 +64,10 @@ class Demand:
         )
         first_rows = np.flatnonzero(np.diff(keys, prepend=-1))
         self._cell_keys, self._cell_rows = keys[first_rows], np.append(first_rows, len(keys))
-        self._cell_work_s = np.add.reduceat(
-            _least_work_s(requests, profile)[self._rows], first_rows
-        )
+        del keys
+        work_s = np.concatenate([_least_work_s(batch, profile) for batch in requests.batches()])
+        self._cell_work_s = np.add.reduceat(work_s[self._rows], first_rows)
+        del work_s, first_rows
 
         has_base = bool((requests.adapter == BASE_MODEL).any())
         self.everything: Group = tuple(Piece(a) for a in range(-has_base, len(log.names)))
@@ -104,32 +109,36 @@ class Demand:
         start = round(stretch.start_s / self._bin_s)
         first, last = self._cells(group, start, start + self._bins_per_stretch)
         first, last = self._cell_rows[first], self._cell_rows[last]
-        rows = length_rows = self._rows[_ranges(first, last)]
-        member = np.repeat(np.arange(len(group), dtype=np.int32), last - first)
-        weights = np.array([piece.weight for piece in group])
-        kept = generator.random(len(rows)) < weights[member] if weights.min() < 1 else slice(None)
+        places, member = _sample(first, last, np.array([p.weight for p in group]), generator)
+        rows = length_rows = self._rows[places]
+        del places
         if seed != 0:
-            counts = (last - first)[member[kept]]
-            picks = first[member[kept]] + (generator.random(len(counts)) * counts).astype(int)
-            length_rows = self._rows[picks]
-        else:
-            length_rows = rows[kept]
+            picks = (generator.random(len(rows)) * (last - first)[member]).astype(int)
+            length_rows = self._rows[first[member] + picks]
         logged = self.log.requests
-        arrival_s = logged.arrival_s[rows[kept]] - stretch.start_s
         if seed != 0 and self.log.is_drawn:
-            arrival_s = generator.random(len(arrival_s)) * stretch.length_s
-        adapter = member[kept] - np.int32(group[0].adapter == BASE_MODEL)
+            arrival_s = generator.random(len(rows)) * stretch.length_s
+        else:
+            arrival_s = np.maximum(logged.arrival_s[rows] - stretch.start_s, 0)
+        adapter = member - np.int32(group[0].adapter == BASE_MODEL)
         lengths = logged.prompt_tokens[length_rows], logged.output_tokens[length_rows]
-        return Requests(np.maximum(arrival_s, 0), adapter, *lengths)
+        return Requests(arrival_s, adapter, *lengths)
 
     def replay(self, group: Group, load: float, seed: int) -> Replay:
         """The group's busiest stretch, lap after lap, with time compressed by `load`."""
         stretch = self.busiest_stretch(group)
-        lap_s = stretch.length_s / load
-        pair = [self.requests(group, stretch, seed and [seed, lap]) for lap in (0, 1)]
+        pair, lengths_s = zip(
+            *(
+                _densest_part(self.requests(group, stretch, seed and [seed, lap]), stretch.length_s)
+                for lap in (0, 1)
+            ),
+            strict=True,
+        )
+        lap_s = max(lengths_s) / load
+        most_pairs = min(500, MAX_LAP_REQUESTS // max(1, *(len(lap.adapter) for lap in pair)))
         laps = [
             pair[lap % 2]._replace(arrival_s=pair[lap % 2].arrival_s / load + lap * lap_s)
-            for lap in range(2 * min(500, math.ceil(_REPLAY_S / lap_s / 2)))
+            for lap in range(2 * min(most_pairs, math.ceil(_REPLAY_S / lap_s / 2)))
         ]
         requests = Requests(*map(np.concatenate, zip(*laps, strict=True)))
         return Replay(*requests, ranks=self.ranks(group))
@@ -141,6 +150,37 @@ class Demand:
         keys = (np.array([piece.adapter for piece in group]) - BASE_MODEL) * self._bins
         find = self._cell_keys.searchsorted
         return find(keys + first_bin), find(keys + end_bin)
+
+
+def _sample(
+    first: NDArray, last: NDArray, weights: NDArray, generator: np.random.Generator
+) -> tuple[NDArray, NDArray]:
+    """A random share `weights[i]` of each `range(first[i], last[i])`, and the `i` of each pick."""
+    members, counts = np.arange(len(weights), dtype=np.int32), last - first
+    if weights.min() >= 1:
+        return _ranges(first, last), np.repeat(members, counts)
+    if counts.sum() < _SPARSE_FROM_REQUESTS:
+        member = np.repeat(members, counts)
+        kept = generator.random(len(member)) < weights[member]
+        return _ranges(first, last)[kept], member[kept]
+    sizes = generator.binomial(counts, np.minimum(weights, 1))
+    picks = [
+        start + np.sort(generator.choice(count, size, replace=False, shuffle=False))
+        for start, count, size in zip(first, counts, sizes, strict=True)
+    ]
+    return np.concatenate(picks), np.repeat(members, sizes)
+
+
+def _densest_part(lap: Requests, length_s: float) -> tuple[Requests, float]:
+    """The lap and its length; or, if it is too big, the requests that come closest together."""
+    if len(lap.arrival_s) <= MAX_LAP_REQUESTS:
+        return lap, length_s
+    order = np.argsort(lap.arrival_s, kind="stable")
+    arrival_s = lap.arrival_s[order]
+    spans_s = arrival_s[MAX_LAP_REQUESTS:] - arrival_s[:-MAX_LAP_REQUESTS]
+    start = int(spans_s.argmin())
+    part = lap.take(order[start : start + MAX_LAP_REQUESTS])
+    return part._replace(arrival_s=part.arrival_s - arrival_s[start]), max(spans_s[start], 1e-3)
 
 
 def _ranges(first: NDArray, last: NDArray) -> NDArray:

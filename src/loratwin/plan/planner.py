@@ -1,6 +1,7 @@
 """From traffic and a latency target to a plan."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from loratwin.errors import require_between, require_whole
 from loratwin.plan import limits
 from loratwin.plan.baselines import BASELINES, by_demand, lower_bound
-from loratwin.plan.confirm import Confirmed, confirm, finite, stretch_of
+from loratwin.plan.confirm import Confirmed, TtftSample, confirm, pooled_p99_ms, stretch_of
 from loratwin.plan.demand import DEFAULT_STRETCH_S, Demand, Group
 from loratwin.plan.judge import Judge
 from loratwin.plan.packing import MAX_GPUS
@@ -16,7 +17,7 @@ from loratwin.plan.search import Search, highest_load
 from loratwin.plan.stored import AdapterPlan, Limit, Plan, Target
 from loratwin.plan.warnings import plan_warnings
 from loratwin.profile import Profile
-from loratwin.search.slo import Slo, tail_ms
+from loratwin.search.slo import Slo
 from loratwin.traces.log import TrafficLog
 
 # If fresh seeds refute a plan, the next is made for this much more traffic.
@@ -57,7 +58,9 @@ class _Planner:
             return self._document([], None, limits.limit_without_plan(judge))
         for attempt, (groups, load) in enumerate(self._placements(fewest, gpus)):
             chosen = [(group, self._best_slots(group, load)) for group in groups]
-            confirmed = [self._confirm(group, slots, attempt) for group, slots in chosen]
+            # The replicas of a busy adapter are alike, so one run speaks for them all.
+            distinct = {pair: self._confirm(*pair, attempt) for pair in dict.fromkeys(chosen)}
+            confirmed = [distinct[pair] for pair in chosen]
             if all(each.gpu.meets_target for each in confirmed):
                 return self._document(confirmed, self._growth(chosen, load), None)
         growth = self._growth(chosen, load)
@@ -148,10 +151,10 @@ class _Planner:
 
 
 def _adapter_plans(log: TrafficLog, confirmed: list[Confirmed]) -> tuple[AdapterPlan, ...]:
-    adapter = np.concatenate([np.empty(0, int), *(each.adapter for each in confirmed)])
-    ttft_ms = np.concatenate([np.empty(0), *(each.ttft_ms for each in confirmed)])
-    order = np.argsort(adapter, kind="stable")
-    by_adapter = np.split(ttft_ms[order], adapter[order].searchsorted(range(len(log.names))))[1:]
+    samples: dict[int, list[TtftSample]] = defaultdict(list)
+    for each in confirmed:
+        for number, sample in each.samples.items():
+            samples[number].append(sample)
     counts = np.bincount(log.requests.adapter + 1, minlength=len(log.names) + 1)[1:]
     return tuple(
         AdapterPlan(
@@ -159,9 +162,7 @@ def _adapter_plans(log: TrafficLog, confirmed: list[Confirmed]) -> tuple[Adapter
             rank=int(rank),
             path=str(log.paths[name]) if name in log.paths else None,
             requests=int(count),
-            p99_ttft_ms=finite(tail_ms(its_ttft_ms, 0, 0.99)) if len(its_ttft_ms) else None,
+            p99_ttft_ms=pooled_p99_ms(samples[number]),
         )
-        for name, rank, count, its_ttft_ms in zip(
-            log.names, log.ranks, counts, by_adapter, strict=True
-        )
+        for number, (name, rank, count) in enumerate(zip(log.names, log.ranks, counts, strict=True))
     )

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from loratwin.errors import InputError
 from loratwin.files import atomic_path
@@ -14,20 +16,23 @@ from loratwin.traces.log import TrafficLog
 from loratwin.twin import Outcome, ServerConfig, simulate
 from loratwin.workload import BASE_MODEL, Replay, Requests
 
+REQUESTS_SCHEMA = pa.schema(
+    {"gpu": pa.int32(), "arrival_s": pa.float64()} | dict.fromkeys(Requests._fields[1:], pa.int32())
+)
+
 
 def save_requests(plan: Plan, profile: Profile, log: TrafficLog, path: Path) -> None:
     """Each GPU's busiest stretch. `adapter` indexes that GPU's adapters."""
     demand = Demand(log, profile, plan.stretch.length_s)
     numbers = {name: number for number, name in enumerate(log.names)}
-    tables = []
-    for number, gpu in enumerate(plan.gpus):
-        pieces = list(map(Piece, map(numbers.__getitem__, gpu.adapters), gpu.weights))
-        pieces += [Piece(BASE_MODEL, gpu.base_model_weight)] * (gpu.base_model_weight > 0)
-        stretch = Stretch(gpu.stretch.start_s, gpu.stretch.length_s, work=0)
-        requests = demand.requests(group_of(pieces), stretch, seed=0)
-        tables.append(pd.DataFrame({"gpu": np.int32(number), **requests._asdict()}))
-    with atomic_path(path) as scratch:
-        pd.concat(tables).to_parquet(scratch, index=False)
+    with atomic_path(path) as scratch, pq.ParquetWriter(scratch, REQUESTS_SCHEMA) as writer:
+        for number, gpu in enumerate(plan.gpus):
+            pieces = list(map(Piece, map(numbers.__getitem__, gpu.adapters), gpu.weights))
+            pieces += [Piece(BASE_MODEL, gpu.base_model_weight)] * (gpu.base_model_weight > 0)
+            stretch = Stretch(gpu.stretch.start_s, gpu.stretch.length_s, work=0)
+            requests = demand.requests(group_of(pieces), stretch, seed=0)
+            columns = [np.full(len(requests.adapter), number, np.int32), *requests]
+            writer.write_table(pa.table(columns, schema=REQUESTS_SCHEMA))
 
 
 def load_requests(plan: Plan, path: Path, number: int, duration_s: float | None) -> Replay:

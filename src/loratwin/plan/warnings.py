@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from loratwin.plan.demand import MAX_LAP_REQUESTS
 from loratwin.plan.stored import Plan
 from loratwin.profile import Profile
 from loratwin.search.cautions import outside_calibration
@@ -35,6 +36,11 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
         warnings.append(
             f"Prompts average {prompt_tokens:,.0f} tokens, longer than any request that the "
             "profile was calibrated on. Real prefill will be slower."
+        )
+    if any(gpu.stretch.rate_per_s * gpu.stretch.length_s > MAX_LAP_REQUESTS for gpu in plan.gpus):
+        warnings.append(
+            f"A GPU gets over {MAX_LAP_REQUESTS:,} requests in its busiest stretch, so it was "
+            "judged on that many, where they come closest together."
         )
     late = [a for a in plan.adapters if (a.p99_ttft_ms or 0) > plan.target.ttft_p99_ms]
     if late and plan.meets_target:
