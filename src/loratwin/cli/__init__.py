@@ -14,6 +14,7 @@ from loratwin.cli.profile import profile
 from loratwin.cli.recommend import recommend
 from loratwin.cli.replay import replay
 from loratwin.cli.simulate import simulate
+from loratwin.cli.streams import surviving_closed_pipes
 from loratwin.errors import InputError, explain
 
 app = typer.Typer(
@@ -46,12 +47,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as the files are, whatever the locale
     try:
-        try:
+        with surviving_closed_pipes():
             app(prog_name="loratwin")
-        finally:
-            sys.stdout.flush()  # or a full disk would only show as Python exits
     except (InputError, OSError, MemoryError) as error:
-        print(explain(error), file=sys.stderr)
         if isinstance(error, OSError):
             sys.stdout = io.StringIO()  # drop what could not be written
+        with surviving_closed_pipes():
+            print(explain(error), file=sys.stderr)
         sys.exit(2)

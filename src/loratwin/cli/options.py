@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,6 +23,11 @@ Tpot = Annotated[str | None, typer.Option("--tpot", metavar="100ms", help="The m
 Headroom = Annotated[
     str | None, typer.Option("--headroom", metavar="20%", help="More traffic that must fit too.")
 ]
+
+
+def input_file(path: Path) -> Path:
+    """`-` is standard input, which may be a file that an output must spare."""
+    return Path("/dev/stdin") if str(path) == "-" else path
 
 
 def slo_of(ttft_p99: str | None, tpot: str | None, headroom: str | None) -> "Slo":

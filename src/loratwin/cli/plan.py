@@ -50,10 +50,11 @@ def plan(
 
     Exits with 1 if the target cannot be met.
     """
-    from loratwin.files import require_writable_folder
     from loratwin.plan import make_plan, words
     from loratwin.plan.deploy import as_served
+    from loratwin.plan.folder import require_plan_folder
     from loratwin.profile import load_profile
+    from loratwin.profile.stored import profile_path
     from loratwin.traces import describe_traffic, read_traffic
     from loratwin.traces.columns import parse_mapping
     from loratwin.traces.summary import describe_stretch
@@ -61,7 +62,7 @@ def plan(
     slo, stretch_s = options.slo_of(ttft_p99, tpot, headroom), parse_ms("--stretch", stretch) / 1e3
     testbed = as_served(load_profile(profile), model, max_model_len)
     mapping = parse_mapping(columns)
-    require_writable_folder(out)
+    require_plan_folder(out, [traffic], [profile_path(profile), *filter(None, [adapters])])
     say = note if as_json else print
     with stages() as report:
         report(f"Reading {traffic}")
@@ -72,16 +73,18 @@ def plan(
         report("Writing the report")
         from loratwin.report.plan_report import save_plan
 
-        save_plan(made, testbed, log, out)
+        folder = save_plan(made, testbed, log, out)
     busiest = describe_stretch(log, made.stretch.start_s, made.stretch.length_s)
     say(f"\nPlanned for {busiest}, at {made.stretch.rate_per_s:,.3g} requests/s.")
     say(f"{words.verdict(made)} Latencies are simulated on {testbed.name}.\n")
     if as_json:
         output.print_json(made.model_dump())
     else:
-        _print_plan(made, testbed, out)
+        _print_plan(made, testbed, folder)
     output.print_warnings(made.warnings)
-    say(f"\nWrote plan.json, serve.sh, routing.csv and report.html to {out}")
+    say(f"\nWrote plan.json, serve.sh, routing.csv and report.html to {folder}")
+    if folder != out:
+        say(f"The plan in {out} meets its own target, so it is left as it was.")
     raise typer.Exit(0 if made.meets_target else 1)
 
 

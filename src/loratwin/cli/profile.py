@@ -46,6 +46,7 @@ def profile(
     """Measure vLLM on this machine, and write its measurements and profile."""
     from loratwin.calibrate import calibrate
     from loratwin.measure import Measurements, live
+    from loratwin.measure.live import results
 
     settings = _settings(
         name=name,
@@ -61,6 +62,8 @@ def profile(
     )
     if out is None and not (plan or check):
         raise InputError("Give --out, the folder for the results. See `loratwin profile --help`.")
+    if out and not (plan or check):
+        results.require_results_folder(settings, out)
     print(live.describe_plan(settings), flush=True)
     if check:
         live.report_node(settings, out / "work" if out else Path())
@@ -69,9 +72,13 @@ def profile(
     live.check_remaining(settings, out / "work")
     for start in live.plan_starts(settings):
         live.measure_start(settings, start.name, out / "work")
-    live.collect(settings, out / "work").save(out / "measurements")
+    measurements = live.collect(settings, out / "work")
+    with results.measurements_folder(out).replacing() as scratch:
+        measurements.save(scratch)
     note(f"Wrote {out / 'measurements'}.")
-    calibrate(Measurements.load(out / "measurements")).save(out / "profile.json")
+    calibrated = calibrate(Measurements.load(out / "measurements"))
+    with results.profile_folder(out).replacing() as scratch:
+        calibrated.save(scratch / "profile.json")
     print(f"Wrote {out / 'profile.json'}. Give it to other commands as --profile.")
 
 

@@ -43,13 +43,19 @@ def simulate(
         raise InputError(f"Give --{', --'.join(missing)}, or a table with --cases.")
 
     from loratwin.cli.cases import Case, read_cases, result_rows, write_results
+    from loratwin.outputs import require_replaceable_file
     from loratwin.twin.mechanisms.catalogue import parse_mechanism
 
     server = {"mechanisms": tuple(map(parse_mechanism, mechanism or ())), "cpu_slots": cpu_slots}
     if cases:
-        rows = result_rows(read_cases(cases, duration, seed, server), jobs)
+        chosen = read_cases(cases, duration, seed, server)
     else:
-        case = Case.from_cells(given, duration, seed, server)
+        chosen = [case := Case.from_cells(given, duration, seed, server)]
+    if out:
+        require_replaceable_file(out, _input_files(chosen, cases))
+    if cases:
+        rows = result_rows(chosen, jobs)
+    else:
         outcome = case.simulate()
         output.print_warnings(case.warnings(outcome))
         rows = [case.result_row(outcome)]
@@ -59,6 +65,16 @@ def simulate(
         output.print_json(rows if cases else rows[0])
     elif not cases:
         _print_outcome(case, outcome)
+
+
+def _input_files(cases: list["Case"], table: Path | None) -> list[Path]:
+    from loratwin.profile.stored import profile_path
+
+    names = sorted({case.cells["profile"] for case in cases})
+    files = list(map(profile_path, names))
+    if table:  # which may name the profiles that lie beside it
+        files += [options.input_file(table), *(table.parent / name for name in names)]
+    return files
 
 
 def _print_outcome(case: "Case", outcome: "Outcome") -> None:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from loratwin.files import atomic_path, read_document, write_document
+from loratwin.files import read_document, write_document
 from loratwin.profile import Testbed
 from loratwin.stored_tables import damaged, read_stored_table
+from loratwin.transaction import replacing_files
 
 COLUMNS: dict[str, dict[str, str]] = {
     # A row for each server start. A refusal has no kv_tokens.
@@ -84,6 +85,7 @@ OPTIONAL_COLUMNS: dict[str, dict[str, str]] = {
         "p99_client_lag_ms": "float64",
     },
 }
+FILES = ("testbed.json", *(f"{name}.csv" for name in COLUMNS))
 _WORDS = {"split": ("fit", "test"), "status": ("ok", "starved", "no_memory")}
 _POSITIVE = ("step_ms", "duration_s")
 _LARGEST = 1e12
@@ -99,8 +101,7 @@ class Measurements:
     runs: pd.DataFrame
 
     def save(self, folder: str | Path) -> None:
-        with atomic_path(folder) as scratch:
-            scratch.mkdir()
+        with replacing_files(Path(folder), FILES) as scratch:
             write_document(scratch / "testbed.json", self.testbed)
             for name, columns in COLUMNS.items():
                 table = getattr(self, name)

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from loratwin.files import write_text
 from loratwin.plan import words
 from loratwin.plan.deploy import routing_csv, serve_script, serve_words
+from loratwin.plan.folder import plan_folder
 from loratwin.plan.rehearsal import save_requests
 from loratwin.plan.stored import GpuPlan, Plan
 from loratwin.plan.warnings import NOT_MODELLED
@@ -19,16 +20,21 @@ from loratwin.traces import TrafficLog, describe_traffic
 from loratwin.traces.summary import describe_stretch
 
 
-def save_plan(plan: Plan, profile: Profile, log: TrafficLog, folder: str | Path) -> None:
-    """`plan.json` comes last, so a folder whose plan is new is whole."""
-    folder = Path(folder)
-    write_text(folder / "report.html", report_html(plan, profile, log))
-    write_text(folder / "serve.sh", serve_script(plan, profile))
-    write_text(folder / "routing.csv", routing_csv(plan))
-    if plan.gpus:
-        save_requests(plan, profile, log, folder / "requests.parquet")
-    profile.save(folder / "profile.json")
-    plan.save(folder / "plan.json")
+def save_plan(plan: Plan, profile: Profile, log: TrafficLog, folder: str | Path) -> Path:
+    """Write all of the files or none, and return the folder that holds them.
+
+    A plan that misses its target goes to `missed/` in `folder`, if a good one is there.
+    """
+    destination = plan_folder(Path(folder), plan.meets_target)
+    with destination.replacing() as scratch:
+        write_text(scratch / "report.html", report_html(plan, profile, log))
+        write_text(scratch / "serve.sh", serve_script(plan, profile))
+        write_text(scratch / "routing.csv", routing_csv(plan))
+        if plan.gpus:
+            save_requests(plan, profile, log, scratch / "requests.parquet")
+        profile.save(scratch / "profile.json")
+        plan.save(scratch / "plan.json")
+    return destination.path
 
 
 def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
