@@ -65,6 +65,17 @@ SAMPLES = {
     "parallel lists": (traffic, json.dumps(FRAME.to_dict("list")).encode()),
     "parquet": (traffic, FRAME.to_parquet()),
     "gzip": (traffic, gzip.compress(LOG, mtime=0)),
+    "rates over time": (traffic, b"time,adapter,rate\n0,a,0.5\n60,a,1\n60,b,0.1\n"),
+    "named months": (
+        traffic,
+        b"time;prompt_tokens;output_tokens\n4/Mar/2026:23:59:58 +0000;1.000;2\n"
+        b"Mar 5, 2026 1:00:03,5 AM CET;3;4\n",
+    ),
+    "envelope": (
+        traffic,
+        b'{"data":[{"ts":1,"usage":{"input_tokens":2,"output_tokens":3}},'
+        b'{"ts":2,"tags":[{"key":"usage.input_tokens","value":2}],"output_tokens":3}]}',
+    ),
     "rates": (traffic, b"adapter,rate,rank,prompt_tokens\na,0.5,8,100\nb,0.01,16,\n"),
     "adapters": (read_adapters, b"adapter,rank,path\na,8,x\nb,16,\n"),
     "cases": (

@@ -4,11 +4,9 @@ import json
 
 import pandas as pd
 import pytest
-from support.toy import LLAMA
 
 from loratwin.errors import InputError
-from loratwin.profile import load_profile
-from loratwin.traces import describe_traffic, read_traffic
+from loratwin.traces import describe_traffic
 
 LOG = """time,adapter,prompt_tokens,output_tokens,rank
 10.5,b,1200,7,32
@@ -19,16 +17,6 @@ LOG = """time,adapter,prompt_tokens,output_tokens,rank
 """
 CLEAN = ([0, 0.5, 2, 2], ["a", "b", None, "NA"], [5, 1200, 9, 4], [6, 7, 3, 2])
 FRAME = pd.read_csv(io.StringIO(LOG), keep_default_na=False, na_values=[""])
-
-
-@pytest.fixture
-def read(tmp_path):
-    def run(content, **options):
-        path = tmp_path / "log"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_traffic(path, load_profile(LLAMA), **options)
-
-    return run
 
 
 def columns_of(log):

@@ -6,17 +6,21 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from loratwin.csvfile import csv_text, read_rows, whole_number
+from loratwin.csvfile import csv_text
 from loratwin.errors import InputError
 from loratwin.files import write_text
 from loratwin.profile import Profile, load_profile
 from loratwin.progress import note, progress
 from loratwin.search.cautions import outside_calibration, too_short
+from loratwin.tables.numerals import whole_number
 from loratwin.twin import Outcome, ServerConfig, simulate
 from loratwin.twin.simulation import scenario_setting
 from loratwin.workload import Scenario, Workload
+
+if TYPE_CHECKING:
+    from loratwin.tables.table import Table
 
 REQUIRED_COLUMNS = ("profile", "rates", "ranks", "adapters", "slots")
 MAX_CASES = 100_000
@@ -73,10 +77,25 @@ class Case:
         return workload, replace(server, **self.server)
 
 
-def read_cases(path: Path, duration_s: float, seed: int, server: dict[str, Any]) -> list[Case]:
-    rows = read_rows(path, REQUIRED_COLUMNS)
-    if not 0 < len(rows) <= MAX_CASES:
-        raise InputError(f"{path} has {len(rows):,} cases. Give from 1 to {MAX_CASES:,}.")
+def read_cases(
+    path: Path, duration_s: float, seed: int, server: dict[str, Any], encoding: str | None = None
+) -> list[Case]:
+    from loratwin.tables.read import read_tables  # one case from flags starts sooner without it
+
+    tables, assumed = read_tables(
+        [path],
+        REQUIRED_COLUMNS.__contains__,
+        _require_columns,
+        keep_unknown=True,
+        encoding=encoding,
+        max_rows=MAX_CASES,
+    )
+    keys = dict.fromkeys((key for table in tables for key in table.keys), "")
+    rows = [(table, line, keys | cells) for table in tables for line, cells in table.rows()]
+    if not rows:
+        raise InputError(f"{path} has 0 cases. Give from 1 to {MAX_CASES:,}.")
+    if assumed:
+        note(f"Assumed: {' '.join(assumed)}")
 
     @cache
     def find_profile(name: str) -> Profile:
@@ -85,7 +104,7 @@ def read_cases(path: Path, duration_s: float, seed: int, server: dict[str, Any])
         return load_profile(beside_table if use_beside else name)
 
     cases = []
-    for line, cells in rows:
+    for table, line, cells in rows:
         try:
             if re.search(r"\d,\d", cells["rates"]) and "." not in cells["rates"]:
                 raise InputError(
@@ -94,8 +113,16 @@ def read_cases(path: Path, duration_s: float, seed: int, server: dict[str, Any])
                 )
             cases.append(Case.from_cells(cells, duration_s, seed, server, find_profile))
         except (InputError, OSError) as error:
-            raise InputError(f"{path}, line {line}: {error}") from error
+            raise table.refuse(line, str(error)) from error
     return cases
+
+
+def _require_columns(table: "Table") -> None:
+    if missing := [name for name in REQUIRED_COLUMNS if name not in table.keys]:
+        raise InputError(
+            f"{table.name} has no column {missing[0]!r}. "
+            f"Give a header with: {', '.join(REQUIRED_COLUMNS)}."
+        )
 
 
 def result_rows(cases: list[Case], jobs: int) -> list[dict]:

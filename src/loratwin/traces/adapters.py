@@ -2,37 +2,73 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from loratwin.errors import InputError, require_whole
 from loratwin.files import MAX_DOCUMENT_BYTES, read_bytes
-from loratwin.traces import cells, columns
-from loratwin.traces.tables import open_table
-from loratwin.workload.requests import MAX_RANK
+from loratwin.tables.numbers import NumberReader
+from loratwin.traces.columns import read_rows, require_plain_names
+from loratwin.traces.names import name_column
+from loratwin.traces.rates import refuse_total_row
+from loratwin.workload.requests import MAX_ADAPTERS, MAX_RANK
 
 _CONFIG_NAME = "adapter_config.json"
 _DEEPEST_FOLDER = 3
+# Initialisations that leave the base model's weights alone, unlike PiSSA's.
+_PLAIN_INITS = ("gaussian", "eva", "orthogonal", "mica", "lora_ga")
+# Keys of a PEFT config that vLLM accepts only when unset, or with these values.
+_ACCEPTED: dict[str, Callable[[Any], bool]] = {
+    "peft_type": lambda value: str(value).upper() == "LORA",
+    "bias": lambda value: value == "none",
+    "modules_to_save": lambda value: (
+        isinstance(value, list) and all(name in ("classifier", "score") for name in value)
+    ),
+    "init_lora_weights": lambda value: not isinstance(value, str) or value.lower() in _PLAIN_INITS,
+    **dict.fromkeys(("use_dora", "lora_bias", "use_qalora", "use_bdlora"), lambda _: False),
+    **dict.fromkeys(("alora_invocation_tokens", "layer_replication"), lambda _: False),
+}
 
 
 class KnownAdapter(NamedTuple):
     rank: int
     path: Path | None = None
     base_model: str = ""
+    rejected_for: str = ""  # the key and value that vLLM would reject
 
 
-def read_adapters(path: Path) -> dict[str, KnownAdapter]:
+def read_adapters(
+    path: Path, encoding: str | None = None
+) -> tuple[dict[str, KnownAdapter], list[str]]:
+    """The adapters by name, and what was assumed in reading them."""
     if path.name == _CONFIG_NAME:
         path = path.parent
-    adapters = _from_folder(path) if path.is_dir() else _from_table(path)
+    adapters, notes = (_from_folder(path), []) if path.is_dir() else _from_table(path, encoding)
     if not adapters:
         raise InputError(
             f"{path} holds no adapter. Give a table of adapter and rank, or a folder whose "
             f"subfolders each have an {_CONFIG_NAME}."
         )
-    return adapters
+    return adapters, notes
+
+
+def require_servable(adapters: dict[str, KnownAdapter]) -> None:
+    rejected = [
+        f"{name!r} ({Path(adapter.path or '', _CONFIG_NAME)} has {adapter.rejected_for})"
+        for name, adapter in adapters.items()
+        if adapter.rejected_for
+    ]
+    if rejected:
+        more = f", and {len(rejected) - 20:,} more" if len(rejected) > 20 else ""
+        which = "this adapter" if len(rejected) == 1 else "these adapters"
+        raise InputError(
+            f"vLLM would not start with {which}: "
+            f"{'; '.join(rejected[:20])}{more}. Convert each to plain LoRA, or leave it out "
+            "with --except NAME."
+        )
 
 
 def _from_folder(root: Path) -> dict[str, KnownAdapter]:
@@ -53,6 +89,8 @@ def _from_folder(root: Path) -> dict[str, KnownAdapter]:
 def _from_config(path: Path) -> KnownAdapter:
     try:
         config = json.loads(read_bytes(path, MAX_DOCUMENT_BYTES))
+        if rejected_for := _first_rejected(config):
+            return KnownAdapter(1, path.parent.absolute(), rejected_for=rejected_for)
         ranks = [config["r"], *(config.get("rank_pattern") or {}).values()]
     except InputError:
         raise
@@ -64,25 +102,36 @@ def _from_config(path: Path) -> KnownAdapter:
     return KnownAdapter(max(ranks), path.parent.absolute(), base_model)
 
 
-def _from_table(path: Path) -> dict[str, KnownAdapter]:
-    table = open_table(path, columns.KNOWN_KEYS)
-    keys = columns.find_columns(table, {})
-    columns.require(table, keys, "adapter", "rank")
-    rows = table.read([keys[role] for role in ("adapter", "rank", "path") if role in keys])
-    codes, names = cells.distinct_texts(table, rows[keys["adapter"]])
-    ranks = cells.whole_numbers(table, rows[keys["rank"]], 1, MAX_RANK)
-    cells.refuse_total_row(table, rows[keys["adapter"]], ranks)
-    places = [None] * len(rows)
-    if "path" in keys:
-        place_codes, texts = cells.distinct_texts(table, rows[keys["path"]])
-        places = [None if code < 0 else texts[code] for code in place_codes]  # type: ignore[misc]
+def _first_rejected(config: dict) -> str:
+    """The key and value for which vLLM refuses to load the adapter, if any."""
+    for key, is_accepted in _ACCEPTED.items():
+        if config.get(key) and not is_accepted(config[key]):
+            return f'"{key}": {json.dumps(config[key])[:60]}'
+    return ""
+
+
+def _from_table(path: Path, encoding: str | None) -> tuple[dict[str, KnownAdapter], list[str]]:
+    def needs(keys: dict[str, list[str]]) -> list[str]:
+        return ["model" if "model" in keys else "adapter", "rank"]
+
+    rows = read_rows([path], needs, {}, encoding)
+    names = name_column(rows)
+    require_plain_names(names)
+    require_plain_names(rows["path"])
+    if len(rows) > MAX_ADAPTERS:
+        raise InputError(f"{path} is over the limit of {MAX_ADAPTERS:,} rows. List fewer adapters.")
+    ranks = NumberReader([rows["rank"]]).whole(rows["rank"], 1, MAX_RANK)
+    refuse_total_row(names, ranks)
+    places = np.where(rows["path"].is_empty(), "", rows["path"].texts())
     adapters: dict[str, KnownAdapter] = {}
-    for row, code, rank, place in zip(rows.index, codes, ranks, places, strict=True):
-        if code < 0 and np.isnan(rank):
-            continue
-        if code < 0 or np.isnan(rank):
-            raise table.refuse(row, "an adapter needs both a name and a rank. Fill in the other.")
+    for row, (name, rank, place) in enumerate(zip(names.texts(), ranks, places, strict=True)):
+        if not name or np.isnan(rank):
+            raise names.refuse(row, "an adapter needs both a name and a rank. Fill in the other.")
         adapter = KnownAdapter(int(rank), Path(place) if place else None)
-        if adapters.setdefault(names[code], adapter) != adapter:
-            raise table.refuse(row, f"{names[code]!r} is listed twice, differently. Remove one.")
-    return adapters
+        # The weights may be on this machine, or only on the server.
+        if place and os.path.isfile(config := Path(place, _CONFIG_NAME)):  # noqa: PTH113
+            found = _from_config(config)
+            adapter = found._replace(rank=max(found.rank, adapter.rank), path=adapter.path)
+        if adapters.setdefault(name, adapter) != adapter:
+            raise names.refuse(row, f"{name!r} is listed twice, differently. Remove one.")
+    return adapters, rows.notes

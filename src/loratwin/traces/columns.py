@@ -1,36 +1,63 @@
-"""Which column holds what, by the names that logs commonly use."""
+"""Which column plays which role, by its name or by the user's `--columns`."""
 
-from loratwin.csvfile import column_key
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
 from loratwin.errors import InputError
-from loratwin.traces.tables import Table
+from loratwin.tables.read import read_tables
+from loratwin.tables.table import Column, Table, column_key
+from loratwin.traces.layouts import ADAPTER_WORDS, LAYOUTS, NAMES, Layout
 
-# The first name found wins.
-_NAMES = {
-    "time": "time timestamp arrived_at arrival_s time_s time_ms timestamp_ms starttime start_time "
-    "start_times created_at",
-    "adapter": "adapter adapter_name adapter_id lora lora_name model name",
-    "prompt_tokens": "prompt_tokens input_tokens contexttokens input_length input_lens "
-    "num_prefill_tokens request_tokens",
-    "output_tokens": "output_tokens completion_tokens generatedtokens output_length output_lens "
-    "num_decode_tokens response_tokens",
-    "rank": "rank lora_rank r",
-    "rate": "rate rate_per_s rps req_s requests_per_s rate_per_min rate_per_hour",
-    "path": "path",
-    "status": "status",
-    "errors": "errors",
-    "cache_hit": "cache_hit",
-}
-NAMES = {role: names.split() for role, names in _NAMES.items()}
-KNOWN_KEYS = {name for names in NAMES.values() for name in names}
+NO_COLUMN = "-"  # `--columns rate=-` says that no column has that role
+# Where records spell these differently, each takes the first that it has.
+_FROM_SEVERAL_KEYS = ("model", "prompt_tokens", "output_tokens")
+# Any one of several columns may mark a failure.
+_FROM_EVERY_KEY = ("status", "errors")
+_MAIN_ROLES = ("time", "adapter", "prompt_tokens", "output_tokens")
+_MAX_NAME_LETTERS = 1000
 
-_FORMATS = {
-    "an Azure trace": {"timestamp", "contexttokens"},
-    "a Mooncake trace": {"timestamp", "input_length", "hash_ids"},
-    "a Vidur trace": {"arrived_at", "num_prefill_tokens"},
-    "a BurstGPT trace": {"timestamp", "request_tokens"},
-    "a LiteLLM spend log": {"starttime", "completion_tokens"},
-    "vllm bench serve results": {"input_lens", "output_lens"},
-}
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of some tables, by role."""
+
+    keys: dict[Table, dict[str, list[str]]]
+    notes: list[str]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.keys))
+
+    def __contains__(self, role: str) -> bool:
+        return any(role in keys for keys in self.keys.values())
+
+    def __getitem__(self, role: str) -> Column:
+        return Column.of({table: keys.get(role, []) for table, keys in self.keys.items()})
+
+    @property
+    def name(self) -> str:
+        first, *more = self.keys
+        return first.name + (f" (with {len(more):,} more)" if more else "")
+
+    def keys_of(self, role: str) -> list[str]:
+        return list(dict.fromkeys(key for keys in self.keys.values() for key in keys.get(role, [])))
+
+    def each(self, role: str) -> list[Column]:
+        """A column for each key that has the role."""
+        return [Column.of({table: [key] for table in self.keys}) for key in self.keys_of(role)]
+
+    def describe(self) -> dict[str, str]:
+        """The keys that give a request its time, adapter and lengths."""
+        keys = {role: self.keys_of(role) for role in _MAIN_ROLES}
+        keys["adapter"] = keys["adapter"] or self.keys_of("model")
+        return {role: " or ".join(keys[role]) for role in keys if keys[role]}
+
+    def ignored_keys(self, used_roles: Sequence[str]) -> tuple[str, ...]:
+        used = {key for role in used_roles for key in self.keys_of(role)}
+        every = dict.fromkeys(key for table in self.keys for key in table.keys)
+        return tuple(key for key in every if key not in used)
 
 
 def parse_mapping(text: str) -> dict[str, str]:
@@ -46,34 +73,74 @@ def parse_mapping(text: str) -> dict[str, str]:
     return mapping
 
 
-def find_columns(table: Table, mapping: dict[str, str]) -> dict[str, str]:
-    """The key of each role that the table has."""
-    chosen = {role: column_key(name) for role, name in mapping.items()}
-    for role, key in chosen.items():
-        if role not in NAMES or key not in table.keys:
-            raise InputError(f"{table.path} has no column {key!r} for {role}. {_it_has(table)}")
-    free = [key for key in table.keys if key not in chosen.values()]
-    found = {role: next((n for n in names if n in free), None) for role, names in NAMES.items()}
-    return {role: key for role, key in found.items() if key} | chosen
+def read_rows(
+    paths: Sequence[str | Path],
+    needs: Callable[[dict[str, list[str]]], Sequence[str]],
+    mapping: dict[str, str],
+    encoding: str | None,
+    report: Callable[[str], None] = lambda _: None,
+) -> Rows:
+    """`needs` gives the roles that a table must have, from those that it has."""
+    chosen = {role: column_key(name) for role, name in mapping.items() if name.strip() != NO_COLUMN}
+
+    def is_known(key: str) -> bool:
+        return key in chosen.values() or _role_of(key) is not None
+
+    def roles_of(table: Table) -> dict[str, list[str]]:
+        for role, key in chosen.items():
+            if role not in NAMES or key not in table.keys:
+                raise InputError(
+                    f"{table.name} has no column {key!r} for {role}. {table.list_keys()}"
+                )
+        found = _by_role([key for key in table.keys if key not in chosen.values()])
+        keys = {role: found[role] for role in found if role not in mapping}
+        keys |= {role: [key] for role, key in chosen.items()}
+        if missing := [role for role in needs(keys) if role not in keys]:
+            raise InputError(
+                f"{table.name} has no column for {' or '.join(missing)}. {table.list_keys()} "
+                f"Rename one, or map a log's with --columns {missing[0]}=NAME."
+            )
+        return keys
+
+    tables, notes = read_tables(paths, is_known, roles_of, encoding=encoding, report=report)
+    return Rows({table: roles_of(table) for table in tables}, notes)
 
 
-def require(table: Table, columns: dict[str, str], *roles: str) -> None:
-    if missing := [role for role in roles if role not in columns]:
-        raise InputError(
-            f"{table.path} has no column for {' or '.join(missing)}. {_it_has(table)} "
-            f"Rename one, or map a log's with --columns {missing[0]}=NAME."
-        )
+def layout_of(table: Table) -> Layout:
+    def has(name: str) -> bool:
+        return any(_is_named(key, name) for key in table.keys)
+
+    return next(layout for layout in LAYOUTS if all(map(has, layout.told_by.split())))
 
 
-def format_name(table: Table) -> str:
-    matches = (name for name, keys in _FORMATS.items() if keys <= set(table.keys))
-    return next(matches, "a request log")
+def require_plain_names(column: Column) -> None:
+    """Names go into commands and pages, so they are short and printable."""
+    is_bad = column.matches(rf".*[\x00-\x1f\x7f-\x9f].*|.{{{_MAX_NAME_LETTERS}}}.+")
+    column.require(~is_bad, ", which is too long or holds a control character. Rename it.")
 
 
-def implied_time_unit(table: Table, key: str) -> str | None:
-    is_mooncake = key == "timestamp" and {"input_length", "output_length"} <= set(table.keys)
-    return "ms" if key.endswith("_ms") or is_mooncake else None
+def _by_role(keys: list[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for (role, _), key in sorted((place, key) for key in keys if (place := _role_of(key))):
+        # A bare `name` may be a span's or a user's, so it counts only where nothing else does.
+        is_fallback = role in _FROM_SEVERAL_KEYS and key != "name"
+        if role not in found or is_fallback or role in _FROM_EVERY_KEY:
+            found.setdefault(role, []).append(key)
+    return found
 
 
-def _it_has(table: Table) -> str:
-    return f"It has: {', '.join(repr(key[:40]) for key in table.keys[:20])}."
+@lru_cache(4096)
+def _role_of(key: str) -> tuple[str, int] | None:
+    """The role, and how far down its list of names the key is."""
+    for role, names in NAMES.items():
+        for place, name in enumerate(names):
+            if _is_named(key, name):
+                return role, place
+    if re.fullmatch(ADAPTER_WORDS, key.replace("_", "")):
+        return "adapter", len(NAMES["adapter"])
+    return None
+
+
+def _is_named(key: str, name: str) -> bool:
+    key, name = key.replace("_", ""), name.replace("_", "")
+    return key == name or ("." in name and key.endswith(f".{name}"))

@@ -31,3 +31,6 @@ class TrafficLog:
     left_out: dict[str, int] = field(default_factory=dict)
     # What the reader assumed, in whole sentences.
     notes: tuple[str, ...] = ()
+    # The columns that were read for each role, and those that were not read.
+    columns: dict[str, str] = field(default_factory=dict)
+    ignored_columns: tuple[str, ...] = ()

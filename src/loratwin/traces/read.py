@@ -1,27 +1,29 @@
 """From an operator's files to one `TrafficLog`."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from loratwin.csvfile import column_key
 from loratwin.errors import InputError, require_between, require_whole
 from loratwin.profile import Profile
-from loratwin.traces.adapters import KnownAdapter, read_adapters
-from loratwin.traces.columns import KNOWN_KEYS, find_columns
+from loratwin.tables.numbers import NumberReader
+from loratwin.traces.adapters import KnownAdapter, read_adapters, require_servable
+from loratwin.traces.columns import Rows, read_rows
 from loratwin.traces.log import TrafficLog
-from loratwin.traces.rows import drawn_requests, logged_requests
-from loratwin.traces.tables import open_table
-from loratwin.workload import BASE_MODEL
+from loratwin.traces.names import MAX_PLANNED_ADAPTERS, Naming
+from loratwin.traces.rates import drawn_requests, holds_rates
+from loratwin.traces.requests import logged_requests
+from loratwin.traces.times import SECONDS_PER_UNIT, TimeOptions
 from loratwin.workload.requests import MAX_RANK
 
-MAX_PLANNED_ADAPTERS = 20_000
 ASSUMED_RANK = 16  # vLLM's default --max-lora-rank
+_NUMBER_ROLES = ("time", "prompt_tokens", "output_tokens", "rank", "rate")
 
 
 def read_traffic(
-    path: str | Path,
+    path: str | Path | Sequence[str | Path],
     profile: Profile,
     adapters: str | Path | None = None,
     columns: dict[str, str] | None = None,
@@ -29,31 +31,76 @@ def read_traffic(
     spread: int | None = None,
     zipf: float = 1.0,
     rank: int | None = None,
+    *,
+    encoding: str | None = None,
+    time_format: str | None = None,
+    only: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    exact_times: bool = False,
+    report: Callable[[str], None] = lambda _: None,
 ) -> TrafficLog:
-    """Read a request log or a table of rates. The arguments are `loratwin plan`'s flags."""
+    """Read request logs or tables of rates. The arguments are `loratwin plan`'s flags."""
     require_between("--zipf", zipf, 0, 10)
     if rank is not None:
         require_whole("--rank", rank, 1, MAX_RANK)
     if spread is not None:
         require_whole("--spread", spread, 1, MAX_PLANNED_ADAPTERS)
-    known = read_adapters(Path(adapters)) if adapters else {}
-    table = open_table(Path(path), KNOWN_KEYS | set(map(column_key, (columns or {}).values())))
-    keys = find_columns(table, columns or {})
-    if "rate" in keys and "time" not in keys:
-        log = drawn_requests(table, keys, profile)
-    else:
-        log = logged_requests(table, keys, time_unit)
-    if spread or (known and "adapter" not in keys):
+    if time_unit is not None and time_unit not in SECONDS_PER_UNIT:
+        units = ", ".join(SECONDS_PER_UNIT)
+        raise InputError(f"--time-unit is {time_unit!r}. Give one of: {units}.")
+    known, notes = read_adapters(Path(adapters), encoding) if adapters else ({}, [])
+    naming = Naming(profile.model.name, set(known), _listed(only), _listed(exclude))
+    require_servable({name: known[name] for name in known if naming.is_wanted(name)})
+
+    rows = read_rows(_listed(path), _needed_roles, columns or {}, encoding, report)
+    report("Reading times and lengths")
+    options = TimeOptions(time_unit, time_format, exact_times)
+    log = _traffic_of(rows, "rate" in (columns or {}), naming, options, profile)
+    log = replace(log, columns=rows.describe(), notes=(*log.notes, *rows.notes, *notes))
+
+    logged = set(log.names)
+    known = {name: known[name] for name in known if name in logged or naming.is_wanted(name)}
+    require_servable(known)
+    if spread or (known and "adapter" not in rows and "model" not in rows):
         log = _spread_by_zipf(log, _names_to_spread_over(spread, known), zipf)
     elif not log.names:
         log = _noting(log, "No adapter is named, so the base model gets it all; see --spread.")
-    log = _without_base_model(log, profile.model.name, known)
-    log = _with_ranks(log, known, rank, adapters or path)
+    log = _with_ranks(log, known, rank, adapters or rows.name)
     if len(log.names) > MAX_PLANNED_ADAPTERS:
         raise InputError(
-            f"{path} has {len(log.names):,} adapters, over the limit of {MAX_PLANNED_ADAPTERS:,}. "
-            "Check which column names them, or plan parts apart."
+            f"{rows.name} has {len(log.names):,} adapters, over the limit of "
+            f"{MAX_PLANNED_ADAPTERS:,}. Check which column names them, or plan parts apart."
         )
+    return log
+
+
+def _listed(values: str | Path | Sequence) -> list:
+    return [values] if isinstance(values, str | Path) else list(values)
+
+
+def _needed_roles(keys: dict[str, list[str]]) -> list[str]:
+    if "rate" in keys:
+        return [] if "time" in keys or "model" in keys else ["adapter"]
+    return ["date" if "date" in keys else "time", "prompt_tokens", "output_tokens"]
+
+
+def _traffic_of(
+    rows: Rows, is_rate_mapped: bool, naming: Naming, options: TimeOptions, profile: Profile
+) -> TrafficLog:
+    for role in ("rate", "time"):
+        having = {role in keys: table.name for table, keys in rows.keys.items()}
+        if len(having) > 1:
+            raise InputError(
+                f"{having[True]} has a column for {role}, and {having[False]} has none. "
+                "Give files of one kind."
+            )
+    numbers = NumberReader(rows[role] for role in _NUMBER_ROLES if role in rows)
+    if "rate" in rows and (is_rate_mapped or holds_rates(rows, numbers, options)):
+        return drawn_requests(rows, numbers, naming, options, profile)
+    log = logged_requests(rows, numbers, naming, options)
+    if "rate" in rows:
+        key = rows.keys_of("rate")[0]
+        return _noting(log, f"Each row is one request; if it is a rate, give --columns rate={key}.")
     return log
 
 
@@ -81,24 +128,6 @@ def _spread_by_zipf(log: TrafficLog, names: list[str], exponent: float) -> Traff
     )
     law = f"the k-th gets a share proportional to 1/k^{exponent:g}"
     return _noting(spread, f"Requests are dealt to {len(names):,} adapters at random: {law}.")
-
-
-def _without_base_model(log: TrafficLog, model: str, known: dict[str, KnownAdapter]) -> TrafficLog:
-    """A gateway's log names the base model in the same column as the adapters."""
-    spellings = (model.lower(), model.lower().rpartition("/")[2])
-    is_base = np.array(
-        [name.lower() in spellings and name not in known for name in log.names], bool
-    )
-    is_base &= np.isnan(log.ranks)
-    if not is_base.any():
-        return log
-    places = np.append(np.where(is_base, BASE_MODEL, np.cumsum(~is_base) - 1), BASE_MODEL)
-    return replace(
-        _noting(log, f"{log.names[is_base.argmax()]!r} is taken to be the base model."),
-        requests=log.requests._replace(adapter=places.astype(np.int32)[log.requests.adapter]),
-        names=tuple(name for name, out in zip(log.names, is_base, strict=True) if not out),
-        ranks=log.ranks[~is_base],
-    )
 
 
 def _with_ranks(

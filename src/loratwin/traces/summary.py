@@ -11,6 +11,7 @@ from loratwin.traces.log import TrafficLog
 from loratwin.units import format_duration
 
 _PEAK_OVER_S = 60
+_LISTED_COLUMNS = 30
 
 
 def describe_traffic(log: TrafficLog) -> dict[str, str]:
@@ -24,6 +25,7 @@ def describe_traffic(log: TrafficLog) -> dict[str, str]:
     left_out = "; ".join(f"{rows:,} {reason}" for reason, rows in log.left_out.items())
     return {
         "Read": f"{log.source}: {count:,} requests over {format_duration(log.span_s)}{start}",
+        **_columns(log),
         "Rate": rate,
         "Prompts": _lengths(requests.prompt_tokens),
         "Outputs": _lengths(requests.output_tokens),
@@ -45,6 +47,14 @@ def clock_time(log: TrafficLog, offset_s: float) -> str:
     if log.started_at is None:
         return f"{timedelta(seconds=round(offset_s))} into the log"
     return f"{log.started_at + timedelta(seconds=offset_s):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _columns(log: TrafficLog) -> dict[str, str]:
+    renamed = [f"{role} from {keys}" for role, keys in log.columns.items() if keys != role]
+    ignored = [key[:60] if key.isprintable() else repr(key[:60]) for key in log.ignored_columns]
+    more = f" and {len(ignored) - _LISTED_COLUMNS:,} more" * (len(ignored) > _LISTED_COLUMNS)
+    lines = {"Columns": "; ".join(renamed), "Ignored": ", ".join(ignored[:_LISTED_COLUMNS]) + more}
+    return {label: text for label, text in lines.items() if text}
 
 
 def _lengths(tokens: NDArray) -> str:

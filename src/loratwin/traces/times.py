@@ -1,24 +1,33 @@
-"""Arrival times: seconds or milliseconds from any origin, or dates in any time zone."""
+"""Times as seconds from the earliest: numbers in any unit and from any origin, or dates."""
 
-import re
-import warnings
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from loratwin.errors import InputError
-from loratwin.traces.tables import Table
+from loratwin.tables.numbers import NumberReader
+from loratwin.tables.table import Column
+from loratwin.traces.columns import Rows, layout_of
+from loratwin.traces.dates import COMPACT_DATE, read_dates
+from loratwin.units import format_duration
 
+MAX_SPAN_S = 366 * 86_400
 SECONDS_PER_UNIT = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 # 2001 to 2128. No two units overlap here, so the size of an epoch time gives its unit.
 _EPOCH_RANGE_S = (1e9, 5e9)
 _SPREADSHEET_DAYS = (40_000, 60_000)
-_NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
-_LOOSE_DATES_UP_TO = 200_000
+_NUMBER = r"[+-]?[\d.,]+(e[+-]?\d+)?|\d{1,3}([ '’\x{a0}\x{202f}]\d{3})+([.,]\d+)?"
+_DOTTED_DATE = r"\d\d?\.\d\d?\.\d{2,4}\.?|\d{4}\.\d\d?\.\d\d?\.?"
+_ROUNDED_TO_S = (86_400, 3600, 1800, 900, 600, 300, 60, 30, 15, 10, 5)
+
+
+class TimeOptions(NamedTuple):
+    unit: str | None = None
+    format: str | None = None
+    is_exact: bool = False
 
 
 class Times(NamedTuple):
@@ -27,96 +36,117 @@ class Times(NamedTuple):
     note: str
 
 
-def read_times(table: Table, cells: pd.Series, unit: str | None) -> Times:
-    if unit is not None and unit not in SECONDS_PER_UNIT:
-        raise InputError(f"--time-unit is {unit!r}. Give one of: {', '.join(SECONDS_PER_UNIT)}.")
-    if pd.api.types.is_datetime64_any_dtype(cells):
-        return _from_dates(pd.to_datetime(cells, utc=True))
-    first = str(cells.iloc[0]).strip()
-    if _NUMBER.fullmatch(first) and not re.fullmatch(r"\d+\.\d+\.\d{4}", first):
-        return _from_numbers(table, _numbers(table, cells), unit)
-    return _from_dates(_dates(table, cells.astype(str)))
+def time_column(rows: Rows) -> Column:
+    """The times, joined to the dates where a log has a column for each."""
+    if "time" not in rows:
+        return rows["date"]
+    times = rows["time"]
+    if "date" in rows and (times.matches(r"\d\d?:\d\d.{0,20}") | times.is_empty()).all():
+        return times.after(rows["date"])
+    return times
 
 
-def _numbers(table: Table, cells: pd.Series) -> NDArray[np.float64]:
-    try:
-        numbers = cells.astype("float64").to_numpy()
-    except (ValueError, TypeError, OverflowError):
-        text = cells.astype(str)
-        has_grouping = text.str.contains(r",.*[.,]").any()
-        if not has_grouping and text.str.fullmatch(r"\d{1,3}(,\d{3})?").all():
-            row = text.str.contains(",").idxmax()
-            raise table.refuse(
-                row, f"{cells.name} is {text[row]!r}, which reads two ways. Use a decimal point."
-            ) from None
-        plain = text.str.replace(",", "" if has_grouping else ".")
-        numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float)
-    _refuse_unread(table, cells, ~np.isfinite(numbers), "a number, like the first row's")
-    return numbers
-
-
-def _from_numbers(table: Table, numbers: NDArray, unit: str | None) -> Times:
-    first, last, (low_s, high_s) = numbers.min(), numbers.max(), _EPOCH_RANGE_S
-    if unit is None and _SPREADSHEET_DAYS[0] < first < last < min(first + 2, _SPREADSHEET_DAYS[1]):
-        raise InputError(
-            f"{table.path}: times such as {first:g} look like a spreadsheet's day numbers. "
-            "Format them as dates, or give --time-unit if they are not."
+def read_times(rows: Rows, column: Column, numbers: NumberReader, options: TimeOptions) -> Times:
+    if options.format or _holds_dates(column, options):
+        seconds, has_year, note = read_dates(column, options.format)
+        first_s = seconds.min()
+        # Seconds since 1970 keep microseconds and no more.
+        times = Times(np.round(seconds - first_s, 6), _clock(first_s) if has_year else None, note)
+    else:
+        values = numbers.any(column)
+        column.require(np.isfinite(values), ". Give a number, like the other rows'.")
+        times = _from_numbers(rows, column, values, options.unit)
+    if not 1e-3 <= (last_s := times.seconds.max()) <= MAX_SPAN_S:
+        (table, first), (other, last) = (
+            column.place(int(row)) for row in (times.seconds.argmin(), times.seconds.argmax())
         )
-    typical = np.median(numbers)
+        end = last if other is table else f"{other.name}, {other.row_noun} {last}"
+        raise InputError(
+            f"{table.name} spans {last_s:,.6g} s, from {table.row_noun} {first} to {end}. "
+            "A log must span some time, and under a year: check those times, and --time-unit."
+        )
+    return times
+
+
+def spread_rounded(times: Times) -> Times:
+    """Where a log drops the seconds, a minute's requests would otherwise arrive in one burst."""
+    seconds = times.seconds
+    if (seconds % 1).any():
+        return times
+    distinct = np.unique(seconds)
+    step_s = _rounded_to_s(distinct, times.started_at) if len(distinct) < len(seconds) else None
+    if step_s is None:
+        is_crowded = len(seconds) > 5 * len(distinct) and (np.diff(distinct) == 1).any()
+        note = " All are whole seconds, so each second's requests arrive at once."
+        return times._replace(note=times.note + note * bool(is_crowded))
+    seconds = seconds + step_s * np.random.Generator(np.random.SFC64(0)).random(len(seconds))
+    steps = "minutes" if step_s == 60 else f"steps of {format_duration(step_s)}"
+    note = f" All are whole {steps}, so requests are spread at random within theirs"
+    return Times(
+        seconds - seconds.min(), times.started_at, f"{times.note}{note}; see --exact-times."
+    )
+
+
+def _rounded_to_s(distinct: NDArray, started_at: datetime | None) -> int | None:
+    common_s, least_s = np.gcd.reduce(distinct.astype(np.int64)), np.diff(distinct).min()
+    for step_s in (step_s for step_s in _ROUNDED_TO_S if common_s % step_s == 0):
+        if step_s >= 60:
+            is_likely = len(distinct) > 2 and step_s in (60, least_s)
+            if is_likely or (step_s == 60 and started_at):
+                return step_s
+        elif started_at and started_at.timestamp() % step_s == 0 and len(distinct) > 4:
+            return step_s
+    return None
+
+
+def _holds_dates(column: Column, options: TimeOptions) -> bool:
+    if options.unit is None and column.matches(COMPACT_DATE).all():
+        return True
+    is_number = column.matches(_NUMBER)
+    return bool(is_number.mean() < 0.5 or column.matches(_DOTTED_DATE).mean() > 0.5)
+
+
+def _from_numbers(rows: Rows, column: Column, values: NDArray, unit: str | None) -> Times:
+    first, last, (low_s, high_s) = values.min(), values.max(), _EPOCH_RANGE_S
+    typical = np.median(values)
     epoch_units = [u for u, size_s in SECONDS_PER_UNIT.items() if low_s < typical * size_s < high_s]
-    chosen = epoch_units[0] if epoch_units and unit in (None, epoch_units[0]) else unit or "s"
-    seconds = (numbers - first) * SECONDS_PER_UNIT[chosen]
-    if chosen in epoch_units and first * SECONDS_PER_UNIT[chosen] > low_s:
-        started_at = datetime.fromtimestamp(first * SECONDS_PER_UNIT[chosen], UTC)
-        return Times(seconds, started_at, f"Times are epoch {_UNIT_NAMES[chosen]}.")
+    if epoch_units and column.matches(r"\d([.,]\d{1,5})?e\+\d+").all():
+        raise column.refuse_cell(
+            0, ", as a spreadsheet shortens it. Export it with all its digits."
+        )
+    if unit is None and not epoch_units:
+        unit = _implied_unit(rows, values)
+        is_days = _SPREADSHEET_DAYS[0] < first < last < _SPREADSHEET_DAYS[1]
+        # No client sends many requests within a few seconds, half a day after its clock began.
+        if unit is None and is_days and (last - first < 2 or len(values) > 500 * (last - first)):
+            raise InputError(
+                f"{rows.name}: times such as {first:g} look like a spreadsheet's day numbers. "
+                "Format them as dates, or give --time-unit if they are not."
+            )
+        if unit is None and typical > 1e11:
+            raise column.refuse_cell(
+                0, ", which is no epoch time. Give --time-unit or --time-format."
+            )
+    chosen = unit or next(iter(epoch_units), "s")
+    seconds = (values - first) * SECONDS_PER_UNIT[chosen]
+    if chosen in epoch_units and (first_s := first * SECONDS_PER_UNIT[chosen]) > low_s:
+        return Times(
+            np.round(seconds, 6), _clock(first_s), f"Times are epoch {_UNIT_NAMES[chosen]}."
+        )
     return Times(seconds, None, f"Times are read as {_UNIT_NAMES[chosen]}; see --time-unit.")
 
 
-def _dates(table: Table, text: pd.Series) -> pd.Series:
-    dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-    if pd.isna(dates.iloc[0]) and len(text) <= _LOOSE_DATES_UP_TO:
-        dates = _loose_dates(table, text)
-    wanted = "a date such as 2026-05-12 13:05:59.2"
-    if re.fullmatch(r"\d\d:\d\d[.,]\d", text.iloc[0]):
-        wanted += "; a spreadsheet that saves times as mm:ss.0 drops the rest"
-    _refuse_unread(table, text, dates.isna().to_numpy(), wanted)
-    return dates
+def _implied_unit(rows: Rows, values: NDArray) -> str | None:
+    """From the column's name, or from the layout."""
+    units = set()
+    for table, keys in rows.keys.items():
+        suffix = keys.get("time", [""])[0].rpartition("_")[2]
+        by_layout = None if (values % 1).any() else layout_of(table).time_unit
+        units.add(suffix if suffix in SECONDS_PER_UNIT else by_layout)
+    if len({unit or "s" for unit in units}) > 1:
+        raise InputError(f"{rows.name}: the files' times have different units. Plan them apart.")
+    return next(filter(None, units), None)
 
 
-def _loose_dates(table: Table, text: pd.Series) -> pd.Series:
-    """Day first or month first. If the two give different gaps, a day over 12 must settle it."""
-
-    def parse(is_day_first: bool) -> pd.Series:
-        with warnings.catch_warnings(action="ignore"):
-            options = {"format": "mixed", "utc": True, "errors": "coerce"}
-            return pd.to_datetime(text, dayfirst=is_day_first, **options)
-
-    parts = text.str.extract(r"^(\d{1,2})[./-](\d{1,2})[./-]\d{2,4}\b").astype(float)
-    is_day_first = bool((parts[0] > 12).any() or re.match(r"\d+\.\d+\.", text.iloc[0]))
-    if not is_day_first and not (parts[1] > 12).any() and len(parts.dropna().drop_duplicates()) > 1:
-        raise table.refuse(
-            text.index[0],
-            f"{text.name} is {text.iloc[0]!r}, whose day and month could be either way round. "
-            "Write dates as 2026-05-12 13:05:59.",
-        )
-    # A bare time of day, or a stray word, would otherwise be read as some time today.
-    return parse(is_day_first).where(text.str.contains(r"\d\D+\d+\D+\d+\D+\d|\d{4}"))
-
-
-def _from_dates(dates: pd.Series) -> Times:
-    first = dates.min()
-    seconds = (dates - first).dt.total_seconds().to_numpy()
-    started_at = first.to_pydatetime(warn=False) if 1900 < first.year < 3000 else None
-    note = "Dates without a time zone are taken as UTC."
-    # A spreadsheet drops the seconds, and a minute's requests would then arrive in one burst.
-    if seconds.any() and not (seconds % 60).any() and dates.duplicated().any():
-        seconds = seconds + 60 * np.random.Generator(np.random.SFC64(0)).random(len(seconds))
-        seconds -= seconds.min()
-        note += " All are whole minutes, so requests are spread at random within theirs."
-    return Times(seconds, started_at, note)
-
-
-def _refuse_unread(table: Table, cells: pd.Series, is_unread: NDArray, wanted: str) -> None:
-    if is_unread.any():
-        row = cells.index[is_unread.argmax()]
-        raise table.refuse(row, f"{cells.name} is {str(cells[row])[:40]!r}. Give {wanted}.")
+def _clock(seconds: float) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds < 32e9 else None

@@ -1,0 +1,1 @@
+"""The one reader of users' tables: logs, rates, adapters and cases."""

@@ -1,0 +1,66 @@
+"""The names that logs give their columns, and the layouts that are known by them."""
+
+from typing import NamedTuple
+
+# For each role, its names with the preferred first. Letter case and underscores do not matter.
+# A name with a dot is also found at the end of a nested key, as in `response.usage.prompt_tokens`.
+_NAMES = {
+    "time": "time timestamp arrived_at arrival_s time_s time_ms timestamp_ms start_time "
+    "start_times created_at arrival_time arrival_ms time_us time_ns timestamp_us timestamp_ns "
+    "request_start_time metadata.request_start_ns start_time_unix_nano start_time_ms started_at "
+    "created @timestamp ts datetime time_local time_iso8601 response.created body.created",
+    "date": "date day",
+    "adapter": "adapter adapter_name adapter_id lora lora_name lora_adapter lora_adapter_name "
+    "lora_adapter_id lora_id lora_module lora_model peft_adapter lora_request.lora_name "
+    "lora.name adapter.name",
+    "model": "model_group gen_ai.request.model request.model model model_name request_model "
+    "served_model_name model_id body.model gen_ai.response.model response.model name",
+    "prompt_tokens": "prompt_tokens input_tokens context_tokens input_length input_lens "
+    "num_prefill_tokens request_tokens usage.prompt_tokens usage.input_tokens "
+    "metrics.input_sequence_length.value input_len prompt_len num_prompt_tokens",
+    "output_tokens": "output_tokens completion_tokens generated_tokens output_length output_lens "
+    "num_decode_tokens response_tokens usage.completion_tokens usage.output_tokens "
+    "metrics.output_sequence_length.value output_len num_output_tokens",
+    "rank": "rank lora_rank r adapter_rank",
+    "rate": "rate rate_per_s rps req_s requests_per_s rate_per_min rate_per_hour qps req/s "
+    "requests_per_second rpm requests_per_min requests_per_minute requests_per_hour",
+    "path": "path",
+    "status": "status status_code response_code http_status status.code status.status_code "
+    "response.status_code http.status_code",
+    "errors": "errors error error_message error.type error.message failed cancelled "
+    "metadata.was_cancelled",
+    "success": "success",
+    "cache_hit": "cache_hit",
+}
+NAMES = {role: names.split() for role, names in _NAMES.items()}
+# Words that make any other column one of adapter names, such as `served_lora_name`.
+ADAPTER_WORDS = r"(served|requested|request|active|peft|model|metadata\.)?(lora|adapter)+(name|id)?"
+# LiteLLM puts the provider before the name that vLLM serves.
+PROVIDER_PREFIXES = ("hosted_vllm/", "vllm/")
+
+
+class Layout(NamedTuple):
+    name: str
+    told_by: str  # the columns that it must have
+    time_unit: str | None = None  # of whole numbers that are no epoch times
+
+
+# The first match wins. A layout whose columns have new names also adds them above.
+LAYOUTS = (
+    Layout("an Azure trace", "timestamp context_tokens"),
+    Layout("a Qwen-Bailian trace", "timestamp input_length chat_id turn"),
+    Layout("a Mooncake trace", "timestamp input_length hash_ids", "ms"),
+    Layout("a request log", "timestamp input_length output_length", "ms"),
+    Layout("a Vidur trace", "arrived_at num_prefill_tokens"),
+    Layout("a BurstGPT trace", "timestamp request_tokens"),
+    Layout("an Envoy AI Gateway log", "response_code gen_ai.usage.input_tokens"),
+    Layout("OpenTelemetry GenAI spans", "gen_ai.usage.input_tokens"),
+    Layout("OpenTelemetry GenAI spans", "gen_ai.usage.prompt_tokens"),
+    Layout("a LiteLLM spend log", "start_time completion_tokens"),
+    Layout("vllm bench serve results", "input_lens output_lens"),
+    Layout("an AIPerf export", "metadata.request_start_ns"),
+    Layout("GuideLLM results", "request_start_time prompt_tokens"),
+    Layout("a log with OpenAI's usage", "usage.prompt_tokens"),
+    Layout("a log with OpenAI's usage", "usage.input_tokens"),
+    Layout("a request log", ""),
+)

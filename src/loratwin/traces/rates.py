@@ -1,0 +1,183 @@
+"""Requests drawn from a table of rates, which are steady or change over time."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loratwin.errors import InputError
+from loratwin.profile import Profile
+from loratwin.tables.numbers import NumberReader
+from loratwin.tables.read import MAX_ROWS
+from loratwin.tables.table import Column
+from loratwin.traces.columns import Rows
+from loratwin.traces.log import TrafficLog
+from loratwin.traces.names import Naming, name_column, read_names, unwanted_rows
+from loratwin.traces.requests import KeptRows
+from loratwin.traces.times import TimeOptions, read_times, time_column
+from loratwin.units import format_duration
+from loratwin.workload import Requests
+from loratwin.workload.requests import MAX_TOKENS
+from loratwin.workload.synthetic import MAX_RATE_PER_S
+
+DRAWN_SPAN_S = 600.0
+_LEAST_DRAWN_REQUESTS = 2000
+_LENGTHS = ("prompt_tokens", "output_tokens")
+_USED_ROLES = ("time", "adapter", "model", "rank", "rate", *_LENGTHS)
+_LENGTHS_AT_ONCE = 2**20
+
+
+def holds_rates(rows: Rows, numbers: NumberReader, options: TimeOptions) -> bool:
+    """A request log may have a column `rate` too, but its times are no regular samples."""
+    if "time" not in rows or "rate" not in rows or any(role not in rows for role in _LENGTHS):
+        return "rate" in rows
+    column = time_column(rows)
+    has_time = ~column.is_empty()
+    if has_time.sum() < 2:
+        return False
+    distinct = np.unique(read_times(rows, column.where(has_time), numbers, options).seconds)
+    gaps_s = np.diff(distinct)
+    step_s = np.median(gaps_s)
+    is_regular = np.isclose(gaps_s, step_s, rtol=0.1).mean() > 0.8
+    is_typed_in = len(gaps_s) < 20 and not (gaps_s % 10).any()
+    return bool(step_s > 1 and (is_regular or is_typed_in))
+
+
+def drawn_requests(
+    rows: Rows, numbers: NumberReader, naming: Naming, options: TimeOptions, profile: Profile
+) -> TrafficLog:
+    kept = KeptRows(len(rows))
+    for reason, is_out in unwanted_rows(rows, naming).items():
+        kept.leave_out(reason, is_out)
+    if "time" in rows:
+        kept.leave_out("without a time", rows["time"].is_empty())
+        kept.leave_out("without a rate", rows["rate"].is_empty())
+    if not kept.mask.any():
+        raise InputError(f"{rows.name} has no usable rate{kept.describe()}. Give at least one.")
+    adapter, names, ranks, notes = read_names(rows, kept.mask, numbers, naming)
+    rates = _rates_per_s(rows["rate"].where(kept.mask), numbers)
+    column = name_column(rows).where(kept.mask)
+    log = TrafficLog(Requests(*np.empty((4, 0))), names, ranks, 0)  # type: ignore[arg-type]
+    if "time" in rows:
+        start_s, started_at, note = read_times(
+            rows, time_column(rows).where(kept.mask), numbers, options
+        )
+        held_s = _held_s(column, adapter, start_s)
+        held = f"Each row is a rate that holds for about {format_duration(np.median(held_s))}"
+        notes += [note, f"{held}; if each is a request, give --columns rate=-."]
+        log = replace(log, started_at=started_at, source="a table of rates over time")
+    else:
+        refuse_total_row(column, rates)
+        _refuse_repeats(column, np.argsort(adapter, kind="stable"), adapter)
+        start_s, held_s = np.zeros(len(rates)), np.full(len(rates), _steady_span_s(rows, rates))
+        log = replace(log, is_drawn=True, source="a table of rates")
+    if not 2 <= (expected := rates @ held_s) <= MAX_ROWS:
+        raise InputError(
+            f"{rows.name}: the rates amount to {expected:,.0f} requests. "
+            f"Give a period with from 2 to {MAX_ROWS:,}."
+        )
+    generator = np.random.Generator(np.random.SFC64(0))
+    row, arrival_s = _drawn_arrivals(rates, start_s, held_s, generator)
+    means = [numbers.real(rows[role].where(kept.mask), MAX_TOKENS) for role in _LENGTHS]
+    whose = "the table's" if any(role in rows for role in _LENGTHS) else "the profile's"
+    drawn = (
+        f"Arrivals are drawn as Poisson, and lengths with ShareGPT's spread around {whose} means."
+    )
+    return replace(
+        log,
+        requests=Requests(arrival_s, adapter[row], *_drawn_lengths(means, row, profile, generator)),
+        span_s=float((start_s + held_s).max()),
+        left_out=kept.left_out,
+        notes=(drawn, *notes),
+        ignored_columns=rows.ignored_keys(_USED_ROLES),
+    )
+
+
+def refuse_total_row(names: Column, values: NDArray) -> None:
+    """A spreadsheet's total would pass for one more adapter."""
+    for row in np.flatnonzero(names.matches(r"(grand )?(totals?|sum):?")):
+        others = np.nansum(np.delete(values, row))
+        if len(values) > 1 and math.isclose(values[row], others, rel_tol=0.01):
+            raise names.refuse(int(row), "this row is the total of the others. Remove it.")
+
+
+def _rates_per_s(column: Column, numbers: NumberReader) -> NDArray[np.float64]:
+    def period_s(key: str) -> int:
+        return 3600 if key.endswith("hour") else 60 if key.endswith(("min", "minute", "rpm")) else 1
+
+    rates = numbers.real(column, MAX_RATE_PER_S)
+    if np.isnan(rates).any():
+        raise column.refuse(int(np.isnan(rates).argmax()), "the rate is empty. Give one.")
+    sizes = [len(chunk.places) for chunk in column.chunks]
+    return rates / np.repeat([period_s(chunk.key) for chunk in column.chunks], sizes)
+
+
+def _refuse_repeats(names: Column, order: NDArray, *keys: NDArray) -> None:
+    """`order` sorts the rows by the keys."""
+    is_repeat = np.logical_and.reduce([np.diff(key[order]) == 0 for key in keys])
+    if is_repeat.any():
+        problem = "the adapter is listed twice. Sum them."
+        if len(keys) > 1:
+            problem = (
+                "the adapter has two rates at this time. Sum them, or give --columns rate=- if "
+                "each row is a request."
+            )
+        raise names.refuse(order[1:][is_repeat].min(), problem)
+
+
+def _steady_span_s(rows: Rows, rates: NDArray) -> float:
+    if not 1e-4 <= rates.sum() <= MAX_ROWS / DRAWN_SPAN_S:
+        raise InputError(
+            f"{rows.name}: the rates add up to {rates.sum():g} a second. "
+            f"Give from 0.0001 to {MAX_ROWS / DRAWN_SPAN_S:,.0f} in all."
+        )
+    return float(max(DRAWN_SPAN_S, min(86_400, _LEAST_DRAWN_REQUESTS / rates.sum())))
+
+
+def _held_s(names: Column, adapter: NDArray, start_s: NDArray) -> NDArray[np.float64]:
+    """Until the adapter's next row. Among regular samples, a missing one means no traffic."""
+    order = np.lexsort((start_s, adapter))
+    _refuse_repeats(names, order, adapter, start_s)
+    has_next = np.append(np.diff(adapter[order]) == 0, False)
+    gaps_s = np.append(np.diff(start_s[order]), 0)
+    known_s = gaps_s[has_next] if has_next.any() else np.diff(np.unique(start_s))
+    step_s = np.quantile(known_s, 0.5, method="lower")
+    if len(known_s) > 3 and np.isclose(known_s, step_s, rtol=0.1).mean() > 0.7:
+        has_next &= gaps_s < 1.5 * step_s
+        gaps_s[~has_next] = step_s
+    else:  # a schedule, whose last rates hold to its end
+        gaps_s[~has_next] = start_s.max() + step_s - start_s[order][~has_next]
+    held_s = np.empty(len(order))
+    held_s[order] = gaps_s
+    return held_s
+
+
+def _drawn_arrivals(
+    rates: NDArray, start_s: NDArray, held_s: NDArray, generator: np.random.Generator
+) -> tuple[NDArray, NDArray]:
+    """Each request's row and time, in order of time."""
+    counts = (rates * held_s + generator.random(len(rates))).astype(int)
+    row = generator.permutation(np.repeat(np.arange(len(rates), dtype=np.int32), counts))
+    arrival_s = np.sort(generator.random(len(row))) * held_s[row] + start_s[row]
+    order = np.argsort(arrival_s, kind="stable")
+    return row[order], arrival_s[order]
+
+
+def _drawn_lengths(
+    means: list[NDArray], row: NDArray, profile: Profile, generator: np.random.Generator
+) -> NDArray[np.int32]:
+    """Prompt and output tokens. A row's mean is NaN where the profile's is to be used."""
+    pool = np.array([getattr(profile.lengths, role) for role in _LENGTHS])
+    pool_means = pool.mean(axis=1, keepdims=True)
+    row_means = np.where(np.isnan(means), pool_means, means)
+    lengths = np.empty((2, len(row)), np.int32)
+    for start in range(0, len(row), _LENGTHS_AT_ONCE):
+        part = slice(start, start + _LENGTHS_AT_ONCE)
+        mean = row_means[:, row[part]]
+        drawn = pool[:, generator.integers(pool.shape[1], size=mean.shape[1])] * mean / pool_means
+        # The spread alone must not make a request too long for the model.
+        most_tokens = np.maximum(profile.engine.max_model_len - 2, mean.sum(axis=0))
+        shrink = np.minimum(1, most_tokens / np.maximum(1, drawn.sum(axis=0)))
+        lengths[:, part] = np.clip(np.rint(drawn * shrink), 1, MAX_TOKENS)
+    return lengths
