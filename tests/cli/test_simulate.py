@@ -64,7 +64,7 @@ def test_table_as_people_save_it_gives_the_clean_result(loratwin, content):
         (CASES.replace("64,32", "64,many"), "line 3: slots is 'many'"),
         (CASES.replace("8 16 16", "8,16,16"), "line 2: 9 cells under 7 columns"),
         (CASES.replace("slots", "g"), "no column 'slots'"),
-        ("", "no column 'profile'"),
+        ("", "cases.csv is empty"),
     ],
 )
 def test_bad_table_is_refused_by_line_and_leaves_the_old_output(loratwin, content, message):
@@ -102,3 +102,10 @@ def test_mechanism_changes_the_run_and_is_labelled_a_what_if(loratwin):
     assert loratwin(f"{crowded} --json").json["reloads"] > 0
     assert loratwin(f"{crowded} --json --mechanism eviction:policy=lfu").json["reloads"] == 0
     assert "What-if" in loratwin(f"{crowded} --mechanism pool").out
+
+
+def test_cases_are_read_in_the_encoding_given(loratwin):
+    table = f"profile,rates,ranks,adapters,slots,note\n{LLAMA},1,8,2,2,модель\n"
+    Path("cases.csv").write_text(table, "koi8-r")
+    rows = loratwin("simulate --cases cases.csv --encoding koi8-r --duration 10 --json").json
+    assert rows[0]["note"] == "модель"
