@@ -13,6 +13,9 @@ from loratwin.errors import InputError
 from loratwin.files import Frozen, read_document, require_writable_folder, write_document
 from loratwin.transaction import recover, replacing_files
 
+# Far more than the reader takes, so that a mistyped `/` is not walked to its end.
+_MOST_LISTED = 200_000
+
 
 class Checksums(Frozen):
     """The files that a command wrote in a folder, by name."""
@@ -104,12 +107,14 @@ def require_outside(out: Path, logs: Iterable[Path]) -> None:
 
 
 def with_contents(paths: Iterable[Path]) -> list[Path]:
-    """`paths`, and everything in the folders among them, also behind links."""
+    """`paths`, and all that is not hidden in the folders among them, also behind links."""
     found, seen = list(paths), set()
     for path in found:
         if os.access(path, os.R_OK) and path.is_dir() and _identity(path) not in seen:
             seen.add(_identity(path))
-            found += sorted(path.iterdir())
+            found += sorted(path.glob("[!.]*"))
+        if len(found) > _MOST_LISTED:
+            break
     return found
 
 

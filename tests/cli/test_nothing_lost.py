@@ -79,6 +79,12 @@ def test_earlier_output_is_spared_when_it_is_an_input(
     assert f"plan/{name} would be overwritten, and is the same file as" in refusal(arguments)
 
 
+def test_file_on_standard_input_is_spared(released_plan):
+    with Path("plan/requests.parquet").open("rb") as log:
+        done = in_process(f"plan - --profile {LLAMA}", stdin=log, capture_output=True, text=True)
+    assert done.returncode == 2 and "is the same file as the input" in done.stderr
+
+
 @pytest.mark.parametrize("name", PLAN_FILES)
 def test_foreign_file_is_not_overwritten(refusal, name):
     Path(name).write_text('{"format_version": 1}')

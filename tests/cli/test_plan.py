@@ -103,3 +103,28 @@ def test_output_is_utf8_in_an_ascii_locale(rates):
     variables = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     command = [sys.executable, "-m", "loratwin", *PLAN.split()]
     assert "TTFT ≤" in subprocess.check_output(command, env=variables).decode()
+
+
+def test_files_folders_and_standard_input_make_one_log(loratwin):
+    log = "time,adapter,prompt_tokens,output_tokens\n0,{0},9,9\n50.5,{0},9,9\n".format
+    Path("logs").mkdir()
+    Path("logs/a.csv").write_text(log("a"))
+    Path("b.csv").write_text(log("b"))
+    command = [sys.executable, "-m", "loratwin", "plan", "logs", "b.csv", "-", "--profile", LLAMA]
+    plan = json.loads(subprocess.check_output([*command, "--json"], input=log("c").encode()))
+    assert {each["name"]: each["requests"] for each in plan["adapters"]} == dict.fromkeys("abc", 2)
+
+
+def test_flags_for_reading_reach_the_reader(loratwin):
+    rows = [
+        f"2026y073d 10h{minute:02}m,{name},9,9\n"
+        for minute in range(3)
+        for name in ["модель", "my-a", "my-old", "gpt"] * 20
+    ]
+    Path("log.csv").write_text("time,model,prompt_tokens,output_tokens\n" + "".join(rows), "koi8-r")
+    flags = "--encoding koi8-r --only my-* --only м* --except *-old"
+    words = [*f"plan log.csv --profile {LLAMA} --json {flags}".split()]
+    words += ["--time-format", "%Yy%jd %Hh%Mm"]
+    spread, exact = loratwin(words).json, loratwin([*words, "--exact-times"]).json
+    assert [adapter["name"] for adapter in exact["adapters"]] == ["my-a", "модель"]
+    assert exact["stretch"]["length_s"] < 150 < spread["stretch"]["length_s"]

@@ -17,6 +17,9 @@ RANKS = typer.Option("--ranks", metavar="LIST", help="LoRA ranks, dealt to the a
 Duration = Annotated[float, typer.Option("--duration", help="Simulated seconds.")]
 Seed = Annotated[int, typer.Option("--seed", help="The same seed gives the same result.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Encoding = Annotated[
+    str | None, typer.Option("--encoding", metavar="NAME", help="Of the tables, such as cp1252.")
+]
 
 TtftP99 = Annotated[str | None, typer.Option("--ttft-p99", metavar="2s", help="The TTFT target.")]
 Tpot = Annotated[str | None, typer.Option("--tpot", metavar="100ms", help="The mean TPOT target.")]

@@ -18,7 +18,10 @@ _PRINTED_LINES, _PRINTED_ADAPTERS = 4, 6
 
 
 def plan(
-    traffic: Annotated[Path, typer.Argument(help="A request log, or a table of rates.")],
+    traffic: Annotated[
+        list[Path],
+        typer.Argument(help="Request logs or rates: files, folders, or - for standard input."),
+    ],
     profile: Annotated[str, options.PROFILE],
     adapters: Annotated[
         Path | None, typer.Option(metavar="FILE_OR_DIR", help="A table of ranks, or PEFT adapters.")
@@ -45,6 +48,24 @@ def plan(
     max_model_len: Annotated[
         int | None, typer.Option(help="The longest request, if not the profile's.")
     ] = None,
+    encoding: options.Encoding = None,
+    time_format: Annotated[
+        str | None, typer.Option(metavar="FORMAT", help="Of dates, such as '%d.%m.%Y %H:%M:%S'.")
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Keep only models like 'lora-*'; may be repeated."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--except", metavar="PATTERN", help="Leave out models like 'gpt-*'; may be repeated."
+        ),
+    ] = None,
+    exact_times: Annotated[
+        bool,
+        typer.Option("--exact-times", help="Do not spread times that look rounded to minutes."),
+    ] = False,
 ) -> None:
     """Find the fewest GPUs that serve your traffic within a latency target.
 
@@ -62,11 +83,27 @@ def plan(
     slo, stretch_s = options.slo_of(ttft_p99, tpot, headroom), parse_ms("--stretch", stretch) / 1e3
     testbed = as_served(load_profile(profile), model, max_model_len)
     mapping = parse_mapping(columns)
-    require_plan_folder(out, [traffic], [profile_path(profile), *filter(None, [adapters])])
+    other_inputs = [profile_path(profile), *([options.input_file(adapters)] if adapters else [])]
+    require_plan_folder(out, list(map(options.input_file, traffic)), other_inputs)
     say = note if as_json else print
     with stages() as report:
-        report(f"Reading {traffic}")
-        log = read_traffic(traffic, testbed, adapters, mapping, time_unit, spread, zipf, rank)
+        report("Reading the traffic")
+        log = read_traffic(
+            traffic,
+            testbed,
+            adapters,
+            mapping,
+            time_unit,
+            spread,
+            zipf,
+            rank,
+            encoding=encoding,
+            time_format=time_format,
+            only=only or (),
+            exclude=exclude or (),
+            exact_times=exact_times,
+            report=report,
+        )
     output.print_pairs(describe_traffic(log), say)
     with stages() as report:
         made = make_plan(testbed, log, slo, gpus, stretch_s, report)

@@ -33,6 +33,7 @@ def simulate(
     ] = None,
     cpu_slots: Annotated[int | None, typer.Option(help="Fewer than N spill to disk.")] = None,
     as_json: options.AsJson = False,
+    encoding: options.Encoding = None,
 ) -> None:
     """Simulate a server, or each row of a table of cases."""
     flags = dict(profile=profile, rates=rates, ranks=ranks, adapters=adapters, slots=slots)  # noqa: C408
@@ -48,7 +49,7 @@ def simulate(
 
     server = {"mechanisms": tuple(map(parse_mechanism, mechanism or ())), "cpu_slots": cpu_slots}
     if cases:
-        chosen = read_cases(cases, duration, seed, server)
+        chosen = read_cases(cases, duration, seed, server, encoding)
     else:
         chosen = [case := Case.from_cells(given, duration, seed, server)]
     if out:
