@@ -129,6 +129,7 @@ def test_workbook_gives_every_sheet_with_the_columns_and_names_the_others(save):
         ('count,name\n1,"a\n2,b\n3,c"\n', "line 2: a quote opens here"),
         ("name,count,\na,1,200\n", "line 2: 3 cells under 2 columns"),
         ("name,Name\na,b\n", "the column 'name' twice"),
+        ("# export\n" + JSON_LINES, "text before its JSON"),
         (JSON_LINES + "5\n", "line 3: this is no JSON object"),
         ('{"name": ["a", "b"], "count": [1]}', "count has 1 values"),
         (TEXT.encode() + b"x,1\n" * 100 + b"\xe9,1\n", "not all in one encoding"),

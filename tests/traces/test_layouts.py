@@ -50,6 +50,11 @@ def test_adapters_column_wins_over_the_models(read, key):
     assert "'gpt', 'm' are all planned as one" in describe_traffic(read(content))["Assumed"]
 
 
+def test_names_that_differ_only_in_letter_case_are_pointed_out(read):
+    log = read("time,model,prompt_tokens,output_tokens\n0,a,5,5\n1,A,5,5\n")
+    assert "'A' and 'a', are two adapters" in describe_traffic(log)["Assumed"]
+
+
 def test_name_of_only_failed_rows_is_said_and_not_placed(read):
     log = read("time,model,prompt_tokens,output_tokens,status\n0,a,5,5,\n1,a,5,5,200\n2,x,,,404\n")
     assert log.names == ("a",)

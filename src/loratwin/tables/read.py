@@ -99,6 +99,8 @@ def _open(
     del first  # it may be one long line
     if not is_json:
         header = grid.find_csv_header(source, is_known)
+        if header.names and header.names[0].startswith('{"'):
+            raise InputError(f"{source.name} has text before its JSON. Remove that text.")
         if not header.keys:
             raise InputError(f"{source.name} has no header. Name its columns in the first line.")
         table = Table(source.name, "line", header.delimiter, list(filter(None, header.keys)))

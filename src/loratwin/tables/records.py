@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -13,7 +13,8 @@ from loratwin.errors import InputError
 from loratwin.tables.source import Source
 from loratwin.tables.table import BATCH_ROWS, IsWanted, Table, column_key
 
-MAX_JSON_BYTES = 256 * 2**20  # for what must be parsed whole
+# For what must be parsed whole, and so fit in memory as Python objects.
+MAX_JSON_BYTES, MAX_JSON_VALUES = 256 * 2**20, 30_000_000
 # Keys under which APIs, OpenTelemetry, GuideLLM, Elasticsearch and Prometheus list their records.
 _ENVELOPES = frozenset(
     {"data", "spans", "resourceSpans", "scopeSpans", "batches", "benchmarks", "requests"}
@@ -64,10 +65,14 @@ def read_json_lines(source: Source, table: Table, is_wanted: IsWanted) -> Iterat
 
 def read_json(source: Source, table: Table, is_wanted: IsWanted) -> Iterator[int]:
     """One value, or several after each other, as `jq` prints them."""
-    content = bytearray()
+    content, commas = bytearray(), 0
     for block in source.blocks():
-        if len(content) + len(block) > MAX_JSON_BYTES + 1:
-            raise InputError(f"{source.name} is one JSON value of over 256 MiB. Give JSON Lines.")
+        commas += block.count(b",")
+        if len(content) + len(block) > MAX_JSON_BYTES + 1 or commas > MAX_JSON_VALUES:
+            raise InputError(
+                f"{source.name} is one JSON document of over 256 MiB or {MAX_JSON_VALUES:,} "
+                "values. Give JSON Lines."
+            )
         content += block
     text, position, values = content.decode(), 0, []
     del content
@@ -78,11 +83,10 @@ def read_json(source: Source, table: Table, is_wanted: IsWanted) -> Iterator[int
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source.name} is not valid JSON ({error}). Mend it there.") from error
     records = _records_in(values, is_wanted, table)
-    if len(records) == 1 and isinstance(records[0], dict):
-        records = _listed_in(records[0], is_wanted, table)
-    for start in range(0, len(records), BATCH_ROWS):
-        batch = records[start : start + BATCH_ROWS]
-        yield _add(table, list(range(start + 1, start + len(batch) + 1)), batch, is_wanted)
+    is_document = len(records) == 1 and isinstance(records[0], dict)
+    numbered = enumerate(_listed_in(records[0], is_wanted, table) if is_document else records, 1)
+    while batch := dict(islice(numbered, BATCH_ROWS)):
+        yield _add(table, list(batch), list(batch.values()), is_wanted)
 
 
 def _records_in(value: Any, is_wanted: IsWanted, table: Table, depth: int = 0) -> list:
@@ -128,7 +132,7 @@ def _prometheus_samples(series: dict, table: Table) -> list:
         ) from error
 
 
-def _listed_in(document: dict, is_wanted: IsWanted, table: Table) -> list:
+def _listed_in(document: dict, is_wanted: IsWanted, table: Table) -> Iterable:
     """One list of records under any key, or parallel lists, as `vllm bench serve` saves."""
     lists = {name: cells for name, cells in document.items() if isinstance(cells, list) and cells}
     of_records = [cells for cells in lists.values() if isinstance(cells[0], dict)]
@@ -142,7 +146,7 @@ def _listed_in(document: dict, is_wanted: IsWanted, table: Table) -> list:
                 "Give one in each list for each request."
             )
     columns = {name: cells for name, cells in lists.items() if len(cells) == rows}
-    parallel = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    parallel = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     return parallel if len(columns) > 1 else [document]
 
 

@@ -1,5 +1,6 @@
 """Which adapter each row names, which names mean the base model, and which rows are wanted."""
 
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -80,7 +81,7 @@ def read_names(rows: Rows, is_kept: NDArray, numbers: NumberReader, naming: Nami
     names = sorted(set(ranks) - set(of_base))
     number_of = {name: number for number, name in enumerate(names)}
     adapter = np.array([number_of.get(text, BASE_MODEL) for text in texts], np.int32)[codes]
-    notes = _notes(rows, is_kept, list(filter(None, of_base)))
+    notes = _notes(rows, is_kept, list(filter(None, of_base))) + _look_alike_notes(names)
     return Named(adapter, tuple(names), np.array([ranks[name] for name in names]), notes)
 
 
@@ -121,6 +122,18 @@ def _notes(rows: Rows, is_kept: NDArray, of_base: list[str]) -> list[str]:
         if len(models) > 1:
             notes.append(f"The models {some_of(models)} are all planned as one; see --only.")
     return notes
+
+
+def _look_alike_notes(names: list[str]) -> list[str]:
+    """vLLM tells such names apart, but they are more often one name typed in two ways."""
+    first_with: dict[str, str] = {}
+    for name in names:
+        first = first_with.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        if first != name:
+            return [
+                f"Names that only look alike, such as {first!r} and {name!r}, are two adapters."
+            ]
+    return []
 
 
 def _codes(column: Column) -> tuple[NDArray[np.int32], list[str]]:

@@ -22,7 +22,7 @@ from loratwin.workload.requests import MAX_TOKENS
 from loratwin.workload.synthetic import MAX_RATE_PER_S
 
 DRAWN_SPAN_S = 600.0
-_LEAST_DRAWN_REQUESTS = 2000
+_DRAWN_REQUESTS = (2000, 2_000_000)  # the span is stretched or cut to stay between these
 _LENGTHS = ("prompt_tokens", "output_tokens")
 _USED_ROLES = ("time", "adapter", "model", "rank", "rate", *_LENGTHS)
 _LENGTHS_AT_ONCE = 2**20
@@ -132,7 +132,8 @@ def _steady_span_s(rows: Rows, rates: NDArray) -> float:
             f"{rows.name}: the rates add up to {rates.sum():g} a second. "
             f"Give from 0.0001 to {MAX_ROWS / DRAWN_SPAN_S:,.0f} in all."
         )
-    return float(max(DRAWN_SPAN_S, min(86_400, _LEAST_DRAWN_REQUESTS / rates.sum())))
+    fewest, most = (requests / rates.sum() for requests in _DRAWN_REQUESTS)
+    return float(np.clip(DRAWN_SPAN_S, min(86_400, fewest), most))
 
 
 def _held_s(names: Column, adapter: NDArray, start_s: NDArray) -> NDArray[np.float64]:
