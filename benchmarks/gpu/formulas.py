@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.optimize import nnls
 from shapes import MODELS, VALUE_BYTES, Step
 
-from loratwin.profile.costs import SMALL_STEP_TOKENS, TILE_RANK, StepShape, step_terms
+from loratwin.profile.step_time import SMALL_STEP_TOKENS, TILE_RANK, StepShape, step_terms
 
 Terms = Callable[[pd.Series], dict[str, float]]
 # Tokens that one thread block covers, in vLLM's default kernel settings.

@@ -12,7 +12,7 @@ import numpy as np
 from loratwin.plan.demand import Demand, Group, Piece, group_of
 from loratwin.plan.judge import Judge
 from loratwin.profile import slot_rank
-from loratwin.profile.costs import TILE_RANK
+from loratwin.profile.step_time import TILE_RANK
 
 MAX_GPUS = 1024
 _PIECES_PER_SPLIT = 16

@@ -1,29 +1,13 @@
 """What an engine step and an adapter load cost."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
-import numpy as np
 from pydantic import Field
 
 from loratwin.files import Frozen
+from loratwin.profile.step_time import StepShape, server_costs, step_time
 
 Cost = Annotated[float, Field(ge=0, le=1e6)]
-# vLLM's LoRA kernels work on tiles of this rank, and split their sums more finely in small steps.
-TILE_RANK = 16
-SMALL_STEP_TOKENS = 128
-
-
-class StepShape(NamedTuple):
-    """What one step holds. Each field is a number, or a column of them."""
-
-    slots: Any
-    max_rank: Any
-    decode_tokens: Any
-    prefill_tokens: Any
-    context_tokens: Any = 0
-    adapters: Any = 0
-    waiting: Any = 0
-    skipped: Any = 0
 
 
 class StepCosts(Frozen):
@@ -33,6 +17,8 @@ class StepCosts(Frozen):
     decode_token_ms: Cost = 0
     prefill_token_ms: Cost = 0
     context_token_ms: Cost = 0
+    # Prefill attention. 0 means that it was not measured: see `Profile.prefill_attention`.
+    prefill_pair_ms: Cost = 0
     lora_ms: Cost = 0
     lora_token_ms: Cost = 0
     slot_ms: Cost = 0
@@ -49,32 +35,17 @@ class StepCosts(Frozen):
     frontend_ms: Cost = 0
 
     def step_ms(self, shape: StepShape, graph_tokens: int) -> Any:
-        terms = step_terms(shape, graph_tokens)
-        return sum(getattr(self, name) * amount for name, amount in terms.items())
+        return _step_ms(vars(self), shape, graph_tokens)
 
 
 def step_terms(shape: StepShape, graph_tokens: int) -> dict[str, Any]:
-    """How many times a step pays each cost."""
-    tokens = shape.decode_tokens + shape.prefill_tokens
-    rank, is_small = np.maximum(shape.max_rank, TILE_RANK), tokens < SMALL_STEP_TOKENS
-    return {
-        "base_ms": 1 + 0 * tokens,
-        "decode_token_ms": shape.decode_tokens,
-        "prefill_token_ms": shape.prefill_tokens,
-        "context_token_ms": shape.context_tokens,
-        "lora_ms": shape.slots > 0,
-        "lora_token_ms": (shape.slots > 0) * tokens,
-        "slot_ms": shape.slots,
-        "slot_token_ms": shape.slots * tokens,
-        "adapter_ms": shape.adapters,
-        "adapter_rank_ms": shape.adapters * rank,
-        "adapter_token_ms": shape.adapters * tokens,
-        "small_adapter_rank_ms": is_small * shape.adapters * rank,
-        "small_slot_token_ms": is_small * shape.slots * tokens,
-        "eager_ms": tokens > graph_tokens,
-        "waiting_ms": shape.waiting,
-        "skipped_ms": shape.skipped,
-    }
+    """How many times a step pays each cost, which is its time if that cost alone is 1 ms."""
+    nothing = {name: 0.0 for name in StepCosts.model_fields if name != "frontend_ms"}
+    return {name: _step_ms(nothing | {name: 1.0}, shape, graph_tokens) for name in nothing}
+
+
+def _step_ms(costs: dict[str, float], shape: StepShape, graph_tokens: int) -> Any:
+    return 1e3 * step_time(server_costs(costs, shape.slots, shape.max_rank, graph_tokens), shape)
 
 
 class LoadCosts(Frozen):

@@ -22,6 +22,8 @@ class EngineSettings(Frozen):
     reserve_whole_sequence: bool = False
     # A request whose last step is in flight still holds its adapter's slot.
     finishing_holds_slot: bool = False
+    # Requests that begin alike share those KV blocks, which outlive them while there is room.
+    prefix_caching: bool = False
     # The testbed turns away requests beyond this many unfinished ones.
     max_open_requests: int | None = Field(default=None, ge=1, le=2**30)
 

@@ -39,6 +39,13 @@ class ModelShape(Frozen):
     def kv_bytes_per_token(self) -> int:
         return 2 * self.layers * self.kv_heads * self.head_size * self.dtype_bytes
 
+    @property
+    def pairs_per_token_of_work(self) -> float:
+        """How many pairs of attention take as much arithmetic as one token's linear layers."""
+        attention = 2 * (self.heads + self.kv_heads) * self.head_size
+        weights = self.hidden_size * (attention + 3 * self.intermediate_size)
+        return weights / (2 * self.heads * self.head_size)
+
 
 class MemoryModel(Frozen):
     """KV capacity, which falls linearly with the slots and with slots × rank."""

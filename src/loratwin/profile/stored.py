@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -10,12 +11,23 @@ from loratwin.files import Frozen, read_document, write_document
 from loratwin.profile.costs import LoadCosts, StepCosts
 from loratwin.profile.engine import EngineSettings
 from loratwin.profile.memory import MemoryModel, ModelShape, slot_rank
+from loratwin.profile.step_time import server_costs
 from loratwin.profile.versions import warn_once_if_unchecked
 from loratwin.workload import Lengths, ShareGptShape
 
 SHIPPED_FOLDER = Path(__file__).parent / "shipped"
+# Profiles without a measured cost of attention were fitted on prompts up to about this long.
+_SHORT_CONTEXT_TOKENS = 2048
 # As in `--kv-cache-dtype fp8_e4m3`. vLLM also takes underscores and abbreviations.
 _QUANTISED_KV = re.compile(r"--kv[-_]cache[-_]d\w*[ =]\w*?(?:fp|int)(?P<bits>[48])")
+
+
+class PrefillAttention(NamedTuple):
+    """Unless it is measured, it comes from the model's shape and the cost of a prefill token."""
+
+    pair_ms: float
+    free_tokens: int  # the context whose attention `prefill_token_ms` already includes
+    is_measured: bool
 
 
 class Testbed(Frozen):
@@ -59,6 +71,20 @@ class Profile(Testbed):
     def lengths(self) -> Lengths:
         """The request lengths that the testbed was measured with."""
         return Lengths.sharegpt(self.request_lengths)
+
+    @property
+    def prefill_attention(self) -> PrefillAttention:
+        if self.step.prefill_pair_ms:
+            return PrefillAttention(self.step.prefill_pair_ms, 0, is_measured=True)
+        pair_ms = self.step.prefill_token_ms / self.model.pairs_per_token_of_work
+        return PrefillAttention(pair_ms, _SHORT_CONTEXT_TOKENS, is_measured=False)
+
+    def server_costs(
+        self, slots: int, max_rank: int, kernels_follow_batch: bool = False
+    ) -> dict[str, float]:
+        """What `step_time` takes."""
+        costs = vars(self.step) | {"prefill_pair_ms": self.prefill_attention.pair_ms}
+        return server_costs(costs, slots, max_rank, self.engine.graph_tokens, kernels_follow_batch)
 
     def kv_tokens(self, slots: int, max_rank: int) -> int:
         return self.memory.kv_tokens(slots, slot_rank(max_rank), self.engine.block_tokens)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from loratwin.profile import Profile
-from loratwin.profile.costs import TILE_RANK
+from loratwin.profile.step_time import TILE_RANK
 from loratwin.twin import rings
 from loratwin.twin.queue import NO_HEAD
 from loratwin.twin.server import ServerConfig

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from loratwin.compiled import inlined
-from loratwin.profile.costs import SMALL_STEP_TOKENS
+from loratwin.profile.step_time import SMALL_STEP_TOKENS
 from loratwin.twin.reloads import expected_reloads
 from loratwin.twin.state import NONE, Engine
 
