@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,8 @@ MAX_WORKBOOK_BYTES = 2**30
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _LONGEST_HEADER_BYTES = 2**16
+# What psql, sqlcmd and Markdown put under the header, and under the last row.
+_RULE_OR_FOOTER = re.compile(r"[-+:]*---[-+: ]*|\(\d+ rows?( affected)?\)")
 
 
 class Header(NamedTuple):
@@ -77,7 +80,7 @@ def read_csv(source: Source, header: Header, table: Table, is_wanted: IsWanted) 
         for row in reader:
             start, line = line, header.line + reader.line_num + 1
             is_plain = len(row) == width and line - start == 1 and row[0] not in suspects
-            if is_plain or _is_data(table, start, row, keys):
+            if (is_plain and "---" not in row[0]) or _is_data(table, start, row, keys):
                 rows.append(row)
                 places.append(start)
             if line - batch_start >= BATCH_ROWS:
@@ -144,8 +147,8 @@ def _wanted_columns(table: Table, header: Header, is_wanted: IsWanted) -> dict[s
 
 
 def _is_data(table: Table, line: int, row: list[str], keys: list[str]) -> bool:
-    """False for a blank row and for the header again, as in files that were joined."""
-    if not "".join(row).strip():
+    """False for a blank row, a rule or a footer, and the header again, as in joined files."""
+    if not (text := " ".join(row).strip()) or _RULE_OR_FOOTER.fullmatch(text):
         return False
     if len(row) < len(keys) or "".join(row[len(keys) :]).strip():
         mend = f"Put quotes around any cell that holds {table.delimiter!r}."

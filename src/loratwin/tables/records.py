@@ -20,6 +20,7 @@ _ENVELOPES = frozenset(
     {"data", "spans", "resourceSpans", "scopeSpans", "batches", "benchmarks", "requests"}
     | {"successful", "errored", "incomplete", "hits", "result"}
 )
+_WRAPPERS = _ENVELOPES | {"_source"}
 _STATUS_OF_ENVELOPE = {"errored": "error", "incomplete": "cancelled"}
 _DEEPEST_KEY, _MOST_KEYS_SEARCHED, _MOST_KEYS_LISTED = 12, 200, 1000
 _SPACE = re.compile(r"\s*")
@@ -56,7 +57,7 @@ def read_json_lines(source: Source, table: Table, is_wanted: IsWanted) -> Iterat
                     problem = f"not valid JSON ({getattr(error, 'msg', error)})"
                     raise table.refuse(number, f"{problem}. Mend or remove the line.") from error
                 places.append(number)
-        if any(type(value) is not dict or not _ENVELOPES.isdisjoint(value) for value in values):
+        if any(type(value) is not dict or not _WRAPPERS.isdisjoint(value) for value in values):
             opened = [_records_in(value, is_wanted, table) for value in values]
             places = np.repeat(places, list(map(len, opened))).tolist()
             values = list(chain.from_iterable(opened))
@@ -99,8 +100,11 @@ def _records_in(value: Any, is_wanted: IsWanted, table: Table, depth: int = 0) -
         return [value]
     if isinstance(value.get("metric"), dict) and ("values" in value or "value" in value):
         return _prometheus_samples(value, table)
+    if isinstance(value.get("_source"), dict):  # one of Elasticsearch's hits
+        return [value["_source"]]
     keys = [key for key in value if key in _ENVELOPES and _lists_records(value[key])]
-    if not keys or "usage" in value or sum(is_wanted(column_key(key)) for key in value) > 2:
+    others = (column_key(key) for key in value if key not in keys)
+    if not keys or "usage" in value or sum(map(is_wanted, others)) > 2:
         return [value]
     records = []
     for key in keys:
@@ -120,8 +124,14 @@ def _lists_records(value: Any) -> bool:
 
 def _prometheus_samples(series: dict, table: Table) -> list:
     labels = dict(series["metric"])
-    if str(labels.pop("__name__", "")).endswith(("_total", "_count", "_sum")):
+    metric = str(labels.pop("__name__", ""))
+    if metric.endswith(("_total", "_count", "_sum", "_bucket")):
         raise InputError(f"{table.name} holds a counter, not a rate. Export rate(...) of it.")
+    if metric.endswith(("_running", "_waiting", "_info", "_perc", "_created")):
+        raise InputError(
+            f"{table.name} holds {metric[:60]!r}, which is no rate. Export rate(...) of a counter "
+            "of requests."
+        )
     try:
         if "values" not in series:
             return [labels | {"rate": series["value"][1]}]
@@ -134,6 +144,9 @@ def _prometheus_samples(series: dict, table: Table) -> list:
 
 def _listed_in(document: dict, is_wanted: IsWanted, table: Table) -> Iterable:
     """One list of records under any key, or parallel lists, as `vllm bench serve` saves."""
+    if _is_data_frame(document):
+        rows_named = next(iter(document.values()))
+        return ({name: cells[row] for name, cells in document.items()} for row in rows_named)
     lists = {name: cells for name, cells in document.items() if isinstance(cells, list) and cells}
     of_records = [cells for cells in lists.values() if isinstance(cells[0], dict)]
     if len(of_records) == 1 and "usage" not in document:
@@ -148,6 +161,14 @@ def _listed_in(document: dict, is_wanted: IsWanted, table: Table) -> Iterable:
     columns = {name: cells for name, cells in lists.items() if len(cells) == rows}
     parallel = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     return parallel if len(columns) > 1 else [document]
+
+
+def _is_data_frame(document: dict) -> bool:
+    """pandas saves each column as an object whose keys are the rows' numbers."""
+    first = next(iter(document.values()), None)
+    if not (isinstance(first, dict) and first and all(map(str.isdecimal, first))):
+        return False
+    return all(isinstance(each, dict) and each.keys() == first.keys() for each in document.values())
 
 
 def _add(table: Table, places: list[int], records: list, is_wanted: IsWanted) -> int:
@@ -183,12 +204,21 @@ def _columns(records: list[dict], prefix: str, is_wanted: IsWanted) -> Iterator[
         if name in ("attributes", "tags"):
             values = list(map(_attributes, values))
         kinds = set(map(type, values))
+        if dict in kinds and is_wanted(key):
+            values = list(map(_without_bson_type, values))
         is_nested = dict in kinds and key.count(".") < _DEEPEST_KEY
         if not is_nested or is_wanted(key):
             yield key, values
         if is_nested:
             inner = [value if type(value) is dict else {} for value in values]
             yield from _columns(inner, f"{key}.", is_wanted)
+
+
+def _without_bson_type(value: Any) -> Any:
+    """`mongoexport` writes `{"$date": ...}` and `{"$numberLong": ...}` for plain values."""
+    while type(value) is dict and len(value) == 1 and next(iter(value)).startswith("$"):
+        (value,) = value.values()
+    return value
 
 
 def _attributes(value: Any) -> Any:

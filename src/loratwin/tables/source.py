@@ -23,6 +23,8 @@ MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_LINE_BYTES = 256 * 2**20
 STANDARD_INPUT = "-"
 _BLOCK_BYTES = 2**20
+# Hidden files, Excel's locks, and Spark's markers and unfinished copies.
+_NO_DATA = (".", "~$", "README", "_SUCCESS", "_committed_", "_started_", "_temporary")
 _UNPACKERS: dict[bytes, Any] = {
     b"\x1f\x8b": igzip.open,
     b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
@@ -147,7 +149,7 @@ def _in_folder(root: Path, encoding: str | None) -> list[Source]:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check the folder.")
 
     def is_data(name: str) -> bool:
-        return not name.startswith((".", "~$", "_SUCCESS"))
+        return not name.startswith(_NO_DATA)
 
     sources = []
     for folder, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):

@@ -4,6 +4,7 @@ Rows are held in batches, and a batch holds each distinct text of a column once.
 fit in memory, and a text is parsed once for all the rows of a batch that have it.
 """
 
+import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,7 @@ BATCH_ROWS = 8192
 NOTHING = (
     *("", "-", "--", "na", "n/a", "#n/a", "<na>", "nan", "nat", "nil", "<nil>", "none"),
     *("null", "(null)", "<null>", "\\n", "undefined"),
+    *("[null]", "ᴺᵁᴸᴸ", "<none>", "(none)", "(blank)", "(empty)", "[]", "{}"),
 )
 
 IsWanted = Callable[[str], bool]
@@ -29,7 +31,8 @@ IsWanted = Callable[[str], bool]
 
 def column_key(name: str) -> str:
     """`Prompt Tokens`, `prompt-tokens` and `prompt_tokens` are one column."""
-    return re.sub(r"[\s\-_]+", "_", name.strip("\ufeff\u200b \t\n\xa0").lower())
+    key = re.sub(r"[\s\-_]+", "_", name.strip("\ufeff\u200b \t\n\xa0").lower())
+    return re.sub(r"_[(\[]([\w/]{1,20})[)\]]$", r"_\1", key)  # `Time (ms)` is `time_ms`
 
 
 class Batch(NamedTuple):
@@ -66,6 +69,14 @@ class Table:
             texts = {key: values.to_pylist() for key, values in cells.items()}
             for row, place in enumerate(places.tolist()):
                 yield place, {key: texts[key][row] if key in texts else "" for key in self.keys}
+
+    def digest(self) -> bytes:
+        """The same for two tables whose wanted cells are the same."""
+        digest = hashlib.sha256()
+        for _, cells in self.batches:
+            for key, values in sorted(cells.items()):
+                digest.update(pa.record_batch({key: values.dictionary_decode()}).serialize())
+        return digest.digest()
 
     def refuse(self, place: int, problem: str) -> InputError:
         return InputError(f"{self.name}, {self.row_noun} {place}: {problem}")
@@ -149,6 +160,13 @@ class Column:
         for first, chunk in zip(other.chunks, self.chunks, strict=True):
             texts = (each.cells.dictionary_decode() for each in (first, chunk))
             chunks.append(chunk._replace(cells=_encoded(pc.binary_join_element_wise(*texts, " "))))
+        return Column(chunks)
+
+    def without(self, pattern: str) -> "Column":
+        chunks = []
+        for chunk in self.chunks:
+            texts = pc.replace_substring_regex(chunk.cells.dictionary, pattern, "")
+            chunks.append(chunk._replace(cells=_encoded(texts.take(chunk.cells.indices))))
         return Column(chunks)
 
     def place(self, row: int) -> tuple[Table, int]:

@@ -14,8 +14,8 @@ from loratwin.traces.layouts import ADAPTER_WORDS, LAYOUTS, NAMES, Layout
 NO_COLUMN = "-"  # `--columns rate=-` says that no column has that role
 # Where records spell these differently, each takes the first that it has.
 _FROM_SEVERAL_KEYS = ("model", "prompt_tokens", "output_tokens")
-# Any one of several columns may mark a failure.
-_FROM_EVERY_KEY = ("status", "errors")
+# Any one of several columns may mark a failure, or tell two servers apart.
+_FROM_EVERY_KEY = ("status", "errors", "instance")
 _MAIN_ROLES = ("time", "adapter", "prompt_tokens", "output_tokens")
 _MAX_NAME_LETTERS = 1000
 
@@ -117,6 +117,8 @@ def require_plain_names(column: Column) -> None:
     """Names go into commands and pages, so they are short and printable."""
     is_bad = column.matches(rf".*[\x00-\x1f\x7f-\x9f].*|.{{{_MAX_NAME_LETTERS}}}.+")
     column.require(~is_bad, ", which is too long or holds a control character. Rename it.")
+    is_no_name = column.matches(r'#(REF!|VALUE!|NAME\?|DIV/0!)|[\[{]".*')
+    column.require(~is_no_name, ", a formula's error or a JSON list or object. Give one name.")
 
 
 def _by_role(keys: list[str]) -> dict[str, list[str]]:
@@ -124,8 +126,12 @@ def _by_role(keys: list[str]) -> dict[str, list[str]]:
     for (role, _), key in sorted((place, key) for key in keys if (place := _role_of(key))):
         # A bare `name` may be a span's or a user's, so it counts only where nothing else does.
         is_fallback = role in _FROM_SEVERAL_KEYS and key != "name"
+        # An id beside an empty name is no other spelling: it is often 0 for the base model.
+        is_fallback |= role == "adapter" and key.endswith("name")
         if role not in found or is_fallback or role in _FROM_EVERY_KEY:
             found.setdefault(role, []).append(key)
+    if names := found.get("adapter"):  # an object comes after the name within it
+        names.sort(key=lambda key: f"{key}.name" in keys)
     return found
 
 

@@ -10,7 +10,7 @@ _NAMES = {
     "request_start_time metadata.request_start_ns start_time_unix_nano start_time_ms started_at "
     "created @timestamp ts datetime time_local time_iso8601 response.created body.created",
     "date": "date day",
-    "adapter": "adapter adapter_name adapter_id lora lora_name lora_adapter lora_adapter_name "
+    "adapter": "adapter adapter_name adapter_id lora_name lora_adapter lora_adapter_name lora "
     "lora_adapter_id lora_id lora_module lora_model peft_adapter lora_request.lora_name "
     "lora.name adapter.name",
     "model": "model_group gen_ai.request.model request.model model model_name request_model "
@@ -23,7 +23,10 @@ _NAMES = {
     "metrics.output_sequence_length.value output_len num_output_tokens",
     "rank": "rank lora_rank r adapter_rank",
     "rate": "rate rate_per_s rps req_s requests_per_s rate_per_min rate_per_hour qps req/s "
-    "requests_per_second rpm requests_per_min requests_per_minute requests_per_hour",
+    "requests_per_second rpm requests_per_min requests_per_minute requests_per_hour req/min "
+    "requests/s requests/min rate_req/s rate_req/min",
+    "instance": "instance pod replica",
+    "count": "count requests request_count num_requests num_model_requests api_requests",
     "path": "path",
     "status": "status status_code response_code http_status status.code status.status_code "
     "response.status_code http.status_code",

@@ -30,9 +30,8 @@ class Naming:
 
     def means_base_model(self, name: str) -> bool:
         model = self.base_model.lower()
-        return (
-            name.lower() in (*NOTHING, model, model.rpartition("/")[2]) and name not in self.listed
-        )
+        words = (*NOTHING, "false", model, model.rpartition("/")[2])
+        return (name in words or name.lower() in words) and name not in self.listed
 
     def is_wanted(self, name: str) -> bool:
         return (not self.only or _matches(name, self.only)) and not _matches(name, self.exclude)

@@ -24,8 +24,14 @@ from loratwin.workload.synthetic import MAX_RATE_PER_S
 DRAWN_SPAN_S = 600.0
 _DRAWN_REQUESTS = (2000, 2_000_000)  # the span is stretched or cut to stay between these
 _LENGTHS = ("prompt_tokens", "output_tokens")
-_USED_ROLES = ("time", "adapter", "model", "rank", "rate", *_LENGTHS)
+_USED_ROLES = ("time", "adapter", "model", "instance", "rank", "rate", *_LENGTHS)
 _LENGTHS_AT_ONCE = 2**20
+# By how the name of the rates' column ends.
+_PERIODS_S = {
+    ("min", "minute", "rpm", "qpm"): 60,
+    ("hour", "/h", "/hr", "rph"): 3600,
+    ("per_day", "/day", "rpd"): 86_400,
+}
 
 
 def holds_rates(rows: Rows, numbers: NumberReader, options: TimeOptions) -> bool:
@@ -58,18 +64,23 @@ def drawn_requests(
     adapter, names, ranks, notes = read_names(rows, kept.mask, numbers, naming)
     rates = _rates_per_s(rows["rate"].where(kept.mask), numbers)
     column = name_column(rows).where(kept.mask)
+    series = _series(rows, kept.mask, adapter)
+    if len(np.unique(series)) > len(np.unique(adapter)):
+        notes.append(
+            f"An adapter's rates are summed over {' and '.join(rows.keys_of('instance'))}."
+        )
     log = TrafficLog(Requests(*np.empty((4, 0))), names, ranks, 0)  # type: ignore[arg-type]
     if "time" in rows:
         start_s, started_at, note = read_times(
             rows, time_column(rows).where(kept.mask), numbers, options
         )
-        held_s = _held_s(column, adapter, start_s)
+        held_s = _held_s(column, series, start_s)
         held = f"Each row is a rate that holds for about {format_duration(np.median(held_s))}"
         notes += [note, f"{held}; if each is a request, give --columns rate=-."]
         log = replace(log, started_at=started_at, source="a table of rates over time")
     else:
         refuse_total_row(column, rates)
-        _refuse_repeats(column, np.argsort(adapter, kind="stable"), adapter)
+        _refuse_repeats(column, np.argsort(series, kind="stable"), series)
         start_s, held_s = np.zeros(len(rates)), np.full(len(rates), _steady_span_s(rows, rates))
         log = replace(log, is_drawn=True, source="a table of rates")
     if not 2 <= (expected := rates @ held_s) <= MAX_ROWS:
@@ -102,9 +113,18 @@ def refuse_total_row(names: Column, values: NDArray) -> None:
             raise names.refuse(int(row), "this row is the total of the others. Remove it.")
 
 
+def _series(rows: Rows, is_kept: NDArray, adapter: NDArray) -> NDArray:
+    """A number for each adapter on each server, since each server's samples stand alone."""
+    series = adapter
+    for column in rows.each("instance"):
+        codes, names = column.where(is_kept).codes(MAX_ROWS)  # type: ignore[misc]
+        series = np.unique(series.astype(np.int64) * len(names) + codes, return_inverse=True)[1]
+    return series
+
+
 def _rates_per_s(column: Column, numbers: NumberReader) -> NDArray[np.float64]:
     def period_s(key: str) -> int:
-        return 3600 if key.endswith("hour") else 60 if key.endswith(("min", "minute", "rpm")) else 1
+        return next((seconds for ends, seconds in _PERIODS_S.items() if key.endswith(ends)), 1)
 
     rates = numbers.real(column, MAX_RATE_PER_S)
     if np.isnan(rates).any():
@@ -136,11 +156,11 @@ def _steady_span_s(rows: Rows, rates: NDArray) -> float:
     return float(np.clip(DRAWN_SPAN_S, min(86_400, fewest), most))
 
 
-def _held_s(names: Column, adapter: NDArray, start_s: NDArray) -> NDArray[np.float64]:
-    """Until the adapter's next row. Among regular samples, a missing one means no traffic."""
-    order = np.lexsort((start_s, adapter))
-    _refuse_repeats(names, order, adapter, start_s)
-    has_next = np.append(np.diff(adapter[order]) == 0, False)
+def _held_s(names: Column, series: NDArray, start_s: NDArray) -> NDArray[np.float64]:
+    """Until the series' next row. Among regular samples, a missing one means no traffic."""
+    order = np.lexsort((start_s, series))
+    _refuse_repeats(names, order, series, start_s)
+    has_next = np.append(np.diff(series[order]) == 0, False)
     gaps_s = np.append(np.diff(start_s[order]), 0)
     known_s = gaps_s[has_next] if has_next.any() else np.diff(np.unique(start_s))
     step_s = np.quantile(known_s, 0.5, method="lower")

@@ -1,5 +1,6 @@
 """From an operator's files to one `TrafficLog`."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from loratwin.errors import InputError, require_between, require_whole
 from loratwin.profile import Profile
 from loratwin.tables.numbers import NumberReader
+from loratwin.tables.table import Table
 from loratwin.traces.adapters import KnownAdapter, read_adapters, require_servable
 from loratwin.traces.columns import Rows, read_rows
 from loratwin.traces.log import TrafficLog
@@ -53,6 +55,7 @@ def read_traffic(
     require_servable({name: known[name] for name in known if naming.is_wanted(name)})
 
     rows = read_rows(_listed(path), _needed_roles, columns or {}, encoding, report)
+    _refuse_copies(list(rows.keys))
     report("Reading times and lengths")
     options = TimeOptions(time_unit, time_format, exact_times)
     log = _traffic_of(rows, "rate" in (columns or {}), naming, options, profile)
@@ -82,6 +85,17 @@ def _needed_roles(keys: dict[str, list[str]]) -> list[str]:
     if "rate" in keys:
         return [] if "time" in keys or "model" in keys else ["adapter"]
     return ["date" if "date" in keys else "time", "prompt_tokens", "output_tokens"]
+
+
+def _refuse_copies(tables: list[Table]) -> None:
+    """A log beside its packed copy would double the traffic."""
+    sizes = Counter(map(len, tables))
+    first_with: dict[bytes, Table] = {}
+    for table in tables:
+        if len(table) > 1 and sizes[len(table)] > 1:
+            first = first_with.setdefault(table.digest(), table)
+            if first is not table:
+                raise InputError(f"{table.name} has the same rows as {first.name}. Give only one.")
 
 
 def _traffic_of(

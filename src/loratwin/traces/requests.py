@@ -18,10 +18,16 @@ from loratwin.workload.requests import MAX_TOKENS
 _LENGTHS = ("prompt_tokens", "output_tokens")
 _FAILED = (
     r"(status_code_|client[_ ]|server[_ ])?(fail|error|cancel|abort|time[d_ ]*out|reject).*"
-    r"|[45]\d\d(\.0| .*)?"
+    r"|rate[_ ]?limit.*|throttl.*|[45]\d\d(\.0| .*)?"
 )
-_YES, _NO = r"true|t|yes|y|1(\.0)?", r"false|f|no|n|0([.,]0+)?"
-_NO_ERROR = rf"{_NO}|ok|success|\[\]|\{{\}}"
+# OpenTelemetry's status code for an error is 2, and Envoy's for no response is 0.
+_FAILED_BY_KEY = {"status.code": "|2", "response_code": "|0"}
+# A spreadsheet saves these in its own language.
+_YES = r"true|t|yes|y|1(\.0)?|wahr|vrai|verdadero|verdadeiro|vero|waar"
+_NO = r"false|f|no|n|0([.,]0+)?|falsch|faux|falso|onwaar"
+_NO_ERROR = rf"{_NO}|ok|success"
+_UNSET_DATE = r"(0000-00-00|0001-01-01).*"  # MySQL's, and Go's and .NET's
+_OTHER_ROLES = ("rate", "path", "instance", "count")
 
 
 class KeptRows:
@@ -50,11 +56,18 @@ def logged_requests(
     is_wanted = kept.mask.copy()
     for reason, is_out in _not_served(rows):
         kept.leave_out(reason, is_out)
+    for counts in (column.where(kept.mask) for column in rows.each("count")):
+        counts.require(
+            ~counts.matches(r"\d[\d.,]*") | counts.matches(r"[01]([.,]0+)?"),
+            ", so this row sums several requests. Give a row for each request, or a table of "
+            "rates; or give --columns count=- if it counts something else.",
+        )
     lengths = np.zeros((2, len(rows)), np.int32)
     for tokens, role in zip(lengths, _LENGTHS, strict=True):
         tokens[kept.mask] = np.nan_to_num(numbers.whole(rows[role].where(kept.mask), 0, MAX_TOKENS))
     kept.leave_out("with no prompt or no output tokens", (lengths == 0).any(axis=0))
-    kept.leave_out("without a time", rows["time" if "time" in rows else "date"].is_empty())
+    when = rows["time" if "time" in rows else "date"]
+    kept.leave_out("without a time", when.is_empty() | when.matches(_UNSET_DATE))
     if kept.mask.sum() < 2:
         raise InputError(
             f"{rows.name} has under 2 usable requests{kept.describe()}. Give a longer log."
@@ -77,15 +90,15 @@ def logged_requests(
         source=" and ".join(dict.fromkeys(layout_of(table).name for table in rows.keys)),
         left_out=kept.left_out,
         notes=(times.note, *notes),
-        ignored_columns=rows.ignored_keys([role for role in NAMES if role not in ("rate", "path")]),
+        ignored_columns=rows.ignored_keys([role for role in NAMES if role not in _OTHER_ROLES]),
     )
 
 
 def _not_served(rows: Rows) -> Iterator[tuple[str, NDArray[np.bool_]]]:
     failed = "marked as failed"
     for key, column in zip(rows.keys_of("status"), rows.each("status"), strict=True):
-        # OpenTelemetry's status code for an error is 2.
-        yield failed, column.matches(_FAILED + "|2" * key.endswith("status.code"))
+        own = "".join(code for end, code in _FAILED_BY_KEY.items() if key.endswith(end))
+        yield failed, column.matches(_FAILED + own)
     for column in rows.each("errors"):
         yield failed, ~(column.is_empty() | column.matches(_NO_ERROR))
     for column in rows.each("success"):

@@ -1,5 +1,6 @@
 """Times as seconds from the earliest: numbers in any unit and from any origin, or dates."""
 
+import re
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ _EPOCH_RANGE_S = (1e9, 5e9)
 _SPREADSHEET_DAYS = (40_000, 60_000)
 _NUMBER = r"[+-]?[\d.,]+(e[+-]?\d+)?|\d{1,3}([ '’\x{a0}\x{202f}]\d{3})+([.,]\d+)?"
 _DOTTED_DATE = r"\d\d?\.\d\d?\.\d{2,4}\.?|\d{4}\.\d\d?\.\d\d?\.?"
+# As in `time_ms`, and in `timeMs`, whose key is in lower case.
+_UNIT_IN_NAME = re.compile(r"(?<=_)[mun]?s$|(?:(?<=time)|(?<=stamp)|(?<=arrival))[mun]s$|^[mun]?s$")
 _ROUNDED_TO_S = (86_400, 3600, 1800, 900, 600, 300, 60, 30, 15, 10, 5)
 
 
@@ -42,7 +45,8 @@ def time_column(rows: Rows) -> Column:
         return rows["date"]
     times = rows["time"]
     if "date" in rows and (times.matches(r"\d\d?:\d\d.{0,20}") | times.is_empty()).all():
-        return times.after(rows["date"])
+        # A workbook's dates are times at midnight.
+        return times.after(rows["date"].without(r"[ T]00:00:00(\.0+)?$"))
     return times
 
 
@@ -140,9 +144,9 @@ def _implied_unit(rows: Rows, values: NDArray) -> str | None:
     """From the column's name, or from the layout."""
     units = set()
     for table, keys in rows.keys.items():
-        suffix = keys.get("time", [""])[0].rpartition("_")[2]
+        suffix = _UNIT_IN_NAME.search(keys.get("time", [""])[0])
         by_layout = None if (values % 1).any() else layout_of(table).time_unit
-        units.add(suffix if suffix in SECONDS_PER_UNIT else by_layout)
+        units.add(suffix[0] if suffix else by_layout)
     if len({unit or "s" for unit in units}) > 1:
         raise InputError(f"{rows.name}: the files' times have different units. Plan them apart.")
     return next(filter(None, units), None)
