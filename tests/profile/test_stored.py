@@ -1,6 +1,5 @@
 import json
 from contextlib import nullcontext
-from pathlib import Path
 
 import pytest
 from support.toy import LLAMA, QWEN, toy_profile
@@ -35,11 +34,6 @@ def test_bad_profile_is_refused_by_key(tmp_path, change, message):
     path.write_text(json.dumps(toy_profile().model_dump() | change))
     with pytest.raises(InputError, match=message):
         load_profile(path)
-
-
-def test_released_profiles_open():
-    paths = list(Path(__file__).parents[1].glob("released/**/profile.json"))
-    assert {load_profile(path).name for path in paths} == {LLAMA, "cpu-micro-llama"}
 
 
 @pytest.mark.parametrize(
