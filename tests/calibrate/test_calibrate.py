@@ -8,12 +8,15 @@ import pytest
 from support.toy import LLAMA
 
 from loratwin.calibrate import calibrate, error_table, validate
+from loratwin.calibrate.fit import fit_profile
 from loratwin.errors import InputError
 from loratwin.measure import Measurements
 from loratwin.measure.measurements import COLUMNS
 from loratwin.profile import StepShape, Testbed, load_profile
 from loratwin.twin import simulate_scenario
 from loratwin.workload import Scenario
+
+PAIR_MS = 1.5e-6
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +36,7 @@ def measurements(truth):
             (0, 8, 64), (8, 32), (1, 60, 300), (0, 900), (50, 500), (1, 60)
         )
     ]
-    steps = [shape._asdict() | {"step_ms": truth.step.step_ms(shape, 512)} for shape in shapes]
+    steps = [shape._asdict() | {"step_ms": truth.step_ms(shape)} for shape in shapes]
     loads = [
         {"rank": r, "from_cpu_ms": truth.load.from_cpu_ms(r), "from_disk_ms": 50} for r in (8, 32)
     ]
@@ -65,6 +68,30 @@ def test_calibration_recovers_the_profile_that_made_the_measurements(truth, fitt
         truth.request_lengths.correlation, abs=0.08
     )
     assert fitted.held_out_errors["tpot_pct"] < 3
+
+
+def with_prompts(measurements, truth, *prompts):
+    """Adds a step for each chunk of each prompt, on a GPU whose attention has a known cost."""
+    shapes = [
+        StepShape(8, 8, 0, 2000, done + 2000, 1, prefill_pairs=2000 * (done + 1000))
+        for tokens in prompts
+        for done in range(0, tokens, 2000)
+    ]
+    steps = pd.concat([measurements.steps, pd.DataFrame(shapes)], ignore_index=True)
+    steps.loc[steps.prefill_tokens == 900, "prefill_pairs"] = 900**2 / 2
+    gpu = truth.with_changes(step={"prefill_pair_ms": PAIR_MS})
+    step_ms = gpu.step_ms(StepShape(*(steps[name] for name in StepShape._fields)))
+    return replace(measurements, steps=steps.assign(step_ms=step_ms))
+
+
+def test_long_prompts_give_the_cost_of_attention(truth, measurements):
+    fitted = fit_profile(with_prompts(measurements, truth, 8000, 16000))
+    assert fitted.prefill_attention == (pytest.approx(PAIR_MS, rel=0.05), 0, True)
+    assert fitted.step.prefill_token_ms == pytest.approx(truth.step.prefill_token_ms, rel=0.1)
+
+
+def test_short_prompts_leave_attention_unmeasured(truth, measurements):
+    assert fit_profile(with_prompts(measurements, truth, 4000)).step.prefill_pair_ms == 0
 
 
 def test_test_runs_change_the_stated_errors_and_nothing_else(measurements, fitted):

@@ -154,3 +154,15 @@ def test_quiet_gpu_keeps_most_of_its_room_to_grow():
 def test_adapters_of_another_model_get_a_warning(base_model, is_warned):
     log = replace(Mix(2, 1).log(PROFILE, 60), base_models=frozenset([base_model]))
     assert any(base_model in warning for warning in make_plan(PROFILE, log).warnings) == is_warned
+
+
+def test_few_long_prompts_raise_the_lower_bound_and_a_warning():
+    log = Mix(4, 1, zipf=0.8, ranks=(8,)).log(PROFILE, 300)
+    prompt_tokens = log.requests.prompt_tokens.copy()
+    prompt_tokens[0] = 100_000
+    log = with_lengths(log, prompt_tokens=prompt_tokens)
+    free = PROFILE.with_changes(step={"prefill_pair_ms": 1e-15})
+    work, work_if_free = (Demand(log, each, 600).busiest.work for each in (PROFILE, free))
+    assert (work - work_if_free) * log.span_s == pytest.approx(3.4, rel=0.01)
+    warnings = make_plan(PROFILE, log, Slo(ttft_ms=60_000)).warnings
+    assert any("never measured prefill attention" in warning for warning in warnings)

@@ -1,11 +1,15 @@
 import json
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from support.toy import LLAMA, QWEN, toy_profile
 
 from loratwin.errors import InputError
 from loratwin.profile import load_profile, shipped_names
+from loratwin.profile.engine import caches_prefixes
+
+RELEASED = Path(__file__).parents[1] / "released" / "5a4ea1d" / "profile.json"
 
 
 def test_both_testbeds_ship_with_their_held_out_errors():
@@ -54,3 +58,41 @@ def test_kv_cache_must_fit_the_device(tmp_path, device_gib, server_args, fits):
     refusal = pytest.raises(InputError, match=r"mine.json: memory.kv_tokens_without_slots .* Corr")
     with nullcontext() if fits else refusal:
         load_profile(path)
+
+
+@pytest.mark.parametrize(
+    ("server_args", "is_on"),
+    [
+        ([], False),
+        (["--no-enable-prefix-caching"], False),
+        (["--no-enable-prefix-caching", "--enable-prefix-caching"], True),
+    ],
+)
+def test_format_1_becomes_format_2(tmp_path, server_args, is_on):
+    path = tmp_path / "old.json"
+    path.write_text(json.dumps(json.loads(RELEASED.read_text()) | {"server_args": server_args}))
+    profile = load_profile(path)
+    assert (profile.engine.prefix_caching, profile.prefill_attention.is_measured) == (is_on, False)
+    profile.save(path)
+    assert json.loads(path.read_text())["format_version"] == 2
+    assert load_profile(path) == profile
+
+
+def test_profile_needs_no_calibration(tmp_path):
+    path = tmp_path / "estimated.json"
+    measured_keys = {"calibrated", "held_out_errors", "request_lengths"}
+    path.write_text(toy_profile().model_dump_json(exclude=measured_keys))
+    assert load_profile(path) == toy_profile().model_copy(update={"calibrated": None})
+
+
+@pytest.mark.parametrize(
+    ("words", "is_on"),
+    [
+        ("--enable-prompt-embeds --enable-lora", True),
+        ("--no_enable_prefix_caching", False),
+        ("--no-enable-prefix", False),
+        ("--no-enable-prefix-caching --enable-prefix-caching", True),
+    ],
+)
+def test_prefix_caching_follows_the_last_flag(words, is_on):
+    assert caches_prefixes(words.split()) == is_on

@@ -1,10 +1,12 @@
 import math
 
 import pytest
+from pydantic import TypeAdapter, ValidationError
 from support.toy import LLAMA, replay, toy_profile
 
 from loratwin.profile import load_profile
 from loratwin.search import ServedShare, Slo, best_cell
+from loratwin.search.slo import SloInConfig, SloInPlan
 from loratwin.twin import ServerConfig, simulate
 from loratwin.workload import Scenario
 
@@ -34,3 +36,25 @@ def test_stricter_criteria_choose_fewer_adapters():
     cells = [best_cell(*arguments, criterion=each) for each in criteria]
     assert cells[0].adapters > cells[1].adapters > cells[2].adapters
     assert cells[1].outcome.ttft.p99_ms <= 2000
+
+
+def test_config_and_plan_store_the_same_type_by_its_released_keys():
+    slo = TypeAdapter(SloInConfig).validate_python({"ttft_p99_ms": 500})
+    assert slo == Slo(ttft_ms=500)
+    keys = {"ttft_p99_ms": 500, "tpot_ms": 100, "headroom": 0.2}
+    assert TypeAdapter(SloInPlan).dump_python(slo) == keys
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "problem"),
+    [
+        (SloInConfig, {"ttft_ms": 500}, "ttft_ms"),
+        (SloInConfig, {"headroom": -1}, "headroom"),
+        (SloInConfig, {"tpot_ms": float("nan")}, "tpot_ms"),
+        (SloInPlan, {"ttft_p99_ms": 500, "tpot_ms": 100}, "headroom"),
+    ],
+)
+def test_bad_stored_target_is_refused_by_key(kind, keys, problem):
+    with pytest.raises(ValidationError) as refusal:
+        TypeAdapter(kind).validate_python(keys)
+    assert refusal.value.errors()[0]["loc"] == (problem,)

@@ -65,6 +65,7 @@ class Handler(BaseHTTPRequestHandler):
             log(
                 dict.fromkeys(("entering", "waiting", "skipped", "preemptions"), 0)
                 | {"decode_tokens": int(step > 0), "prefill_tokens": prompt_tokens * (step == 0)}
+                | {"prefill_pairs": prompt_tokens**2 / 2 * (step == 0)}
                 | {"context_tokens": prompt_tokens + step, "adapters": 1, "running": 1}
                 | {"kv_share": 0.1, "schedule_ms": 0.1, "step_ms": 1, "end_s": time.monotonic()}
             )
@@ -91,9 +92,12 @@ def serve():
         die("ValueError: No available memory for the cache blocks.")
     if FAULT == "gpu in use":
         die("ValueError: Free memory on device is less than desired GPU memory utilization")
-    engine = {"vllm_version": "0.32.0", "block_tokens": 32, "max_model_len": 1024}
+    max_model_len = int(flag("--max-model-len"))
+    if FAULT == "no memory for long" and max_model_len > 1024:
+        die("ValueError: To serve at least one request with the model's max seq len")
+    engine = {"vllm_version": "0.32.0", "block_tokens": 32, "max_model_len": max_model_len}
     engine |= {"max_batched_tokens": 2048, "max_sequences": 4}
-    log({"kv_tokens": 2048, "dtype_bytes": 4, "engine": engine})
+    log({"kv_tokens": 2 * max_model_len, "dtype_bytes": 4, "engine": engine})
     Server((flag("--host"), int(flag("--port"))), Handler).serve_forever()
 
 

@@ -10,6 +10,9 @@ from loratwin.profile.costs import step_terms
 from loratwin.workload import Lengths, ShareGptShape
 
 _CORRELATION_LIMIT = 0.8
+# Attention is too small a part of a prefill to tell from its tokens' cost, until a token has on
+# average this many before it.
+_LONG_CONTEXT_TOKENS = 4096
 
 
 def fit_memory(capacity: pd.DataFrame) -> MemoryModel:
@@ -33,9 +36,24 @@ def fit_loads(loads: pd.DataFrame) -> LoadCosts:
     )
 
 
+def measured_shape(steps: pd.DataFrame) -> StepShape:
+    """The steps as columns. They hold prefill pairs only if those can tell attention's cost."""
+    steps = steps.assign(prefill_pairs=_telling_pairs(steps))
+    return StepShape(*(steps[name] for name in StepShape._fields))
+
+
 def measured_terms(steps: pd.DataFrame, graph_tokens: int) -> pd.DataFrame:
-    shape = StepShape(*(steps[name] for name in StepShape._fields))
-    return pd.DataFrame(step_terms(shape, graph_tokens), dtype=float)
+    return pd.DataFrame(step_terms(measured_shape(steps), graph_tokens), dtype=float)
+
+
+def _telling_pairs(steps: pd.DataFrame) -> pd.Series | float:
+    """The steps' prefill pairs if they hold both long and much shorter contexts, and else 0."""
+    if "prefill_pairs" not in steps:
+        return 0.0
+    pairs = steps.prefill_pairs.fillna(0)
+    context_tokens = (pairs / steps.prefill_tokens)[steps.prefill_tokens > 0]
+    longest, shortest = context_tokens.max(), context_tokens.min()
+    return pairs if longest >= max(_LONG_CONTEXT_TOKENS, 2 * shortest) else 0.0
 
 
 def fit_steps(steps: pd.DataFrame, graph_tokens: int) -> StepCosts:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from loratwin.calibrate.descent import descend
-from loratwin.calibrate.direct import measured_terms, rounded
+from loratwin.calibrate.direct import measured_shape, measured_terms, rounded
 from loratwin.calibrate.validation import simulate_run
 from loratwin.profile import Profile, StepCosts
 from loratwin.progress import note
@@ -26,22 +26,21 @@ _STEP_TOLERANCES = (0.01, 0.06)
 
 
 def refine_costs(profile: Profile, steps: pd.DataFrame, runs: pd.DataFrame) -> Profile:
-    terms = measured_terms(steps, profile.engine.graph_tokens)
+    shape, graph_tokens = measured_shape(steps), profile.engine.graph_tokens
+    terms = measured_terms(steps, graph_tokens)
     units = _cost_units(profile, terms, steps, runs)
     measured = runs.assign(served_share=runs.total_tok_s / runs.offered_tok_s)
     measured_figures = measured[list(_RUN_TOLERANCES)].to_numpy()
     # All the steps together weigh as much as one figure of all the runs.
     weights = np.append(np.ones(measured_figures.size), np.full(len(steps), len(runs) / len(steps)))
-    guessed_ms = terms @ pd.Series(profile.step.model_dump()).reindex(terms.columns, fill_value=0)
+    guessed_ms = profile.step.step_ms(shape, graph_tokens)
     step_scatter = np.sqrt(np.mean(np.log(guessed_ms / steps.step_ms) ** 2))
     step_tolerance = np.clip(3 * step_scatter, *_STEP_TOLERANCES)
 
     def misfits(point: NDArray) -> NDArray:
-        costs = point * units
-        run_errors = np.log(
-            _simulated_figures(_with_costs(profile, costs), runs) / measured_figures
-        )
-        step_ms = terms @ costs.reindex(terms.columns, fill_value=0)
+        trial = _with_costs(profile, point * units)
+        run_errors = np.log(_simulated_figures(trial, runs) / measured_figures)
+        step_ms = trial.step.step_ms(shape, graph_tokens)
         return np.append(
             np.nan_to_num(run_errors / list(_RUN_TOLERANCES.values())),
             np.log(step_ms / steps.step_ms) / step_tolerance,

@@ -26,6 +26,8 @@ def simulate_run(profile: Profile, run: Any, seed: int = 0) -> Outcome:
     scenario = Scenario.parse(run.rates, run.ranks)
     duration_s = 3600 if pd.isna(run.duration_s) else round(run.duration_s)
     seed += getattr(run, "seed", 0)  # so 0 replays what the client sent, where that is known
+    # Timed runs are measured without a prefix cache, whatever the profile's server has.
+    profile = profile.with_changes(engine={"prefix_caching": False})
     return simulate_scenario(profile, scenario, run.adapters, run.slots, duration_s, seed)
 
 

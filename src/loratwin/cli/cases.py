@@ -13,7 +13,7 @@ from loratwin.errors import InputError
 from loratwin.files import write_text
 from loratwin.profile import Profile, load_profile
 from loratwin.progress import note, progress
-from loratwin.search.cautions import outside_calibration, too_short
+from loratwin.search.cautions import outside_calibration, too_short, unmeasured_attention
 from loratwin.tables.numerals import whole_number
 from loratwin.twin import Outcome, ServerConfig, simulate
 from loratwin.twin.simulation import scenario_setting
@@ -64,7 +64,11 @@ class Case:
 
     def warnings(self, outcome: Outcome) -> list[str]:
         extent = (self.adapters, self.slots, max(self.scenario.ranks), outcome.offered_req_s)
-        return outside_calibration(self.profile, *extent) + too_short(outcome)
+        return [
+            *outside_calibration(self.profile, *extent),
+            *unmeasured_attention(self.profile, self.profile.lengths.prompt_tokens),
+            *too_short(outcome),
+        ]
 
     def result_row(self, outcome: Outcome) -> dict:
         numbers = {"adapters": self.adapters, "slots": self.slots, "seed": self.seed}

@@ -41,7 +41,7 @@ def memory(
     """Say what the slots cost, how much KV cache is left, and whether vLLM starts."""
     from loratwin.profile import load_profile
     from loratwin.profile.budget import Budget, estimate_from_config
-    from loratwin.profile.hub import find_model_config
+    from loratwin.profile.shapes import find_model_config
 
     settings: dict[str, Any] = {
         "tensor_parallel": tensor_parallel,

@@ -78,7 +78,10 @@ COLUMNS: dict[str, dict[str, str]] = {
 }
 # Only live profiling knows these.
 OPTIONAL_COLUMNS: dict[str, dict[str, str]] = {
-    "steps": {"schedule_ms": "float64"},  # the scheduler's part of the step
+    "steps": {
+        "schedule_ms": "float64",  # the scheduler's part of the step
+        "prefill_pairs": "float64",  # Σ chunk × (tokens done + chunk / 2) over its prompts
+    },
     "runs": {
         "seed": "int64",  # with it, the twin draws the very requests that the client sent
         "warm": "bool",  # every adapter had been used before the run

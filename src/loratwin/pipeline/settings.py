@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from loratwin.files import Frozen
 from loratwin.search.criteria import Criterion, ServedShare
-from loratwin.search.slo import DEFAULT_HEADROOM, DEFAULT_TPOT_MS, DEFAULT_TTFT_MS, Slo
+from loratwin.search.slo import SloInConfig
 from loratwin.workload.requests import MAX_ADAPTERS, MAX_DURATION_S, MAX_RANK, MAX_REQUESTS
 from loratwin.workload.synthetic import MAX_RATE_PER_S
 
@@ -29,12 +29,6 @@ Count = Annotated[int, Field(ge=1, le=MAX_ADAPTERS)]
 Counts = Annotated[tuple[Count, ...], Field(min_length=1), AfterValidator(distinct)]
 
 
-class SloSettings(Frozen):
-    ttft_p99_ms: float = Field(default=DEFAULT_TTFT_MS, ge=1, le=86_400_000)
-    tpot_ms: float = Field(default=DEFAULT_TPOT_MS, ge=0.1, le=3_600_000)
-    headroom: float = Field(default=DEFAULT_HEADROOM, ge=0, le=10)
-
-
 class SweepSettings(Frozen):
     rates_per_s: Annotated[
         tuple[Rate, ...],
@@ -45,7 +39,7 @@ class SweepSettings(Frozen):
     adapters: Counts
     slots: Counts
     served_share: float = Field(ge=0.01, le=1)
-    slo: SloSettings | None = None
+    slo: SloInConfig | None = None
     duration_s: float = Field(ge=1, le=MAX_DURATION_S)
     shards: int = Field(ge=1, le=1000)
     as_given: tuple[Scalable, ...] = ()
@@ -63,9 +57,7 @@ class SweepSettings(Frozen):
 
     @property
     def criterion(self) -> Criterion:
-        if self.slo is None:
-            return ServedShare(self.served_share)
-        return Slo(self.slo.ttft_p99_ms, self.slo.tpot_ms, self.slo.headroom)
+        return self.slo or ServedShare(self.served_share)
 
     @property
     def shard_count(self) -> int:

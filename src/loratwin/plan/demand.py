@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.profile import Profile
+from loratwin.profile import Profile, StepShape
 from loratwin.traces.log import TrafficLog
 from loratwin.workload import BASE_MODEL, Replay, Requests
 
@@ -191,10 +191,13 @@ def _ranges(first: NDArray, last: NDArray) -> NDArray:
 
 def _least_work_s(requests: Requests, profile: Profile) -> NDArray:
     """The GPU time that each request takes however it is batched."""
-    step, prompt = profile.step, requests.prompt_tokens
-    decodes = requests.output_tokens - 1.0
-    any_token_ms = step.base_ms / profile.engine.max_batched_tokens
-    any_token_ms += step.lora_token_ms * (requests.adapter != BASE_MODEL)
-    work_ms = prompt * (step.prefill_token_ms + any_token_ms)
-    context_ms = step.context_token_ms * (prompt + decodes / 2)
-    return (work_ms + decodes * (step.decode_token_ms + any_token_ms + context_ms)) / 1e3
+    prompt, decodes = requests.prompt_tokens, requests.output_tokens - 1.0
+    shape = StepShape(
+        slots=requests.adapter != BASE_MODEL,
+        max_rank=0,
+        decode_tokens=decodes,
+        prefill_tokens=prompt,
+        context_tokens=decodes * (prompt + decodes / 2),
+        prefill_pairs=profile.prompt_pairs(prompt),
+    )
+    return profile.least_ms(shape) / 1e3

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from loratwin.plan.demand import Demand, Group
-from loratwin.profile import Profile, StepShape, slot_rank
+from loratwin.profile import EMPTY_STEP, Profile, StepShape, slot_rank
 from loratwin.search.slo import Assessment, Slo
 from loratwin.twin import Outcome, ServerConfig, simulate
 from loratwin.workload import Replay
@@ -139,15 +139,16 @@ class Judge:
         decodes_per_ms = np.bincount(requests.adapter + 1, requests.output_tokens) / span_ms
         prompt_tokens = requests.prompt_tokens.mean()
         prefills_per_ms = len(requests.arrival_s) * prompt_tokens / span_ms
-        step_ms, slots = self.profile.step.base_ms, 1
+        pairs_per_ms = self.profile.prompt_pairs(requests.prompt_tokens).sum() / span_ms
+        step_ms = empty_step_ms = self.profile.step_ms(EMPTY_STEP)
         for _ in range(12):
             running = decodes_per_ms * step_ms
             busy = -np.expm1(-running[1:])
             slots = min(most, math.ceil(busy.sum() + 3 * math.sqrt(busy @ (1 - busy))) + 1)
             batch = (running.sum(), prefills_per_ms * step_ms, running.sum() * prompt_tokens)
-            shape = StepShape(slots, self.max_rank(group), *batch, busy.sum())
-            step_ms = self.profile.step.step_ms(shape, self.profile.engine.graph_tokens)
-            step_ms = min(step_ms, self.slo.tpot_ms, 10 * self.profile.step.base_ms)
+            pairs = pairs_per_ms * step_ms
+            shape = StepShape(slots, self.max_rank(group), *batch, busy.sum(), prefill_pairs=pairs)
+            step_ms = min(self.profile.step_ms(shape), self.slo.tpot_ms, 10 * empty_step_ms)
         return slots
 
 

@@ -14,7 +14,7 @@ from loratwin.plan.demand import DEFAULT_STRETCH_S, Demand, Group
 from loratwin.plan.judge import Judge
 from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.search import Search, highest_load
-from loratwin.plan.stored import AdapterPlan, Limit, Plan, Target
+from loratwin.plan.stored import AdapterPlan, Limit, Plan
 from loratwin.plan.warnings import plan_warnings
 from loratwin.profile import Profile
 from loratwin.search.slo import Slo
@@ -135,7 +135,7 @@ class _Planner:
         plan = Plan(
             profile=judge.profile.name,
             model=judge.profile.model.name,
-            target=Target(ttft_p99_ms=slo.ttft_ms, tpot_ms=slo.tpot_ms, headroom=slo.headroom),
+            target=slo,
             stretch=stretch_of(demand, demand.everything),
             meets_target=limit is None,
             gpus=gpus,

@@ -6,12 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from loratwin.files import Frozen, read_document, write_document
-
-
-class Target(Frozen):
-    ttft_p99_ms: float
-    tpot_ms: float
-    headroom: float
+from loratwin.search.slo import SloInPlan
 
 
 class StretchOfLog(Frozen):
@@ -71,7 +66,7 @@ class Plan(Frozen):
     format_version: int = Field(default=1, ge=1)
     profile: str
     model: str
-    target: Target
+    target: SloInPlan
     stretch: StretchOfLog  # the busiest of the whole log
     meets_target: bool
     gpus: tuple[GpuPlan, ...]  # empty if no number of GPUs would do

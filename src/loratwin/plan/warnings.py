@@ -3,12 +3,10 @@
 import re
 from pathlib import PurePosixPath
 
-import numpy as np
-
 from loratwin.plan.demand import MAX_LAP_REQUESTS
 from loratwin.plan.stored import Plan
 from loratwin.profile import Profile
-from loratwin.search.cautions import outside_calibration
+from loratwin.search.cautions import outside_calibration, unmeasured_attention
 from loratwin.traces.log import TrafficLog
 from loratwin.units import format_ms
 
@@ -31,12 +29,7 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
             f"Some adapters were trained on {others[0][:200]!r}, but the plan is for "
             f"{plan.model!r}. If their shapes differ, profile yours; if not, give --model."
         )
-    prompt_tokens = float(np.mean(log.requests.prompt_tokens))
-    if prompt_tokens > profile.lengths.longest_request_tokens:
-        warnings.append(
-            f"Prompts average {prompt_tokens:,.0f} tokens, longer than any request that the "
-            "profile was calibrated on. Real prefill will be slower."
-        )
+    warnings += unmeasured_attention(profile, log.requests.prompt_tokens)
     if any(gpu.stretch.rate_per_s * gpu.stretch.length_s > MAX_LAP_REQUESTS for gpu in plan.gpus):
         warnings.append(
             f"A GPU gets over {MAX_LAP_REQUESTS:,} requests in its busiest stretch, so it was "

@@ -2,7 +2,8 @@
 
 import math
 
-from loratwin.plan.stored import Plan, Target
+from loratwin.plan.stored import Plan
+from loratwin.search.slo import Slo
 from loratwin.units import format_ms
 
 GPU_HEADINGS = (
@@ -27,7 +28,7 @@ def verdict(plan: Plan) -> str:
     return f"{counted(len(plan.gpus), 'GPU')} {verb}{ending} the target."
 
 
-def target_text(target: Target) -> str:
+def target_text(target: Slo) -> str:
     return (
         f"p99 TTFT ≤ {format_ms(target.ttft_p99_ms)}, mean TPOT ≤ "
         f"{format_ms(target.tpot_ms)} and a stable queue, with {target.headroom:.0%} headroom"

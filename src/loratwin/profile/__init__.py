@@ -2,17 +2,27 @@
 
 from loratwin.profile.costs import LoadCosts, StepCosts
 from loratwin.profile.engine import EngineSettings
-from loratwin.profile.memory import MemoryModel, ModelShape, slot_rank
-from loratwin.profile.step_time import StepShape
-from loratwin.profile.stored import CalibratedRange, Profile, Testbed, load_profile, shipped_names
+from loratwin.profile.memory import MemoryModel, slot_rank
+from loratwin.profile.shapes import ModelShape
+from loratwin.profile.step_time import EMPTY_STEP, StepShape
+from loratwin.profile.stored import (
+    CalibratedRange,
+    Profile,
+    Setup,
+    Testbed,
+    load_profile,
+    shipped_names,
+)
 
 __all__ = [
+    "EMPTY_STEP",
     "CalibratedRange",
     "EngineSettings",
     "LoadCosts",
     "MemoryModel",
     "ModelShape",
     "Profile",
+    "Setup",
     "StepCosts",
     "StepShape",
     "Testbed",

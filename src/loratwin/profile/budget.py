@@ -41,7 +41,7 @@ class Budget(NamedTuple):
         require_whole("--rank", rank, 1, MAX_RANK)
         require_whole("max_model_len", self.max_model_len, 2, 2**30)
         memory, max_rank = self.memory, slot_rank(rank)
-        slot_tokens = memory.kv_tokens_per_slot + max_rank * memory.kv_tokens_per_slot_rank
+        slot_tokens = memory.slot_tokens(max_rank)
         kv_tokens = memory.kv_tokens(slots, max_rank, self.block_tokens)
         needed = math.ceil(self.max_model_len / self.block_tokens) * self.block_tokens
         spare_tokens = max(0, memory.kv_tokens_without_slots - needed)

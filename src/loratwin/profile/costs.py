@@ -1,10 +1,12 @@
 """What an engine step and an adapter load cost."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from loratwin.files import Frozen
+from loratwin.profile.shapes import ModelShape, weight_bytes
 from loratwin.profile.step_time import StepShape, server_costs, step_time
 
 Cost = Annotated[float, Field(ge=0, le=1e6)]
@@ -35,7 +37,24 @@ class StepCosts(Frozen):
     frontend_ms: Cost = 0
 
     def step_ms(self, shape: StepShape, graph_tokens: int) -> Any:
+        """By these costs alone. `Profile.step_ms` adds attention that was not measured."""
         return _step_ms(vars(self), shape, graph_tokens)
+
+    def scaled(self, known: ModelShape, wanted: ModelShape, lora: float) -> "StepCosts":
+        """These costs of `known` for the model `wanted`, whose adapters are `lora` times as big."""
+
+        def ratio(size: Callable[[ModelShape], float]) -> float:
+            return size(wanted) / size(known)
+
+        weights, layers = ratio(weight_bytes), wanted.layers / known.layers
+        factors = {
+            **dict.fromkeys(("base_ms", "decode_token_ms", "prefill_token_ms"), weights),
+            **dict.fromkeys(("lora_ms", "eager_ms"), layers),
+            **dict.fromkeys(("waiting_ms", "skipped_ms", "frontend_ms"), 1.0),
+            "context_token_ms": ratio(lambda model: model.kv_bytes_per_token),
+            "prefill_pair_ms": layers * ratio(lambda model: model.heads * model.head_size),
+        }
+        return StepCosts(**{name: cost * factors.get(name, lora) for name, cost in self})
 
 
 def step_terms(shape: StepShape, graph_tokens: int) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """The vLLM settings that decide what the scheduler does."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import Field, field_validator, model_validator
 
 from loratwin.files import Frozen
 from loratwin.profile.versions import scheduler_behaviour
+
+_PREFIX_FLAGS = {"--enable-prefix-caching": True, "--no-enable-prefix-caching": False}
 
 
 class EngineSettings(Frozen):
@@ -41,3 +44,13 @@ class EngineSettings(Frozen):
         if value & (value - 1):
             raise ValueError("must be a power of two")
         return value
+
+
+def caches_prefixes(server_args: Iterable[str], default: bool = True) -> bool:
+    """Whether `vllm serve` caches prefixes with these arguments, of which the last one wins."""
+    for word in reversed(list(server_args)):
+        flag = word.replace("_", "-")
+        for full, is_on in _PREFIX_FLAGS.items():
+            if "enable-pre" in flag and full.startswith(flag):  # vLLM accepts abbreviations
+                return is_on
+    return default

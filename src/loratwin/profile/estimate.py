@@ -7,7 +7,8 @@ import math
 from dataclasses import dataclass
 
 from loratwin.errors import InputError
-from loratwin.profile.memory import MemoryModel, ModelShape
+from loratwin.profile.memory import MemoryModel
+from loratwin.profile.shapes import ModelShape, weight_bytes
 
 _GIB = 2**30
 # Fitted to vLLM 0.8.5 on an H100, in starts with no slot or one, at 50 to 2,048 sequences.
@@ -94,10 +95,3 @@ class Estimate:
         hidden_sides = {_SEPARATE: 7, _FUSED: 4, _UNGATED: 6}[layout]
         split = 2 * shape.heads * shape.head_size + mlp_matrices * shape.intermediate_size
         return hidden_sides * shape.hidden_size + split / self.tensor_parallel + 2 * self._kv_width
-
-
-def weight_bytes(shape: ModelShape, is_gated: bool = True) -> float:
-    attention = 2 * (shape.heads + shape.kv_heads) * shape.head_size
-    layer = shape.hidden_size * (attention + (3 if is_gated else 2) * shape.intermediate_size)
-    embeddings = shape.vocab_size * shape.hidden_size * (1 if shape.tied_embeddings else 2)
-    return (shape.layers * layer + embeddings) * shape.dtype_bytes

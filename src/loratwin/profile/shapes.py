@@ -1,15 +1,20 @@
-"""A model's shape, from its Hugging Face `config.json`."""
+"""A model's shape, and reading it from a `config.json` on disk or on the Hugging Face Hub."""
 
 import json
+import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from loratwin.errors import InputError
-from loratwin.files import MAX_DOCUMENT_BYTES, first_problem, read_bytes
-from loratwin.profile.memory import ModelShape
+from loratwin.files import MAX_DOCUMENT_BYTES, Frozen, first_problem, read_bytes
+from loratwin.progress import note
 
+# Far beyond any real model, and small enough that no product of them overflows.
+_Count = Annotated[int, Field(ge=1, le=2**14)]
+_Width = Annotated[int, Field(ge=1, le=2**24)]
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _DTYPE_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
 _NOT_DENSE_DECODERS = {
     "a mixture of experts": ("num_local_experts", "num_experts", "n_routed_experts"),
@@ -18,6 +23,60 @@ _NOT_DENSE_DECODERS = {
     "an encoder-decoder": ("is_encoder_decoder",),
     "a multimodal model": ("vision_config", "audio_config", "text_config"),
 }
+
+
+class ModelShape(Frozen):
+    """A dense decoder."""
+
+    name: str
+    layers: _Count
+    hidden_size: _Width
+    intermediate_size: _Width
+    heads: _Count
+    kv_heads: _Count
+    head_size: _Count
+    vocab_size: _Width
+    tied_embeddings: bool = False
+    dtype_bytes: int = Field(default=2, ge=1, le=8)
+
+    @property
+    def kv_bytes_per_token(self) -> int:
+        return 2 * self.layers * self.kv_heads * self.head_size * self.dtype_bytes
+
+    @property
+    def pairs_per_token_of_work(self) -> float:
+        """How many pairs of attention take as much arithmetic as one token's linear layers."""
+        attention = 2 * (self.heads + self.kv_heads) * self.head_size
+        weights = self.hidden_size * (attention + 3 * self.intermediate_size)
+        return weights / (2 * self.heads * self.head_size)
+
+
+def weight_bytes(shape: ModelShape, is_gated: bool = True) -> float:
+    attention = 2 * (shape.heads + shape.kv_heads) * shape.head_size
+    layer = shape.hidden_size * (attention + (3 if is_gated else 2) * shape.intermediate_size)
+    embeddings = shape.vocab_size * shape.hidden_size * (1 if shape.tied_embeddings else 2)
+    return (shape.layers * layer + embeddings) * shape.dtype_bytes
+
+
+def find_model_config(source: str) -> dict[str, Any]:
+    """Only a name of the form owner/model, which is no path here, goes to the network."""
+    path = Path(source).expanduser()
+    is_path = path.exists() or path.parent.is_dir() or source.endswith(".json")
+    if is_path or not _HUB_ID.fullmatch(source):
+        return read_model_config(path)
+
+    from huggingface_hub import hf_hub_download
+
+    note(f"Looking up {source} on the Hugging Face Hub, or in its cache.")
+    try:
+        downloaded = hf_hub_download(source, "config.json")
+    except Exception as error:  # its HTTP client's errors share no narrower base
+        reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise InputError(
+            f"Cannot fetch {source} ({reason}). Check the name, the connection and HF_HUB_OFFLINE; "
+            "for a gated model, run `hf auth login` or set HF_TOKEN; or give its config.json."
+        ) from error
+    return read_model_config(downloaded)
 
 
 def read_model_config(path_or_dir: str | Path) -> dict[str, Any]:

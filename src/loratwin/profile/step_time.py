@@ -24,6 +24,10 @@ class StepShape(NamedTuple):
     prefill_pairs: Any = 0  # summed over its chunks: see `prefill_pairs`
 
 
+# No step is faster than this one, which has no tokens and no LoRA.
+EMPTY_STEP = StepShape(0, 0, 0, 0)
+
+
 def prefill_pairs(done_tokens: Any, chunk_tokens: Any, free_tokens: Any = 0) -> Any:
     """Pairs of a token in the chunk and a token before it, which is the work of attention.
 
@@ -85,3 +89,14 @@ def step_time(costs: Any, shape: StepShape) -> Any:
         + (costs["adapter_s"] + costs["adapter_token_s"] * tokens) * shape.adapters
         + costs["context_token_s"] * shape.context_tokens
     )
+
+
+def least_time(costs: Mapping[str, Any], shape: StepShape, token_share_s: float) -> Any:
+    """`step_time` less all that another batching could avoid, for work that spans many steps.
+
+    In place of a step's fixed cost, each token pays `token_share_s`, its part of a full step's.
+    """
+    avoidable = ("eager_s", "small_adapter_s", "small_token_s", "small_adapter_token_s")
+    fixed_s = token_share_s * (shape.decode_tokens + shape.prefill_tokens)
+    unavoidable = {**costs, **dict.fromkeys(avoidable, 0.0), "fixed_s": fixed_s}
+    return step_time(unavoidable, shape._replace(adapters=0, waiting=0, skipped=0))

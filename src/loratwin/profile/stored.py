@@ -2,16 +2,24 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from loratwin.errors import InputError
 from loratwin.files import Frozen, read_document, write_document
 from loratwin.profile.costs import LoadCosts, StepCosts
-from loratwin.profile.engine import EngineSettings
-from loratwin.profile.memory import MemoryModel, ModelShape, slot_rank
-from loratwin.profile.step_time import server_costs
+from loratwin.profile.engine import EngineSettings, caches_prefixes
+from loratwin.profile.memory import MemoryModel, slot_rank
+from loratwin.profile.shapes import ModelShape
+from loratwin.profile.step_time import (
+    EMPTY_STEP,
+    StepShape,
+    least_time,
+    prefill_pairs,
+    server_costs,
+    step_time,
+)
 from loratwin.profile.versions import warn_once_if_unchecked
 from loratwin.workload import Lengths, ShareGptShape
 
@@ -30,20 +38,41 @@ class PrefillAttention(NamedTuple):
     is_measured: bool
 
 
-class Testbed(Frozen):
-    """What was measured, and by whom."""
+class Setup(Frozen):
+    """One model on one device under one vLLM. A profile and a testbed both start with these."""
 
-    __test__ = False  # not a pytest class
-
-    format_version: int = Field(default=1, ge=1)
+    format_version: int = Field(default=2, ge=1)
     name: str
     origin: str
     device: str
     device_memory_gib: float = Field(gt=0)
     model: ModelShape
     engine: EngineSettings
-    # The arguments of `vllm serve` that all starts shared.
+    # The arguments of `vllm serve` that all starts shared, which a plan's servers get too.
     server_args: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade_format_1(cls, fields: Any) -> Any:
+        """Format 1 was measured without prefix caching, unless its arguments turned that on."""
+        if not isinstance(fields, dict) or fields.get("format_version") != 1:
+            return fields
+        engine, words = fields.get("engine"), fields.get("server_args")
+        if isinstance(engine, dict) and isinstance(words, list | tuple):
+            is_on = caches_prefixes(map(str, words), default=False)
+            fields = fields | {"engine": {"prefix_caching": is_on} | engine}
+        return fields | {"format_version": 2}
+
+    @property
+    def description(self) -> str:
+        return f"{self.model.name} on {self.device}, vLLM {self.engine.vllm_version}"
+
+
+class Testbed(Setup):
+    """A set-up that was measured."""
+
+    __test__ = False  # not a pytest class
+
     # What the client sent, where that is known. Otherwise calibration estimates it.
     request_lengths: ShareGptShape | None = None
 
@@ -57,19 +86,20 @@ class CalibratedRange(Frozen):
     max_rate_per_s: float
 
 
-class Profile(Testbed):
-    """A testbed with its fitted memory model and costs."""
+class Profile(Setup):
+    """A set-up with its memory model and costs, which may or may not have been calibrated."""
 
     memory: MemoryModel
     step: StepCosts
     load: LoadCosts
-    request_lengths: ShareGptShape
-    calibrated: CalibratedRange
+    request_lengths: ShareGptShape = ShareGptShape()
+    # Only a profile that was fitted to measurements has these two.
+    calibrated: CalibratedRange | None = None
     held_out_errors: dict[str, float] = Field(default_factory=dict)
 
     @property
     def lengths(self) -> Lengths:
-        """The request lengths that the testbed was measured with."""
+        """The request lengths that it was measured with, or else ShareGPT's."""
         return Lengths.sharegpt(self.request_lengths)
 
     @property
@@ -85,6 +115,20 @@ class Profile(Testbed):
         """What `step_time` takes."""
         costs = vars(self.step) | {"prefill_pair_ms": self.prefill_attention.pair_ms}
         return server_costs(costs, slots, max_rank, self.engine.graph_tokens, kernels_follow_batch)
+
+    def prompt_pairs(self, prompt_tokens: Any) -> Any:
+        """What a whole prompt adds to `StepShape.prefill_pairs`, however it is cut into chunks."""
+        return prefill_pairs(0.0, prompt_tokens, self.prefill_attention.free_tokens)
+
+    def step_ms(self, shape: StepShape) -> Any:
+        """The time of a step of `shape`, as the twin prices it."""
+        return 1e3 * step_time(self.server_costs(shape.slots, shape.max_rank), shape)
+
+    def least_ms(self, shape: StepShape) -> Any:
+        """A lower bound on the time of the work in `shape`, in any steps and on any slots."""
+        costs = self.server_costs(shape.slots, shape.max_rank, kernels_follow_batch=True)
+        token_share_s = self.step_ms(EMPTY_STEP) / 1e3 / self.engine.max_batched_tokens
+        return 1e3 * least_time(costs, shape, token_share_s)
 
     def kv_tokens(self, slots: int, max_rank: int) -> int:
         return self.memory.kv_tokens(slots, slot_rank(max_rank), self.engine.block_tokens)

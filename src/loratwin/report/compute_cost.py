@@ -53,7 +53,7 @@ def compute_cost_data(subject: Subject) -> pd.DataFrame:
 
     def row(series: str, slots: int, rank: int, adapters: int) -> dict[str, Any]:
         shape = StepShape(slots, rank, batch, 0, context_tokens, adapters)
-        step_ms = profile.step.step_ms(shape, profile.engine.graph_tokens)
+        step_ms = profile.step_ms(shape)
         shown = {name: getattr(shape, name) for name in (*_SETTING, "context_tokens", "adapters")}
         return {"series": series, **shown, "step_ms": step_ms}
 

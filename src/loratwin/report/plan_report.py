@@ -13,9 +13,8 @@ from loratwin.plan.rehearsal import save_requests
 from loratwin.plan.stored import GpuPlan, Plan
 from loratwin.plan.warnings import NOT_MODELLED
 from loratwin.profile import Profile
-from loratwin.profile.estimate import weight_bytes
+from loratwin.profile.shapes import weight_bytes
 from loratwin.report import plan_figures
-from loratwin.report.provenance import describe
 from loratwin.traces import TrafficLog, describe_traffic
 from loratwin.traces.summary import describe_stretch
 
@@ -48,7 +47,7 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
     return templates.get_template("plan.html").render(
         plan=plan,
         words=words,
-        testbed=describe(profile),
+        testbed=profile.description,
         errors=profile.held_out_errors,
         not_modelled=NOT_MODELLED,
         traffic=describe_traffic(log),

@@ -11,7 +11,7 @@ from loratwin.calibrate import error_table
 from loratwin.calibrate.errors import ERROR_ROWS
 from loratwin.calibrate.trust import describe_errors
 from loratwin.measure.measurements import COLUMNS
-from loratwin.report.provenance import describe, measured
+from loratwin.report.provenance import measured
 from loratwin.report.subject import Subject
 from loratwin.report.tables import save_table
 from loratwin.stored_tables import read_stored_table
@@ -35,7 +35,7 @@ _REPEATS = 3
 
 def write_twin_error(subject: Subject, validation: str | Path | None, path: str | Path) -> None:
     profile = subject.profile
-    caption = f"The twin of {describe(profile)}: its error against measured runs, and its cost. "
+    caption = f"The twin of {profile.description}: its error against measured runs, and its cost. "
     if validation:
         runs = read_stored_table(validation, COLUMNS["runs"] | {"clean": "bool"})
         rows = _error_rows(runs) + _validation_cost_rows(runs)

@@ -31,13 +31,14 @@ def estimate(
     held = np.average(
         lengths.prompt_tokens + lengths.output_tokens / 2, weights=lengths.output_tokens
     )
+    pairs = profile.prompt_pairs(lengths.prompt_tokens).mean()
     rates = np.array(scenario.rates_per_s)
     counts = np.bincount(np.arange(adapters) % len(rates), minlength=len(rates))
     rate_per_s = counts @ rates
 
     def step_s(batch: float, in_batch: float) -> float:
         shape = StepShape(slots, rank, batch, batch * prompt / output, batch * held, in_batch)
-        return profile.step.step_ms(shape, engine.graph_tokens) / 1e3
+        return profile.step_ms(shape._replace(prefill_pairs=batch * pairs / output)) / 1e3
 
     most_running = min(
         profile.kv_tokens(slots, rank) / held,

@@ -43,7 +43,7 @@ def scale_for(profile: Profile) -> Scale:
 def useful_slots(profile: Profile) -> float:
     """No more than fit in memory at the lowest rank, or than requests that can run at once."""
     memory = profile.memory
-    slot_tokens = memory.kv_tokens_per_slot + SLOT_RANKS[0] * memory.kv_tokens_per_slot_rank
+    slot_tokens = memory.slot_tokens(SLOT_RANKS[0])
     spare_tokens = memory.kv_tokens_without_slots - profile.engine.max_model_len
     fitting = spare_tokens / slot_tokens if slot_tokens else math.inf
     return max(1.0, min(fitting, _largest_batch(profile)))
@@ -57,7 +57,8 @@ def busy_req_s(profile: Profile) -> float:
     prefill_tokens = finishing * lengths.mean_prompt_tokens
     context_tokens = batch * _held_tokens(profile)
     shape = StepShape(slots, SLOT_RANKS[0], batch, prefill_tokens, context_tokens, slots)
-    return 1000 * finishing / float(profile.step.step_ms(shape, profile.engine.graph_tokens))
+    pairs = finishing * profile.prompt_pairs(profile.lengths.prompt_tokens).mean()
+    return 1000 * finishing / float(profile.step_ms(shape._replace(prefill_pairs=pairs)))
 
 
 def _held_tokens(profile: Profile) -> float:

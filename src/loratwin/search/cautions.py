@@ -1,16 +1,23 @@
 """Reasons to doubt, or to dislike, a simulated result."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from loratwin.profile import Profile
 from loratwin.twin import Outcome
 from loratwin.units import format_ms
 
 _SLOW_TTFT_MS = 5000
+# A share of tokens, not of prompts, so that a few very long prompts count too.
+_LONG_PROMPTS_SHARE = 0.01
 
 
 def outside_calibration(
     profile: Profile, adapters: int, slots: int, max_rank: int, rate_per_s: float
 ) -> list[str]:
     known = profile.calibrated
+    if known is None:
+        return [f"{profile.name} was not calibrated on a real server. To do so: loratwin profile."]
     pairs = {
         "adapters": (adapters, known.max_adapters),
         "slots": (slots, known.max_slots),
@@ -23,6 +30,20 @@ def outside_calibration(
         if value > limit
     ]
     return [f"Outside the calibrated range: {', '.join(beyond)}."] if beyond else []
+
+
+def unmeasured_attention(profile: Profile, prompt_tokens: NDArray) -> list[str]:
+    """A warning if prompts run beyond the contexts whose prefill the profile measured."""
+    attention = profile.prefill_attention
+    long_tokens = prompt_tokens[prompt_tokens > attention.free_tokens]
+    share = long_tokens.sum(dtype=np.int64) / max(1, prompt_tokens.sum(dtype=np.int64))
+    if attention.is_measured or share < _LONG_PROMPTS_SHARE:
+        return []
+    return [
+        f"Prompts of over {attention.free_tokens:,} tokens, and up to {long_tokens.max():,}, hold "
+        f"{share:.0%} of the prompt tokens. {profile.name} never measured prefill attention, so "
+        "that cost is estimated from the model's shape. loratwin profile measures it on a GPU."
+    ]
 
 
 def slow_first_token(outcome: Outcome) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from loratwin.profile import Profile
+from loratwin.profile import Profile, StepShape
 from loratwin.search.criteria import Criterion, Rerun, ServedShare, rerun_of
 from loratwin.search.grid import PAPER_GRID, Grid
 from loratwin.twin import Outcome
@@ -15,6 +15,8 @@ from loratwin.workload import Scenario
 # Cells this close to the best throughput tie, since another seed would reorder them.
 TIE_SHARE = 0.005
 _PAPERS_RULE = ServedShare()
+# In a step with the tokens of this many requests, one more adds only the cost of its own.
+_BUSY_REQUESTS = 1000
 
 
 @dataclass(frozen=True)
@@ -122,10 +124,15 @@ class _Cells:
 
     def is_likely_served(self, adapters: int) -> bool:
         """A guess from the cost of tokens alone. It only says where the search starts."""
-        step, lengths = self._profile.step, self._profile.request_lengths
-        lora_ms = step.lora_token_ms + min(adapters, self._slots[-1]) / 2 * step.slot_token_ms
-        request_ms = lengths.mean_prompt_tokens * (step.prefill_token_ms + lora_ms)
-        request_ms += lengths.mean_output_tokens * (step.decode_token_ms + lora_ms)
+        profile, lengths = self._profile, self._profile.request_lengths
+        slots, prompt = min(adapters, self._slots[-1]) / 2, lengths.mean_prompt_tokens
+
+        def step_ms(requests: int) -> float:
+            tokens = requests * lengths.mean_output_tokens, requests * prompt
+            pairs = requests * profile.prompt_pairs(prompt)
+            return profile.step_ms(StepShape(slots, 0, *tokens, prefill_pairs=pairs))
+
+        request_ms = step_ms(_BUSY_REQUESTS + 1) - step_ms(_BUSY_REQUESTS)
         rates = self._scenario.rates_per_s
         return adapters * sum(rates) / len(rates) * request_ms < 700
 

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import GetPydanticSchema
+from pydantic_core import core_schema
 
 from loratwin.errors import require_between
 from loratwin.search.criteria import Rerun
@@ -14,6 +16,8 @@ from loratwin.twin import Outcome
 DEFAULT_TTFT_MS, DEFAULT_TPOT_MS, DEFAULT_HEADROOM = 2000.0, 100.0, 0.2
 # Requests that arrive in this last share of a timed run have no fair chance to finish.
 _COOL_DOWN_SHARE = 0.05
+# The keys of a target in a plan or a config, with the least and the most that each may be.
+_RANGES = {"ttft_p99_ms": (1, 86_400_000), "tpot_ms": (0.1, 3_600_000), "headroom": (0, 10)}
 
 
 class Assessment(NamedTuple):
@@ -38,10 +42,16 @@ class Slo:
     tpot_is_tail: bool = False
 
     def __post_init__(self) -> None:
-        require_between("The TTFT target in ms", self.ttft_ms, 1, 86_400_000)
-        require_between("The TPOT target in ms", self.tpot_ms, 0.1, 3_600_000)
-        require_between("The headroom in %", 100 * self.headroom, 0, 1000)
+        require_between("The TTFT target in ms", self.ttft_ms, *_RANGES["ttft_p99_ms"])
+        require_between("The TPOT target in ms", self.tpot_ms, *_RANGES["tpot_ms"])
+        least_pct, most_pct = (100 * share for share in _RANGES["headroom"])
+        require_between("The headroom in %", 100 * self.headroom, least_pct, most_pct)
         require_between("attainment", self.attainment, 0.5, 1)
+
+    @property
+    def ttft_p99_ms(self) -> float:
+        """`ttft_ms` by the name that plans and configs give it."""
+        return self.ttft_ms
 
     def accepts(self, outcome: Outcome, rerun: Rerun) -> bool:
         """A queue near its limit is erratic, so the target must hold on three seeds."""
@@ -75,6 +85,34 @@ class Slo:
         if is_late.all() or not is_late.any():
             return 0.0
         return float(ttft_ms[is_late].mean() / (2 * ttft_ms[~is_late].mean() + self.ttft_ms / 10))
+
+
+def _as_keys(slo: Any) -> Any:
+    return {key: float(getattr(slo, key)) for key in _RANGES} if isinstance(slo, Slo) else slo
+
+
+def _from_keys(keys: dict[str, Any]) -> Slo:
+    return Slo(keys.pop("ttft_p99_ms", DEFAULT_TTFT_MS), **keys)
+
+
+def _stored_by_keys(needs_all: bool) -> GetPydanticSchema:
+    """How a field of type `Slo` is read from JSON or YAML, and written back."""
+    fields = {
+        key: core_schema.typed_dict_field(core_schema.float_schema(ge=least, le=most))
+        for key, (least, most) in _RANGES.items()
+    }
+    keys = core_schema.typed_dict_schema(fields, total=needs_all, extra_behavior="forbid")
+    schema = core_schema.no_info_after_validator_function(
+        _from_keys,
+        core_schema.no_info_before_validator_function(_as_keys, keys),
+        serialization=core_schema.plain_serializer_function_ser_schema(_as_keys),
+    )
+    return GetPydanticSchema(lambda *_: schema)
+
+
+# A plan states its whole target, while a config may leave keys to their defaults.
+SloInPlan = Annotated[Slo, _stored_by_keys(needs_all=True)]
+SloInConfig = Annotated[Slo, _stored_by_keys(needs_all=False)]
 
 
 def tail_ms(latency_ms: NDArray, missed: int, share: float) -> float:

@@ -10,7 +10,7 @@ from loratwin.calibrate import direct, held_out_errors, validate
 from loratwin.calibrate.fit import fit_profile
 from loratwin.measure import Measurements
 from loratwin.profile import Profile
-from loratwin.profile.estimate import Estimate, weight_bytes
+from loratwin.profile.estimate import Estimate
 from loratwin.report.provenance import measured, simulated
 from loratwin.report.theme import new_figure
 from loratwin.studies import trials
@@ -63,17 +63,12 @@ def run(context: Context) -> Finding:
 def scaled_profile(known: Profile, wanted: Profile) -> Profile:
     """`known`'s costs, scaled to `wanted`'s shape. Of `wanted` it takes no fitted cost."""
     ours, theirs = (_estimate(profile) for profile in (wanted, known))
-    weights = weight_bytes(wanted.model) / weight_bytes(known.model)
-    layers = wanted.model.layers / known.model.layers
     kv = wanted.model.kv_bytes_per_token / known.model.kv_bytes_per_token
     lora = kv * (
         replace(ours, slots_hold_embeddings=False).memory_model().kv_tokens_per_slot_rank
         / replace(theirs, slots_hold_embeddings=False).memory_model().kv_tokens_per_slot_rank
     )
-    factors = dict.fromkeys(("base_ms", "decode_token_ms", "prefill_token_ms"), weights)
-    factors |= {"context_token_ms": kv, "lora_ms": layers, "eager_ms": layers}
-    factors |= dict.fromkeys(("waiting_ms", "skipped_ms", "frontend_ms"), 1.0)
-    step = {name: cost * factors.get(name, lora) for name, cost in known.step}
+    step = known.step.scaled(known.model, wanted.model, lora).model_dump()
     load = {name: cost * (lora if name[:3] in ("cpu", "dis") else 1) for name, cost in known.load}
     return wanted.with_changes(step=step, load=load, memory=ours.memory_model().model_dump())
 

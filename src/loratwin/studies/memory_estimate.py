@@ -3,7 +3,7 @@
 import pandas as pd
 
 from loratwin.profile.budget import Budget, estimate_from_config
-from loratwin.profile.memory import ModelShape
+from loratwin.profile.shapes import ModelShape
 from loratwin.report.provenance import measured
 from loratwin.report.theme import GREY, PALETTE, new_figure
 from loratwin.studies.frame import Context, Finding, short_name

@@ -32,7 +32,7 @@ def profiling_lines(folder):
         settings = ProfilingSettings(model=model, device=device, effort=effort)
         model_folder = materials.prepare_model(settings, folder / model)
         for start in plan_starts(settings):
-            words = ["vllm", "serve", str(model_folder), *command.shared_args(settings)]
+            words = ["vllm", "serve", str(model_folder), *command.measuring_args(settings)]
             words += command.lora_args(start, AdapterPool(start), folder)
             yield f"{device} {effort} {start.name}", words + Server(8000, "base", folder).args
 

@@ -73,11 +73,17 @@ class Gpu:
             batch[r.request_id] == 1 and r.num_computed_tokens > r.num_prompt_tokens
             for r in requests
         )
+        pairs = sum(
+            sum(range(r.num_computed_tokens - batch[r.request_id], r.num_computed_tokens))
+            for r in requests
+            if batch[r.request_id] > 1
+        )
         gpu_ms = self.random.gauss(1, costs.jitter) * (
             costs.base_ms
             + costs.decode_token_ms * decodes
             + costs.prefill_token_ms * (tokens - decodes)
             + costs.context_token_ms * sum(r.num_computed_tokens for r in requests)
+            + costs.prefill_pair_ms * pairs
             + costs.lora_ms * (self.slots > 0)
             + costs.slot_ms * self.slots
             + costs.adapter_ms * len(adapters)
@@ -143,6 +149,7 @@ def with_graphs(description):
 
 def main(setup_path):
     setup = json.loads(Path(setup_path).read_text())
+    driver.MAX_MODEL_LEN = driver.MODEL["max_position_embeddings"] = setup["max_model_len"]
     loratwin_steplog.time = clock
     describe = loratwin_steplog._description  # a CPU's config has no CUDA graphs
     loratwin_steplog._description = lambda config: with_graphs(describe(config))

@@ -29,6 +29,7 @@ COSTS = {
     "decode_token_ms": 0.09,
     "prefill_token_ms": 0.07,
     "context_token_ms": 0.0002,
+    "prefill_pair_ms": 4e-6,
     "lora_ms": 2,
     "slot_ms": 0.02,
     "adapter_ms": 0.25,
@@ -69,6 +70,7 @@ class MadeUpServer:
         setup = LIMITS | {
             "costs": COSTS,
             "blocks": 2600 - slots * rank // 8,
+            "max_model_len": max(4096, int(flags["--max-model-len"])),
             "slots": slots,
             "cpu_slots": int(flags.get("--max-cpu-loras", 0)),
             "ranks": [int(path.rpartition("rank")[2]) for _, path in modules],
@@ -138,14 +140,16 @@ def profile(tmp_path_factory):
         ("prefill_token_ms", "prefill_tokens", 1000),
         ("decode_token_ms", "decode_tokens", 100),
         ("context_token_ms", "context_tokens", 10_000),
+        ("prefill_pair_ms", "prefill_pairs", 10_000_000),
         ("adapter_ms", "adapters", 16),
     ],
 )
 def test_cost_of_more_work_in_a_step_is_recovered(profile, slots, cost, field, more):
     usual = StepShape(slots, 32, 32, prefill_tokens=0, context_tokens=8000, adapters=16)
     larger = usual._replace(**{field: getattr(usual, field) + more})
-    extra_ms = profile.step.step_ms(larger, 512) - profile.step.step_ms(usual, 512)
+    extra_ms = profile.step_ms(larger) - profile.step_ms(usual)
     print(f"{cost} at {slots} slots: {extra_ms / more / COSTS[cost] - 1:+.1%}")
+    assert profile.prefill_attention.is_measured
     assert extra_ms / more == pytest.approx(COSTS[cost], rel=0.05)
 
 
@@ -153,7 +157,7 @@ def test_cost_of_more_work_in_a_step_is_recovered(profile, slots, cost, field, m
 def test_smallest_decode_step_is_recovered(profile, slots):
     lora_ms = COSTS["lora_ms"] + COSTS["adapter_ms"] + slots * COSTS["slot_ms"] if slots else 0
     true_ms = COSTS["base_ms"] + COSTS["decode_token_ms"] + lora_ms
-    step_ms = profile.step.step_ms(StepShape(slots, 32, 1, 0, adapters=min(slots, 1)), 512)
+    step_ms = profile.step_ms(StepShape(slots, 32, 1, 0, adapters=min(slots, 1)))
     print(f"one decode at {slots} slots: {step_ms / true_ms - 1:+.1%}")
     assert step_ms == pytest.approx(true_ms, rel=0.05)
 

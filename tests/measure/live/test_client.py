@@ -1,3 +1,4 @@
+import json
 import socket
 
 import pytest
@@ -25,3 +26,9 @@ def test_silent_server_is_a_fault(tmp_path):
         client = Client(Server(silent.getsockname()[1], "base", tmp_path).url, timeout_s=0.1)
         with pytest.raises(ServerFault, match="sent nothing"):
             client.send([Call("base", 1, 1)])
+
+
+def test_no_two_prompts_share_a_block_even_between_clients():
+    clients = [Client("unused", timeout_s=1) for _ in range(2)]
+    bodies = [client._body(Call("a", 40, 1)) for client in clients for _ in range(300)]
+    assert len({tuple(json.loads(body)["prompt"][:8]) for body in bodies}) == 600

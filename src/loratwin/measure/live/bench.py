@@ -16,7 +16,10 @@ from loratwin.measure.live.plan import Start
 from loratwin.measure.live.server import Server, ServerFault
 from loratwin.profile import EngineSettings
 
-_SHAPE = ["decode_tokens", "prefill_tokens", "context_tokens", "adapters", "waiting", "skipped"]
+_SHAPE = [
+    *("decode_tokens", "prefill_tokens", "context_tokens", "adapters", "waiting", "skipped"),
+    "prefill_pairs",
+]
 _STEP_COLUMNS = [
     *_SHAPE,
     *("end_s", "step_ms", "schedule_ms", "entering", "running", "kv_share", "preemptions"),
@@ -24,6 +27,8 @@ _STEP_COLUMNS = [
 ]
 # A step this much longer than its like compiled a kernel, or was interrupted.
 _OUTLIER_FACTOR = 3
+# Chunks of prompts are alike if their contexts lie in one band of this many tokens.
+_CONTEXT_BAND = 2048
 
 
 class Bench:
@@ -62,11 +67,12 @@ class Bench:
     def step_rows(self, name: str, steps: pd.DataFrame, least_steps: int) -> list[dict[str, Any]]:
         """Means over like steps. Costs are linear, so a mean step has the mean time."""
         if self.engine.async_scheduling:
-            steps = separate_async_steps(steps)
+            steps = separate_async_steps(steps, self.engine.max_batched_tokens)
         steps = steps[steps.entering == 0]  # an adapter that enters may have been loaded
         tokens = steps.decode_tokens + steps.prefill_tokens
         sizes = [np.ceil(np.log2(steps[column] + 1)) for column in _SHAPE[:2]]
         sizes += [np.ceil(np.log2(steps[column] + 1) / 2) for column in _SHAPE[2:5]]
+        sizes.append(steps.prefill_pairs / steps.prefill_tokens.clip(lower=1) // _CONTEXT_BAND)
         rows = []
         for _, group in steps.groupby([*sizes, tokens > self.engine.graph_tokens]):
             kept = group[group.step_ms <= _OUTLIER_FACTOR * group.step_ms.median()]

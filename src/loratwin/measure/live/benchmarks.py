@@ -15,6 +15,11 @@ _SHORT_PROMPT_TOKENS = 8
 _LONG_PROMPT_TOKENS = 768
 _PREFILL_TOKENS = (32, 128, 400, 1000, 2000, 4000)
 _PREFILL_REPEATS = 5
+_LEAST_LONG_TOKENS = 4096
+# Long prompts end this far short of a full chunk, which leaves room for a decode beside them.
+_CHUNK_SLACK_TOKENS = 64
+# The KV cache that a long prompt leaves to that decode.
+_DECODE_ROOM_TOKENS = 1024
 # Enough decode steps after a prompt for some to have like neighbours.
 _SETTLING_STEPS = 8
 _LEAST_STEPS = 3
@@ -82,16 +87,31 @@ def measure_prefill(bench: Bench) -> Tables:
         steps = _prompts_beside_a_decode(bench, model)
     else:
         sizes = [tokens for tokens in _PREFILL_TOKENS if tokens < _room_tokens(bench, 1)]
+        sizes += _long_prompt_tokens(bench)
         steps = bench.one_by_one(Call(model, tokens, 1) for tokens in sizes * _PREFILL_REPEATS)
     return {"steps": bench.step_rows("prefill", steps, _LEAST_STEPS)}
+
+
+def _long_prompt_tokens(bench: Bench) -> list[int]:
+    """Prompts long enough to show attention, where the server takes them, in like chunks."""
+    engine, sizes = bench.engine, set()
+    room_tokens = min(engine.max_model_len, bench.kv_tokens - _DECODE_ROOM_TOKENS)
+    for wanted in (bench.effort.long_context_tokens // 2, bench.effort.long_context_tokens):
+        tokens = min(wanted, room_tokens)
+        if tokens > engine.max_batched_tokens:
+            tokens -= tokens % engine.max_batched_tokens
+        sizes.add(tokens - _CHUNK_SLACK_TOKENS)
+    return sorted(tokens for tokens in sizes if tokens > _LEAST_LONG_TOKENS)
 
 
 def _prompts_beside_a_decode(bench: Bench, model: str) -> pd.DataFrame:
     """An idle engine would add the host work that a busy one does during the step before."""
     room_tokens = _room_tokens(bench, 2) - _SETTLING_STEPS
     sizes = [tokens for tokens in _PREFILL_TOKENS if tokens < room_tokens]
+    sizes += _long_prompt_tokens(bench)
     prompts = [Call(model, tokens, _SETTLING_STEPS) for tokens in sizes]
-    decode_tokens = min(room_tokens, 3 * _SETTLING_STEPS * len(prompts))
+    chunks = sum(tokens // bench.engine.max_batched_tokens for tokens in sizes)
+    decode_tokens = min(room_tokens, 3 * _SETTLING_STEPS * len(prompts) + chunks)
     # The first request gives the decode time to get under way.
     opening = [Call(model, _SHORT_PROMPT_TOKENS, n) for n in (decode_tokens, _SETTLING_STEPS)]
     for _ in range(_PREFILL_REPEATS):

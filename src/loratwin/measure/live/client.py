@@ -5,6 +5,7 @@ import json
 import math
 import re
 import resource
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _USAGE = re.compile(rb'"completion_tokens":\s*(\d+)')
 _TAIL_BYTES = 2048
+_OPENING_TOKENS = 6
 
 
 @dataclass
@@ -37,7 +39,8 @@ class Client:
     def __init__(self, url: str, timeout_s: float, headers: dict[str, str] | None = None) -> None:
         self._url, self._timeout_s = f"{url}/v1/completions", timeout_s
         self._headers = {"Content-Type": "application/json", **(headers or {})}
-        self._sent = 0
+        # From a random number on, since a server may have cached an earlier client's prompts.
+        self._sent = secrets.randbelow(100**_OPENING_TOKENS)
         self.began_s = self._heard_s = 0.0
         # Each waiting request holds a socket. The server raises its own limit.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -128,9 +131,9 @@ class Client:
         call.end_s = self._now_s()
 
     def _body(self, call: Call) -> str:
-        # Prompts begin differently, in case the user has turned prefix caching on.
+        # Prompts begin differently, so that a prefix cache never hits.
         self._sent += 1
-        opening = [10 + self._sent // 100**place % 100 for place in range(3)]
+        opening = [10 + self._sent // 100**place % 100 for place in range(_OPENING_TOKENS)]
         request = {
             "model": call.model,
             "prompt": (opening + [10] * call.prompt_tokens)[: call.prompt_tokens],

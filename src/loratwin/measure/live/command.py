@@ -7,9 +7,10 @@ from pathlib import Path
 
 from loratwin.errors import InputError
 from loratwin.measure.live.adapters import AdapterPool
+from loratwin.measure.live.efforts import effort_of
 from loratwin.measure.live.gpus import Gpu
 from loratwin.measure.live.models import model_config
-from loratwin.measure.live.plan import Start
+from loratwin.measure.live.plan import Start, plan_starts
 from loratwin.measure.live.settings import ProfilingSettings
 
 INSIDE_FOLDER = Path(__file__).parent / "inside"
@@ -69,18 +70,44 @@ def python_beside(vllm: Path) -> str:
 
 
 def shared_args(settings: ProfilingSettings) -> list[str]:
-    """The user's arguments come last, so they win."""
-    limit = _MAX_MODEL_LEN[settings.device]
-    config = model_config(settings.model)
-    positions = config.get("max_position_embeddings") or config.get("n_positions") or limit
+    """What the profile records. The user's arguments come last, so they win."""
     return [
-        *("--max-model-len", str(min(limit, positions))),
-        # Prompts are token ids, and the twin has no prefix cache.
-        *("--skip-tokenizer-init", "--no-enable-prefix-caching"),
+        *("--max-model-len", str(usual_model_len(settings))),
+        "--skip-tokenizer-init",  # prompts are token ids
         *(("--load-format", "dummy") if settings.dummy_weights else ()),
         *(_CPU_ARGS.split() if settings.device == "cpu" else ()),
         *settings.server_args,
     ]
+
+
+def measuring_args(settings: ProfilingSettings, max_model_len: int | None = None) -> list[str]:
+    """What a start gets. A cache hit would hide work, so here the user's arguments do not win."""
+    words = [*shared_args(settings), "--no-enable-prefix-caching"]
+    if max_model_len:
+        words[words.index("--max-model-len") + 1] = str(max_model_len)
+    return words
+
+
+def usual_model_len(settings: ProfilingSettings) -> int:
+    return _within_positions(settings, _MAX_MODEL_LEN[settings.device])
+
+
+def long_model_len(settings: ProfilingSettings, start: Start) -> int | None:
+    """The longer limit of the one start that measures prefill attention, and None for the rest.
+
+    The first start has the most KV cache. A sliding window's capacity would change with the limit.
+    """
+    config = model_config(settings.model)
+    has_window = config.get("sliding_window") and config.get("use_sliding_window", True)
+    if start != plan_starts(settings)[0] or has_window or settings.sets_max_model_len:
+        return None
+    limit = _within_positions(settings, effort_of(settings).long_context_tokens)
+    return limit if limit > usual_model_len(settings) else None
+
+
+def _within_positions(settings: ProfilingSettings, limit: int) -> int:
+    config = model_config(settings.model)
+    return min(limit, config.get("max_position_embeddings") or config.get("n_positions") or limit)
 
 
 def lora_args(start: Start, pool: AdapterPool, folder: Path) -> list[str]:

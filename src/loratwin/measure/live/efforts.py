@@ -21,6 +21,8 @@ class Effort(NamedTuple):
     lengths: ShareGptShape
     batches: tuple[int, ...]
     decode_steps: int
+    # The context that the first start allows, to measure prefill attention. 0 measures none.
+    long_context_tokens: int
     queues: tuple[int, ...]
     probe_s: int
     run_s: int
@@ -44,6 +46,7 @@ _GPU = Effort(
     lengths=ShareGptShape(),
     batches=(1, 4, 16, 64, 128, 256, 512),
     decode_steps=48,
+    long_context_tokens=16384,
     queues=(256, 2048),
     probe_s=30,
     run_s=100,
@@ -63,6 +66,7 @@ _CPU = Effort(
     lengths=ShareGptShape(mean_prompt_tokens=48, mean_output_tokens=32),
     batches=(1, 4, 12, 30),
     decode_steps=24,
+    long_context_tokens=0,
     queues=(200,),
     probe_s=15,
     run_s=60,

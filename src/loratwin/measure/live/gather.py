@@ -13,6 +13,7 @@ from loratwin.measure.live.plan import plan_starts
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.measurements import COLUMNS, OPTIONAL_COLUMNS, Measurements
 from loratwin.profile import EngineSettings, Testbed
+from loratwin.profile.engine import caches_prefixes
 from loratwin.profile.versions import scheduler_behaviour
 
 
@@ -51,6 +52,8 @@ def _testbed(
     engine = last["server"]["engine"]
     # What the server said of itself overrules the defaults of its version.
     engine = scheduler_behaviour(engine["vllm_version"]) | engine
+    # Measuring turns the cache off, but the user's own server will not.
+    engine["prefix_caching"] = caches_prefixes(settings.server_args)
     weights = "dummy" if settings.dummy_weights else "real"
     shape = model_shape(settings.model)
     return Testbed(

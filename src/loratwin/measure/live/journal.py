@@ -13,7 +13,7 @@ from loratwin.measure.live.models import model_config
 from loratwin.measure.live.settings import ProfilingSettings
 
 # Raise a device's number when its earlier measurements must not be resumed from.
-_METHOD_VERSIONS = {"cpu": 1, "gpu": 2}
+_METHOD_VERSIONS = {"cpu": 2, "gpu": 3}
 
 
 def digest_of(*values: Any) -> str:

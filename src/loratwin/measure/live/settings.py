@@ -67,6 +67,12 @@ class ProfilingSettings(Frozen):
         return self._amount("--gpu-memory-utilization")
 
     @property
+    def sets_max_model_len(self) -> bool:
+        return any(
+            name.startswith("--max-m") and "--max-model-len".startswith(name) for name in self.flags
+        )
+
+    @property
     def offloaded_gib(self) -> float:
         """The weights that each worker keeps in host memory."""
         return self._amount("--cpu-offload-gb") or 0

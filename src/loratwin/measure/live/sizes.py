@@ -2,7 +2,7 @@
 
 from loratwin.measure.live.models import model_config, model_shape
 from loratwin.measure.live.settings import ProfilingSettings
-from loratwin.profile.estimate import weight_bytes
+from loratwin.profile.shapes import weight_bytes
 
 GIB = 2**30
 

@@ -3,8 +3,9 @@
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +44,9 @@ def measure_start(settings: ProfilingSettings, start_name: str, work_folder: str
     else:
         vllm = command.find_vllm(settings)
         with _exit_on_sigterm(), claimed(devices, max(1, settings.gpus)) as claim:
-            launch = _launch(settings, start, work, journal.folder, vllm, claim)
+            launch = partial(_launch, settings, start, work, journal.folder, vllm, claim)
             try:
-                with serving(launch) as server:
-                    bench = Bench(server, start, effort_of(settings), settings.request_timeout_s)
-                    _measure(bench, journal)
+                _serve_and_measure(settings, start, launch, journal)
             except OutOfMemory as reason:
                 note(f"{start.name}: out of memory ({reason}), which is recorded.")
                 journal["out_of_memory"] = str(reason)
@@ -85,11 +84,17 @@ def _is_complete(start: Start, journal: Journal) -> bool:
 
 
 def _launch(
-    settings: ProfilingSettings, start: Start, work: Path, folder: Path, vllm: Path, claim: Claim
+    settings: ProfilingSettings,
+    start: Start,
+    work: Path,
+    folder: Path,
+    vllm: Path,
+    claim: Claim,
+    max_model_len: int | None,
 ) -> Launch:
     variables = command.server_environment(settings, vllm, claim.devices)
     model = prepare_model(settings, folder)
-    words = [str(vllm), "serve", str(model), *command.shared_args(settings)]
+    words = [str(vllm), "serve", str(model), *command.measuring_args(settings, max_model_len)]
     if start.slots:
         adapters = prepare_adapters(settings, work, model, vllm, variables)
         words += command.lora_args(start, AdapterPool(start), adapters)
@@ -98,9 +103,31 @@ def _launch(
     return Launch(words, variables, folder, claim.descriptors, settings.start_timeout_s)
 
 
+def _serve_and_measure(
+    settings: ProfilingSettings,
+    start: Start,
+    launch: Callable[[int | None], Launch],
+    journal: Journal,
+) -> None:
+    def attempt(long_len: int | None) -> None:
+        with serving(launch(long_len)) as server:
+            bench = Bench(server, start, effort_of(settings), settings.request_timeout_s)
+            engine = bench.description["engine"]
+            if long_len:  # the profile states the limit that all starts share
+                engine = engine | {"max_model_len": command.usual_model_len(settings)}
+            journal["server"] = bench.description | {"engine": engine}
+            _measure(bench, journal)
+
+    if long_len := command.long_model_len(settings, start):
+        try:
+            return attempt(long_len)
+        except OutOfMemory:
+            note(f"{start.name}: out of memory with {long_len:,} tokens, so starting with fewer.")
+    return attempt(None)
+
+
 def _measure(bench: Bench, journal: Journal) -> None:
     start = bench.start
-    journal["server"] = bench.description
     note(f"{start.name}: up, with {bench.kv_tokens:,} KV tokens.")
     benchmarks.warm_up(bench)
     for name, benchmark in _BENCHMARKS.items():

@@ -38,11 +38,16 @@ class StepLog(Scheduler):
         output = super().schedule(*args, **kwargs)
         schedule_ms = 1e3 * (time.monotonic() - start_s)
         decode_tokens = context_tokens = 0
+        prefill_pairs = 0.0
         adapters = set()
         for request_id, tokens in output.num_scheduled_tokens.items():
             request = self.requests[request_id]
-            context_tokens += request.num_computed_tokens
-            decode_tokens += tokens == 1 and request.num_computed_tokens > request.num_prompt_tokens
+            computed = request.num_computed_tokens  # by now with this step's tokens
+            context_tokens += computed
+            if tokens == 1 and computed > request.num_prompt_tokens:
+                decode_tokens += 1
+            else:
+                prefill_pairs += tokens * (computed - tokens / 2)
             if request.lora_request:
                 adapters.add(request.lora_request.lora_int_id)
         # Preemption takes the newest first, and resets its progress.
@@ -54,6 +59,7 @@ class StepLog(Scheduler):
             "decode_tokens": decode_tokens,
             "prefill_tokens": output.total_num_scheduled_tokens - decode_tokens,
             "context_tokens": context_tokens,
+            "prefill_pairs": prefill_pairs,
             "adapters": len(adapters),
             "entering": len(adapters - self._last_adapters),
             "running": len(self.running),
