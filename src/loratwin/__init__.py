@@ -26,7 +26,7 @@ _HOMES = {
     "Plan": "plan",
     "load_plan": "plan",
     "make_plan": "plan",
-    "save_plan": "report.plan_report",
+    "save_plan": "plan.save",
 }
 __all__ = sorted(_HOMES)
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from loratwin.learn import Prediction
-from loratwin.learn.decision import judge, summarise
+from loratwin.learn.decision import measured_decision, summarise
 from loratwin.learn.examples import Examples
 from loratwin.learn.metrics import errors_pct
 from loratwin.learn.optima import measured_optima, read_optima
@@ -53,14 +53,14 @@ def test_fit_runs_and_single_rows_are_no_test_grid():
     ],
 )
 def test_only_a_cell_known_to_serve_earns_a_strict_share(prediction, verdict, share, strict_share):
-    decision = judge(prediction, RUNS)
+    decision = measured_decision(prediction, RUNS)
     assert decision.verdict == verdict
     assert decision[2:] == pytest.approx((share, strict_share), nan_ok=True)
 
 
 def test_scenario_that_nothing_serves_counts_starving_but_has_no_share():
-    decisions = [judge(Prediction(16, 16, 1), cells) for cells in (RUNS, ALL_STARVED)]
-    summary = summarise([*decisions, judge(DECLINED, ALL_STARVED)])
+    decisions = [measured_decision(Prediction(16, 16, 1), cells) for cells in (RUNS, ALL_STARVED)]
+    summary = summarise([*decisions, measured_decision(DECLINED, ALL_STARVED)])
     assert (summary["share_of_best_pct"], summary["strict_share_pct"]) == (50, 50)
     assert (summary["starves"], summary["declined"]) == (1, 1)
 

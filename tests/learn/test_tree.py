@@ -10,7 +10,7 @@ from loratwin.learn import features_of
 from loratwin.learn.compress import assemble, grow
 from loratwin.learn.examples import Examples
 from loratwin.learn.tree import Leaf, Split, depth, is_monotone, leaf_for, leaves
-from loratwin.learn.words import memory_rule, rules
+from loratwin.learn.tree_rules import memory_rule, rules
 from loratwin.report.trees import draw_tree, draw_tree_sizes, write_rules
 from loratwin.workload import Scenario
 

@@ -6,7 +6,7 @@ from support.toy import LLAMA
 
 from loratwin.plan import demand, make_plan, warnings
 from loratwin.plan.confirm import TtftSample, pooled_p99_ms
-from loratwin.plan.demand import Demand, Piece
+from loratwin.plan.demand import AdapterShare, Demand
 from loratwin.profile import load_profile
 from loratwin.traces import TrafficLog
 from loratwin.workload import Requests
@@ -45,7 +45,7 @@ def test_oversized_stretch_is_judged_where_it_is_densest_and_says_so(small_laps)
 def test_share_of_a_big_adapter_is_a_fair_sample_of_its_requests(monkeypatch, seed):
     monkeypatch.setattr(demand, "_SPARSE_FROM_REQUESTS", 100)
     big = Demand(log_of(np.arange(60_000) / 100, 600.0), PROFILE, 600)
-    taken = big.requests((Piece(0, 0.1), Piece(1)), big.busiest, seed)
+    taken = big.requests((AdapterShare(0, 0.1), AdapterShare(1)), big.peak, seed)
     assert np.bincount(taken.adapter) == pytest.approx([3000, 30_000], abs=200)
     assert (taken.prompt_tokens == 10 + taken.adapter).all()
     assert len(set(taken.arrival_s)) == len(taken.arrival_s)

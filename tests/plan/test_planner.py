@@ -7,7 +7,7 @@ from support.toy import LLAMA
 
 from loratwin.plan import load_plan, make_plan, planner
 from loratwin.plan.confirm import confirm
-from loratwin.plan.demand import Demand, Piece
+from loratwin.plan.demand import AdapterShare, Demand
 from loratwin.profile import load_profile
 from loratwin.search import Slo
 from loratwin.studies.logs import Mix
@@ -117,23 +117,23 @@ def test_max_model_len_is_lowered_only_where_the_slots_need_it():
     assert [gpu.max_model_len for gpu in crowded] == [2048]
 
 
-def test_each_group_is_judged_on_its_own_busiest_stretch():
+def test_each_group_is_judged_on_its_own_busiest_window():
     arrival_s = np.concatenate([np.linspace(1200, 1790, 900), np.linspace(3000, 3590, 90)])
     adapter, tokens = np.repeat(np.int32([0, 1]), [900, 90]), np.full(990, 50, np.int32)
     log = TrafficLog(
         Requests(arrival_s, adapter, tokens, tokens), ("day", "night"), adapter[:2], 3600
     )
     demand = Demand(replace(log, ranks=np.int32([8, 8])), PROFILE, 600)
-    assert (demand.busiest.start_s, demand.busiest_stretch((Piece(1),)).start_s) == (1200, 3000)
-    assert demand.replay((Piece(1),), load=1, seed=0).expected_requests == 2 * 90
+    assert (demand.peak.start_s, demand.peak_window((AdapterShare(1),)).start_s) == (1200, 3000)
+    assert demand.replay((AdapterShare(1),), load=1, seed=0).expected_requests == 2 * 90
 
 
 def test_plan_that_fresh_seeds_refute_gets_more_gpus(plan, monkeypatch):
     # As when bursts bind, planning for more traffic gives the same placement.
     monkeypatch.setattr(planner, "_RETRY_MARGINS", (1.0,))
 
-    def refuting_the_first(judge, group, slots, attempt):
-        found = confirm(judge, group, slots, attempt)
+    def refuting_the_first(evaluator, group, slots, attempt):
+        found = confirm(evaluator, group, slots, attempt)
         return found._replace(gpu=found.gpu.model_copy(update={"meets_target": attempt > 0}))
 
     monkeypatch.setattr(planner, "confirm", refuting_the_first)
@@ -162,7 +162,7 @@ def test_few_long_prompts_raise_the_lower_bound_and_a_warning():
     prompt_tokens[0] = 100_000
     log = with_lengths(log, prompt_tokens=prompt_tokens)
     free = PROFILE.with_changes(step={"prefill_pair_ms": 1e-15})
-    work, work_if_free = (Demand(log, each, 600).busiest.work for each in (PROFILE, free))
+    work, work_if_free = (Demand(log, each, 600).peak.work for each in (PROFILE, free))
     assert (work - work_if_free) * log.span_s == pytest.approx(3.4, rel=0.01)
     warnings = make_plan(PROFILE, log, Slo(ttft_ms=60_000)).warnings
     assert any("never measured prefill attention" in warning for warning in warnings)

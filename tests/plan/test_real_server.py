@@ -16,7 +16,7 @@ import pytest
 from loratwin import ServerConfig, Workload, load_profile, simulate
 from loratwin.measure.environments import cpu_server_unavailable
 from loratwin.measure.live import ProfilingSettings, command, materials
-from loratwin.measure.live.server import free_port
+from loratwin.measure.live.vllm_process import free_port
 
 pytestmark = pytest.mark.vllm
 ADAPTERS = [f"team {number}" for number in range(6)]

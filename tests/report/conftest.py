@@ -1,12 +1,12 @@
 import pytest
 
 from loratwin.profile import load_profile
-from loratwin.report.subject import Subject
+from loratwin.report.inputs import FigureInputs
 
 
 @pytest.fixture
-def subject():
-    return Subject(
+def inputs():
+    return FigureInputs(
         load_profile("h100-64gb-llama-3.1-8b"),
         None,
         rates_per_s=[0.1, 0.05, 0.025],

@@ -12,8 +12,8 @@ CPU_MEASUREMENTS = Path(__file__).parents[2] / "resources" / "cpu-micro-llama"
 
 
 @pytest.fixture
-def live(subject):
-    return replace(subject, measurements=Measurements.load(CPU_MEASUREMENTS))
+def live(inputs):
+    return replace(inputs, measurements=Measurements.load(CPU_MEASUREMENTS))
 
 
 def test_live_runs_are_drawn_against_load_with_a_line_for_each_server(live, tmp_path):

@@ -1,6 +1,6 @@
 import pandas as pd
 
-from loratwin.report.theme import new_figure, save_figure
+from loratwin.theme import new_figure, save_figure
 
 
 def save(path, note="Simulated."):

@@ -7,9 +7,9 @@ from loratwin.calibrate import validate
 from loratwin.report.twin_error import write_twin_error
 
 
-def test_without_measurements_the_stored_errors_are_labelled_so(subject, tmp_path):
-    profile = subject.profile.model_copy(update={"held_out_errors": {"tpot_pct": 4.5}})
-    write_twin_error(replace(subject, profile=profile), None, tmp_path / "table1.csv")
+def test_without_measurements_the_stored_errors_are_labelled_so(inputs, tmp_path):
+    profile = inputs.profile.model_copy(update={"held_out_errors": {"tpot_pct": 4.5}})
+    write_twin_error(replace(inputs, profile=profile), None, tmp_path / "table1.csv")
     table = pd.read_csv(tmp_path / "table1.csv")
     error = table[table["unit"] == "%"].squeeze()
     assert (error["figure"], error["runs_kept"], error["twin"]) == ("Mean TPOT", "clean", 4.5)
@@ -17,14 +17,14 @@ def test_without_measurements_the_stored_errors_are_labelled_so(subject, tmp_pat
     assert set(table.loc[table["unit"] == "ms", "basis"]) == {"timed now"}
 
 
-def test_with_measurements_the_errors_are_computed_anew(subject, published, tmp_path):
-    measurements = published[subject.profile.name]
+def test_with_measurements_the_errors_are_computed_anew(inputs, published, tmp_path):
+    measurements = published[inputs.profile.name]
     light = measurements.runs.query("split == 'test' and status == 'ok' and offered_req_s < 1")
-    runs = validate(subject.profile, replace(measurements, runs=light))
+    runs = validate(inputs.profile, replace(measurements, runs=light))
     real_tok_s = runs["total_tok_s"]
     runs = runs.assign(twin_total_tok_s=1.25 * real_tok_s, paper_total_tok_s=1.5 * real_tok_s)
     runs.to_csv(tmp_path / "validation.csv")
-    write_twin_error(subject, tmp_path / "validation.csv", tmp_path / "table1.csv")
+    write_twin_error(inputs, tmp_path / "validation.csv", tmp_path / "table1.csv")
     table = pd.read_csv(tmp_path / "table1.csv")
     row = table.query("figure == 'Throughput' and runs_kept == 'clean'").squeeze()
     assert (row["basis"], row["twin"]) == ("held-out runs", pytest.approx(25))

@@ -26,7 +26,7 @@ def test_growing_queue_fails_although_every_request_is_in_time():
         traffic = replay(*((gap_s * i, 0, 1, 1) for i in range(500)))
         return LOOSE.assess(simulate(toy_profile(max_sequences=1), traffic, ServerConfig(1)))
 
-    assert assess(1.1).strain < 1 < assess(0.9).strain
+    assert assess(1.1).slo_ratio < 1 < assess(0.9).slo_ratio
     assert assess(0.9).tail_ttft_ms < LOOSE.ttft_ms
 
 

@@ -16,7 +16,7 @@ from loratwin.pipeline.interpreter import shell_safe_python
 from loratwin.pipeline.profiling import AUTO, seen_gpu_gib
 from loratwin.pipeline.record import write_record
 from loratwin.pipeline.snapshot import EXTRACTS, deciding_settings
-from loratwin.profile.stored import SHIPPED_FOLDER
+from loratwin.profile.schema import SHIPPED_FOLDER
 
 try:
     CONFIG = checked_config(config, seen_gpu_gib(workflow.is_main_process))
@@ -105,7 +105,7 @@ def sweep_json(wildcards):
 
 
 def view(wildcards):
-    """What the figures take from the config: the last arguments of `load_subject`."""
+    """What the figures take from the config: the last arguments of `load_figure_inputs`."""
     # The number of shards changes no figure.
     sweep = settings(wildcards).sweep.model_copy(update={"shards": 1})
     return {

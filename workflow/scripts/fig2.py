@@ -1,8 +1,8 @@
+from loratwin.pipeline.figure_inputs import load_figure_inputs
 from loratwin.pipeline.job import logged
-from loratwin.pipeline.subjects import load_subject
 from loratwin.report.memory_cost import draw_memory_cost
 
 with logged(snakemake.log[0]):
     inputs = snakemake.input
-    subject = load_subject(inputs.profile, inputs.measurements, **snakemake.params.view)
-    draw_memory_cost(subject, snakemake.output.pdf)
+    shown = load_figure_inputs(inputs.profile, inputs.measurements, **snakemake.params.view)
+    draw_memory_cost(shown, snakemake.output.pdf)

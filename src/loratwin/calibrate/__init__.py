@@ -1,7 +1,6 @@
 """From measurements to a profile, and the profile's errors on runs that it never saw."""
 
-from loratwin.calibrate.errors import error_table, held_out_errors
 from loratwin.calibrate.fit import calibrate
-from loratwin.calibrate.validation import validate
+from loratwin.calibrate.validation import error_table, held_out_errors, validate
 
 __all__ = ["calibrate", "error_table", "held_out_errors", "validate"]

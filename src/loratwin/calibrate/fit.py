@@ -1,11 +1,9 @@
 """Calibration from start to finish."""
 
 from loratwin.calibrate import direct
-from loratwin.calibrate.errors import held_out_errors
-from loratwin.calibrate.first_use import with_first_use
-from loratwin.calibrate.joint import refine_costs
+from loratwin.calibrate.joint import refine_costs, with_first_use
 from loratwin.calibrate.trust import describe_errors
-from loratwin.calibrate.validation import validate
+from loratwin.calibrate.validation import held_out_errors, validate
 from loratwin.errors import InputError
 from loratwin.measure import Measurements
 from loratwin.profile import Profile

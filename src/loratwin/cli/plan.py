@@ -71,11 +71,11 @@ def plan(
 
     Exits with 1 if the target cannot be met.
     """
-    from loratwin.plan import make_plan, words
+    from loratwin.plan import make_plan, wording
     from loratwin.plan.deploy import as_served
     from loratwin.plan.folder import require_plan_folder
     from loratwin.profile import load_profile
-    from loratwin.profile.stored import profile_path
+    from loratwin.profile.schema import profile_path
     from loratwin.traces import describe_traffic, read_traffic
     from loratwin.traces.columns import parse_mapping
     from loratwin.traces.summary import describe_stretch
@@ -108,12 +108,12 @@ def plan(
     with stages() as report:
         made = make_plan(testbed, log, slo, gpus, stretch_s, report)
         report("Writing the report")
-        from loratwin.report.plan_report import save_plan
+        from loratwin.plan.save import save_plan
 
         folder = save_plan(made, testbed, log, out)
     busiest = describe_stretch(log, made.stretch.start_s, made.stretch.length_s)
     say(f"\nPlanned for {busiest}, at {made.stretch.rate_per_s:,.3g} requests/s.")
-    say(f"{words.verdict(made)} Latencies are simulated on {testbed.name}.\n")
+    say(f"{wording.verdict(made)} Latencies are simulated on {testbed.name}.\n")
     if as_json:
         output.print_json(made.model_dump())
     else:
@@ -126,15 +126,15 @@ def plan(
 
 
 def _print_plan(made: "Plan", profile: "Profile", out: Path) -> None:
-    from loratwin.plan import words
+    from loratwin.plan import wording
     from loratwin.plan.deploy import serve_words
     from loratwin.plan.warnings import NOT_MODELLED
 
     if made.gpus:
-        output.print_table([words.GPU_HEADINGS, *words.gpu_rows(made)])
+        output.print_table([wording.GPU_HEADINGS, *wording.gpu_rows(made)])
         print()
-    pairs = words.findings(made)
-    if counts := words.baseline_counts(made):
+    pairs = wording.findings(made)
+    if counts := wording.baseline_counts(made):
         rules = "; ".join(f"{name}: {gpus}" for name, gpus in counts.items())
         pairs["GPUs by simple rules"] = f"{rules} (G is a GPU's slots, and N its adapters)"
     output.print_pairs(pairs)

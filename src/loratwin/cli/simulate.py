@@ -69,7 +69,7 @@ def simulate(
 
 
 def _input_files(cases: list["Case"], table: Path | None) -> list[Path]:
-    from loratwin.profile.stored import profile_path
+    from loratwin.profile.schema import profile_path
 
     names = sorted({case.cells["profile"] for case in cases})
     files = list(map(profile_path, names))

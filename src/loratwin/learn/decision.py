@@ -19,7 +19,7 @@ class Decision(NamedTuple):
     strict_share: float
 
 
-def judge(prediction: Prediction, cells: pd.DataFrame) -> Decision:
+def measured_decision(prediction: Prediction, cells: pd.DataFrame) -> Decision:
     """Look `prediction` up among one scenario's measured `cells`. Nothing is interpolated."""
     best_tok_s = cells.loc[cells["status"] == "ok", "total_tok_s"].max()
     nothing = math.nan if math.isnan(best_tok_s) else 0.0

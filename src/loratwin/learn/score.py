@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from loratwin.learn.decision import Decision, judge, summarise
+from loratwin.learn.decision import Decision, measured_decision, summarise
 from loratwin.learn.examples import Examples
 from loratwin.learn.metrics import errors_pct
 from loratwin.learn.model import Cells, Model, Prediction
@@ -31,7 +31,9 @@ def score_on_measured(
         score = {"model": name, "scenarios": len(truth)} | errors_pct(truth, predictions)
         if grids:
             pairs = list(zip(truth.scenarios, predictions, strict=True))
-            decisions = [judge(prediction, grids[scenario]) for scenario, prediction in pairs]
+            decisions = [
+                measured_decision(prediction, grids[scenario]) for scenario, prediction in pairs
+            ]
             score |= summarise(decisions)
             choices += [
                 (name, scenario.rates_text, scenario.ranks_text, *prediction[:2], *decision)

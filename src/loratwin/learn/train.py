@@ -11,10 +11,10 @@ from loratwin.errors import InputError
 from loratwin.learn.compress import assemble, grow
 from loratwin.learn.examples import Examples
 from loratwin.learn.families import FAMILIES, Family
-from loratwin.learn.fit import Settings, fit, fit_feasibility, tune
 from loratwin.learn.metrics import answers, as_examples, errors_pct
 from loratwin.learn.model import Cells, Model, Regressors
 from loratwin.learn.tree import Node, depth, leaves
+from loratwin.learn.tuning import Settings, fit, fit_feasibility, tune
 from loratwin.profile import Profile
 from loratwin.workload import Scenario
 

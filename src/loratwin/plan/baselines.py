@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from loratwin.plan.demand import Demand, Group, Piece, group_of
-from loratwin.plan.judge import Judge
+from loratwin.plan.demand import AdapterShare, Demand, Group, group_of
+from loratwin.plan.evaluator import GpuEvaluator
 
 _FEW_SLOTS = 8
 
@@ -17,29 +17,29 @@ def round_robin(demand: Demand, gpus: int) -> list[Group]:
 
 def by_memory(demand: Demand, gpus: int) -> list[Group]:
     """In order of rank, an equal share of slot memory for each GPU, whatever the traffic."""
-    pieces = sorted(demand.everything, key=demand.rank, reverse=True)
-    total = sum(map(demand.rank, pieces)) + 1
-    groups: list[list[Piece]] = [[] for _ in range(gpus)]
+    shares = sorted(demand.everything, key=demand.rank, reverse=True)
+    total = sum(map(demand.rank, shares)) + 1
+    groups: list[list[AdapterShare]] = [[] for _ in range(gpus)]
     placed = 0
-    for piece in pieces:
-        groups[placed * gpus // total].append(piece)
-        placed += demand.rank(piece)
+    for share in shares:
+        groups[placed * gpus // total].append(share)
+        placed += demand.rank(share)
     return list(map(group_of, groups))
 
 
 def by_demand(demand: Demand, gpus: int) -> list[Group]:
     """As dLoRA starts: the busiest first, each to the least loaded GPU, replicated if too busy."""
     fair_size = sum(map(demand.size, demand.everything)) / gpus
-    pieces = []
+    shares = []
     for whole in demand.everything:
         replicas = max(1, math.ceil(demand.size(whole) / fair_size - 1e-9))
-        pieces += [Piece(whole.adapter, 1 / replicas)] * replicas
-    groups: list[list[Piece]] = [[] for _ in range(gpus)]
+        shares += [AdapterShare(whole.adapter, 1 / replicas)] * replicas
+    groups: list[list[AdapterShare]] = [[] for _ in range(gpus)]
     loads = [(0.0, 0, gpu) for gpu in range(gpus)]
-    for piece in sorted(pieces, key=demand.size, reverse=True):
+    for share in sorted(shares, key=demand.size, reverse=True):
         size, count, gpu = loads[0]
-        groups[gpu].append(piece)
-        heapq.heapreplace(loads, (size + demand.size(piece), count + 1, gpu))
+        groups[gpu].append(share)
+        heapq.heapreplace(loads, (size + demand.size(share), count + 1, gpu))
     return list(map(group_of, groups))
 
 
@@ -49,21 +49,23 @@ class Baseline(NamedTuple):
     # The most slots that a GPU gets, or None to let the twin tune them.
     slots: float | None
 
-    def fewest_gpus(self, judge: Judge, load: float, most_gpus: int) -> list[Group] | None:
-        demand = judge.demand
+    def fewest_gpus(
+        self, evaluator: GpuEvaluator, load: float, most_gpus: int
+    ) -> list[Group] | None:
+        demand = evaluator.demand
         for gpus in range(lower_bound(demand, load), most_gpus + 1):
             groups = [group for group in self.place(demand, gpus) if group]
             # The likeliest to fail goes first.
             groups.sort(key=lambda group: sum(map(demand.size, group)), reverse=True)
-            if all(self._serves(judge, group, load) for group in groups):
+            if all(self._serves(evaluator, group, load) for group in groups):
                 return groups
         return None
 
-    def _serves(self, judge: Judge, group: Group, load: float) -> bool:
+    def _serves(self, evaluator: GpuEvaluator, group: Group, load: float) -> bool:
         if self.slots is None:
-            return judge.slots_that_fit(group, load) is not None
-        slots = int(min(self.slots, len(judge.demand.ranks(group))))
-        return slots <= judge.most_slots(group) and judge.passes(group, slots, load)
+            return evaluator.slots_that_fit(group, load) is not None
+        slots = int(min(self.slots, len(evaluator.demand.ranks(group))))
+        return slots <= evaluator.most_slots(group) and evaluator.passes(group, slots, load)
 
 
 BASELINES = (
@@ -77,4 +79,4 @@ BASELINES = (
 
 def lower_bound(demand: Demand, load: float) -> int:
     """The GPUs that the tokens alone would keep busy, were slots and latency free."""
-    return max(1, math.ceil(demand.busiest.work * load))
+    return max(1, math.ceil(demand.peak.work * load))

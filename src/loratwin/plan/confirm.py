@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.plan.demand import Demand, Group, Piece
-from loratwin.plan.judge import SEARCH_SEEDS, Judge
-from loratwin.plan.stored import GpuPlan, SlotPoint, StretchOfLog
+from loratwin.plan.demand import AdapterShare, Demand, Group
+from loratwin.plan.evaluator import SEARCH_SEEDS, GpuEvaluator
+from loratwin.plan.stored import GpuPlan, LogWindow, SlotPoint
 from loratwin.search.slo import tail_ms
 from loratwin.twin import Outcome
 from loratwin.workload import BASE_MODEL
@@ -31,34 +31,34 @@ class Confirmed(NamedTuple):
     samples: dict[int, TtftSample]
 
 
-def confirm(judge: Judge, group: Group, slots: int, attempt: int) -> Confirmed:
-    demand, profile, max_rank = judge.demand, judge.profile, judge.max_rank(group)
+def confirm(evaluator: GpuEvaluator, group: Group, slots: int, attempt: int) -> Confirmed:
+    demand, profile, max_rank = evaluator.demand, evaluator.profile, evaluator.max_rank(group)
     first_seed = len(SEARCH_SEEDS) + attempt * CONFIRMING_SEEDS
-    outcomes = [judge.run(group, slots, 1.0, first_seed + i) for i in range(CONFIRMING_SEEDS)]
-    assessments = [judge.slo.assess(outcome) for outcome in outcomes]
-    pieces = [piece for piece in group if piece.adapter != BASE_MODEL]
-    most_slots = judge.most_slots_that_start(max_rank)
+    outcomes = [evaluator.run(group, slots, 1.0, first_seed + i) for i in range(CONFIRMING_SEEDS)]
+    assessments = [evaluator.slo.assess(outcome) for outcome in outcomes]
+    shares = [share for share in group if share.adapter != BASE_MODEL]
+    most_slots = evaluator.most_slots_that_start(max_rank)
     # A profile measured with its own limit says nothing about a server started without one.
     usual_len = profile.engine.max_model_len if profile.server_args else None
-    starts = judge.starts_unshortened(slots, max_rank)
+    starts = evaluator.starts_unshortened(slots, max_rank)
     gpu = GpuPlan(
-        adapters=tuple(demand.log.names[piece.adapter] for piece in pieces),
-        weights=tuple(piece.weight for piece in pieces),
-        base_model_weight=sum(piece.weight for piece in group if piece.adapter == BASE_MODEL),
+        adapters=tuple(demand.log.names[share.adapter] for share in shares),
+        weights=tuple(share.weight for share in shares),
+        base_model_weight=sum(share.weight for share in group if share.adapter == BASE_MODEL),
         max_loras=slots,
-        max_cpu_loras=len(pieces),
+        max_cpu_loras=len(shares),
         max_lora_rank=max_rank,
-        max_model_len=usual_len if starts else judge.max_model_len,
+        max_model_len=usual_len if starts else evaluator.max_model_len,
         kv_tokens=profile.kv_tokens(slots, max_rank),
-        meets_target=all(assessment.strain <= 1 for assessment in assessments),
+        meets_target=all(assessment.slo_ratio <= 1 for assessment in assessments),
         p99_ttft_ms=finite(max(assessment.tail_ttft_ms for assessment in assessments)),
         mean_tpot_ms=finite(max(assessment.tpot_ms for assessment in assessments)),
         peak_kv_share=round(max(outcome.peak_kv_share for outcome in outcomes), 4),
-        stretch=stretch_of(demand, group),
+        stretch=peak_of(demand, group),
         most_slots_that_start=most_slots,
-        slot_curve=_slot_curve(judge, group, slots),
+        slot_curve=_slot_curve(evaluator, group, slots),
     )
-    return Confirmed(gpu, _samples(pieces, outcomes))
+    return Confirmed(gpu, _samples(shares, outcomes))
 
 
 def pooled_p99_ms(samples: list[TtftSample]) -> float | None:
@@ -72,39 +72,39 @@ def pooled_p99_ms(samples: list[TtftSample]) -> float | None:
     return finite(float(ttft_ms[order[requests.searchsorted(0.99 * requests[-1] - 1e-9)]]))
 
 
-def _samples(pieces: list[Piece], outcomes: list[Outcome]) -> dict[int, TtftSample]:
+def _samples(shares: list[AdapterShare], outcomes: list[Outcome]) -> dict[int, TtftSample]:
     """Only what an adapter's p99 needs, since a fleet's runs have 100 million requests."""
     adapter = np.concatenate([outcome.requests["adapter"] for outcome in outcomes])
     ttft_ms = np.concatenate([outcome.requests["ttft_ms"] for outcome in outcomes])
     order = np.argsort(adapter, kind="stable")
-    by_piece = np.split(ttft_ms[order], adapter[order].searchsorted(range(len(pieces))))[1:]
+    by_share = np.split(ttft_ms[order], adapter[order].searchsorted(range(len(shares))))[1:]
     samples = {}
-    for piece, its_ttft_ms in zip(pieces, by_piece, strict=True):
+    for share, its_ttft_ms in zip(shares, by_share, strict=True):
         if not (count := len(its_ttft_ms)):
             continue
-        if piece.weight == 1:  # no other GPU adds to it
-            samples[piece.adapter] = TtftSample(np.array([tail_ms(its_ttft_ms, 0, 0.99)]), count)
+        if share.weight == 1:  # no other GPU adds to it
+            samples[share.adapter] = TtftSample(np.array([tail_ms(its_ttft_ms, 0, 0.99)]), count)
         else:
             stride = math.ceil(count / _MOST_SAMPLED)
-            samples[piece.adapter] = TtftSample(np.sort(its_ttft_ms)[::-stride].copy(), stride)
+            samples[share.adapter] = TtftSample(np.sort(its_ttft_ms)[::-stride].copy(), stride)
     return samples
 
 
-def stretch_of(demand: Demand, group: Group) -> StretchOfLog:
-    stretch = demand.busiest_stretch(group)
-    rate_per_s = len(demand.requests(group, stretch, seed=0).arrival_s) / stretch.length_s
-    return StretchOfLog(start_s=stretch.start_s, length_s=stretch.length_s, rate_per_s=rate_per_s)
+def peak_of(demand: Demand, group: Group) -> LogWindow:
+    window = demand.peak_window(group)
+    rate_per_s = len(demand.requests(group, window, seed=0).arrival_s) / window.length_s
+    return LogWindow(start_s=window.start_s, length_s=window.length_s, rate_per_s=rate_per_s)
 
 
 def finite(latency_ms: float) -> float | None:
     return round(latency_ms, 2) if math.isfinite(latency_ms) else None
 
 
-def _slot_curve(judge: Judge, group: Group, slots: int) -> tuple[SlotPoint, ...]:
-    most = judge.most_slots(group)
+def _slot_curve(evaluator: GpuEvaluator, group: Group, slots: int) -> tuple[SlotPoint, ...]:
+    most = evaluator.most_slots(group)
     points = []
     for count in sorted({min(most, max(1, round(slots * ratio))) for ratio in _CURVE_RATIOS}):
-        assessment = judge.assess(group, count, 1 + judge.slo.headroom, SEARCH_SEEDS[0])
+        assessment = evaluator.assess(group, count, 1 + evaluator.slo.headroom, SEARCH_SEEDS[0])
         ttft_ms, tpot_ms = finite(assessment.tail_ttft_ms), finite(assessment.tpot_ms)
         points.append(SlotPoint(max_loras=count, p99_ttft_ms=ttft_ms, mean_tpot_ms=tpot_ms))
     return tuple(points)

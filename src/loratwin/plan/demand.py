@@ -1,4 +1,4 @@
-"""The traffic of any group of adapters, in its busiest stretch, as the twin replays it."""
+"""The traffic of any group of adapters, in its peak window, as the twin replays it."""
 
 import math
 from collections.abc import Iterable
@@ -11,9 +11,9 @@ from loratwin.profile import Profile, StepShape
 from loratwin.traces.log import TrafficLog
 from loratwin.workload import BASE_MODEL, Replay, Requests
 
-DEFAULT_STRETCH_S = 600.0
-_BINS_PER_STRETCH = 10
-# A stretch is replayed in laps for at least this long, so that a growing queue shows.
+DEFAULT_WINDOW_S = 600.0
+_BINS_PER_WINDOW = 10
+# A window is replayed in laps for at least this long, so that a growing queue shows.
 _REPLAY_S = 1000.0
 # A lap holds no more requests, and a replay twice as many, so that a run's memory is bounded.
 MAX_LAP_REQUESTS = 2_000_000
@@ -21,25 +21,27 @@ MAX_LAP_REQUESTS = 2_000_000
 _SPARSE_FROM_REQUESTS = 500_000
 
 
-class Piece(NamedTuple):
+class AdapterShare(NamedTuple):
     """A share of one adapter's requests. The base model's count as adapter -1."""
 
     adapter: int
     weight: float = 1.0
 
 
-Group = tuple[Piece, ...]
+Group = tuple[AdapterShare, ...]
 
 
-def group_of(pieces: Iterable[Piece]) -> Group:
-    """One piece for each adapter, in order, so that equal groups compare equal."""
+def group_of(shares: Iterable[AdapterShare]) -> Group:
+    """One share for each adapter, in order, so that equal groups compare equal."""
     weights: dict[int, float] = {}
-    for adapter, weight in pieces:
+    for adapter, weight in shares:
         weights[adapter] = weights.get(adapter, 0) + weight
-    return tuple(Piece(adapter, round(weights[adapter], 9)) for adapter in sorted(weights))
+    return tuple(AdapterShare(adapter, round(weights[adapter], 9)) for adapter in sorted(weights))
 
 
-class Stretch(NamedTuple):
+class PeakWindow(NamedTuple):
+    """The part of the log in which a group has the most work: the docs' "busiest stretch"."""
+
     start_s: float
     length_s: float
     # GPU time that its tokens take, as a share of its length: no GPU can do over 1.
@@ -47,16 +49,16 @@ class Stretch(NamedTuple):
 
 
 class Demand:
-    def __init__(self, log: TrafficLog, profile: Profile, stretch_s: float) -> None:
+    def __init__(self, log: TrafficLog, profile: Profile, window_s: float) -> None:
         self.log = log
         requests = log.requests
-        self._is_one_stretch = log.is_drawn or log.span_s <= stretch_s
-        self._stretch_s = log.span_s if self._is_one_stretch else stretch_s
-        self._bins_per_stretch = 1 if self._is_one_stretch else _BINS_PER_STRETCH
-        self._bin_s = self._stretch_s / self._bins_per_stretch
+        self._is_one_window = log.is_drawn or log.span_s <= window_s
+        self._window_s = log.span_s if self._is_one_window else window_s
+        self._bins_per_window = 1 if self._is_one_window else _BINS_PER_WINDOW
+        self._bin_s = self._window_s / self._bins_per_window
         self._bins = math.ceil(log.span_s / self._bin_s - 1e-9)
 
-        # Rows by adapter and then by time, so that any group's stretch is a few slices.
+        # Rows by adapter and then by time, so that any group's window is a few slices.
         self._rows = np.argsort(requests.adapter, kind="stable").astype(np.int32)
         keys = (requests.adapter[self._rows].astype(np.int64) - BASE_MODEL) * self._bins
         keys += np.minimum(requests.arrival_s[self._rows] // self._bin_s, self._bins - 1).astype(
@@ -70,44 +72,44 @@ class Demand:
         del work_s, first_rows
 
         has_base = bool((requests.adapter == BASE_MODEL).any())
-        self.everything: Group = tuple(Piece(a) for a in range(-has_base, len(log.names)))
-        self.busiest = self.busiest_stretch(self.everything)
+        self.everything: Group = tuple(AdapterShare(a) for a in range(-has_base, len(log.names)))
+        self.peak = self.peak_window(self.everything)
         self._mean_work = (
             np.bincount(self._cell_keys // self._bins, self._cell_work_s, len(log.names) + 1)
             / log.span_s
         )
 
-    def size(self, piece: Piece) -> float:
-        """Its mean work over the whole log, by which pieces are ordered and dealt."""
-        return piece.weight * self._mean_work[piece.adapter - BASE_MODEL]
+    def size(self, share: AdapterShare) -> float:
+        """Its mean work over the whole log, by which shares are ordered and dealt."""
+        return share.weight * self._mean_work[share.adapter - BASE_MODEL]
 
-    def rank(self, piece: Piece) -> int:
-        return 0 if piece.adapter == BASE_MODEL else int(self.log.ranks[piece.adapter])
+    def rank(self, share: AdapterShare) -> int:
+        return 0 if share.adapter == BASE_MODEL else int(self.log.ranks[share.adapter])
 
-    def name(self, piece: Piece) -> str:
-        return "the base model" if piece.adapter == BASE_MODEL else self.log.names[piece.adapter]
+    def name(self, share: AdapterShare) -> str:
+        return "the base model" if share.adapter == BASE_MODEL else self.log.names[share.adapter]
 
-    def busiest_stretch(self, group: Group) -> Stretch:
+    def peak_window(self, group: Group) -> PeakWindow:
         first, last = self._cells(group, 0, self._bins)
         cells = _ranges(first, last)
-        weights = np.repeat([piece.weight for piece in group], last - first)
+        weights = np.repeat([share.weight for share in group], last - first)
         work_s = np.bincount(
             self._cell_keys[cells] % self._bins, self._cell_work_s[cells] * weights, self._bins
         )
-        stretch_work_s = np.convolve(work_s, np.ones(self._bins_per_stretch), "valid")
-        start = int(stretch_work_s.argmax())
-        return Stretch(
-            start * self._bin_s, self._stretch_s, stretch_work_s[start] / self._stretch_s
+        window_work_s = np.convolve(work_s, np.ones(self._bins_per_window), "valid")
+        start = int(window_work_s.argmax())
+        return PeakWindow(
+            start * self._bin_s, self._window_s, window_work_s[start] / self._window_s
         )
 
-    def requests(self, group: Group, stretch: Stretch, seed: int | list[int]) -> Requests:
+    def requests(self, group: Group, window: PeakWindow, seed: int | list[int]) -> Requests:
         """One lap from time zero, by adapter, with adapters numbered within the group.
 
         Seed 0 is the log as it was. Any other deals each adapter's lengths afresh to its arrivals.
         """
         generator = np.random.Generator(np.random.SFC64(seed))
-        start = round(stretch.start_s / self._bin_s)
-        first, last = self._cells(group, start, start + self._bins_per_stretch)
+        start = round(window.start_s / self._bin_s)
+        first, last = self._cells(group, start, start + self._bins_per_window)
         first, last = self._cell_rows[first], self._cell_rows[last]
         places, member = _sample(first, last, np.array([p.weight for p in group]), generator)
         rows = length_rows = self._rows[places]
@@ -117,19 +119,19 @@ class Demand:
             length_rows = self._rows[first[member] + picks]
         logged = self.log.requests
         if seed != 0 and self.log.is_drawn:
-            arrival_s = generator.random(len(rows)) * stretch.length_s
+            arrival_s = generator.random(len(rows)) * window.length_s
         else:
-            arrival_s = np.maximum(logged.arrival_s[rows] - stretch.start_s, 0)
+            arrival_s = np.maximum(logged.arrival_s[rows] - window.start_s, 0)
         adapter = member - np.int32(group[0].adapter == BASE_MODEL)
         lengths = logged.prompt_tokens[length_rows], logged.output_tokens[length_rows]
         return Requests(arrival_s, adapter, *lengths)
 
     def replay(self, group: Group, load: float, seed: int) -> Replay:
-        """The group's busiest stretch, lap after lap, with time compressed by `load`."""
-        stretch = self.busiest_stretch(group)
+        """The group's peak window, lap after lap, with time compressed by `load`."""
+        window = self.peak_window(group)
         pair, lengths_s = zip(
             *(
-                _densest_part(self.requests(group, stretch, seed and [seed, lap]), stretch.length_s)
+                _densest_part(self.requests(group, window, seed and [seed, lap]), window.length_s)
                 for lap in (0, 1)
             ),
             strict=True,
@@ -147,7 +149,7 @@ class Demand:
         return self.log.ranks[[adapter for adapter, _ in group if adapter != BASE_MODEL]]
 
     def _cells(self, group: Group, first_bin: int, end_bin: int) -> tuple[NDArray, NDArray]:
-        keys = (np.array([piece.adapter for piece in group]) - BASE_MODEL) * self._bins
+        keys = (np.array([share.adapter for share in group]) - BASE_MODEL) * self._bins
         find = self._cell_keys.searchsorted
         return find(keys + first_bin), find(keys + end_bin)
 

@@ -7,7 +7,7 @@ import shlex
 from loratwin.csvfile import csv_text
 from loratwin.errors import InputError, require_whole
 from loratwin.plan.stored import GpuPlan, Plan
-from loratwin.plan.words import target_text, verdict
+from loratwin.plan.wording import target_text, verdict
 from loratwin.profile import Profile
 from loratwin.workload.requests import MAX_TOKENS
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from loratwin.plan.demand import Group
-from loratwin.plan.judge import Judge
+from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.stored import Limit
 from loratwin.units import format_ms
@@ -11,9 +11,9 @@ from loratwin.units import format_ms
 _NEARLY_FULL, _MOSTLY_IDLE = 0.97, 0.3
 
 
-def limit_on_any_gpus(judge: Judge) -> Limit | None:
+def limit_on_any_gpus(evaluator: GpuEvaluator) -> Limit | None:
     """A reason why no server could even start, or take the longest request."""
-    profile, log = judge.profile, judge.demand.log
+    profile, log = evaluator.profile, evaluator.demand.log
     tokens = log.requests.prompt_tokens + log.requests.output_tokens
     too_long = np.flatnonzero(tokens > profile.engine.max_model_len)
     if len(too_long):
@@ -25,23 +25,23 @@ def limit_on_any_gpus(judge: Judge) -> Limit | None:
             advice="Raise --max-model-len if the model's context allows, or take those requests "
             "out of the log.",
         )
-    max_rank = judge.max_rank(judge.demand.everything)
-    if judge.most_slots_that_start(max_rank) > 0:
+    max_rank = evaluator.max_rank(evaluator.demand.everything)
+    if evaluator.most_slots_that_start(max_rank) > 0:
         return None
     return Limit(
         binds="kv_memory",
         reason=f"One slot of rank {max_rank} leaves {profile.kv_tokens(1, max_rank):,} KV tokens, "
-        f"too few for a max_model_len of {judge.max_model_len:,}.",
+        f"too few for a max_model_len of {evaluator.max_model_len:,}.",
         advice="Use a GPU with more memory, a lower rank or shorter requests.",
     )
 
 
-def limit_without_plan(judge: Judge) -> Limit:
+def limit_without_plan(evaluator: GpuEvaluator) -> Limit:
     """Why the search found nothing, however many GPUs it used."""
-    demand, slo = judge.demand, judge.slo
+    demand, slo = evaluator.demand, evaluator.slo
     busiest_first = sorted(demand.everything, key=demand.size, reverse=True)
-    for group in (demand.everything, *((piece,) for piece in busiest_first)):
-        idle = slo.assess(judge.run_idle(group))
+    for group in (demand.everything, *((share,) for share in busiest_first)):
+        idle = slo.assess(evaluator.run_idle(group))
         whose = "requests" if len(group) > 1 else f"requests to {demand.name(group[0])!r}"
         if idle.tpot_ms > slo.tpot_ms:
             return Limit(
@@ -63,11 +63,13 @@ def limit_without_plan(judge: Judge) -> Limit:
     )
 
 
-def limit_on_gpu(judge: Judge, group: Group, slots: int, load: float, more_gpus: str) -> Limit:
+def limit_on_gpu(
+    evaluator: GpuEvaluator, group: Group, slots: int, load: float, more_gpus: str
+) -> Limit:
     """What holds back a GPU that misses the target with its best number of slots."""
-    outcome = judge.run(group, slots, load, seed=0)
-    work = judge.demand.busiest_stretch(group).work * load
-    has_more_adapters = slots < len(judge.demand.ranks(group))
+    outcome = evaluator.run(group, slots, load, seed=0)
+    work = evaluator.demand.peak_window(group).work * load
+    has_more_adapters = slots < len(evaluator.demand.ranks(group))
     if work < 1 and outcome.peak_kv_share > _NEARLY_FULL and outcome.preemptions:
         return Limit(
             binds="kv_memory",
@@ -76,14 +78,18 @@ def limit_on_gpu(judge: Judge, group: Group, slots: int, load: float, more_gpus:
             advice=f"{more_gpus}, lower the ranks, or use GPUs with more memory.",
         )
     if work < 1 and has_more_adapters and outcome.mean_batch_adapters > 0.6 * slots:
-        why = "would not start" if slots == judge.most_slots(group) else "slow every step too much"
+        why = (
+            "would not start"
+            if slots == evaluator.most_slots(group)
+            else "slow every step too much"
+        )
         return Limit(
             binds="slots",
             reason=f"Requests wait for one of {slots} slots, and more slots {why}.",
             advice=f"{more_gpus}, lower the ranks, or relax --ttft-p99.",
         )
     reason = f"The tokens alone take {work:.0%} of a GPU's time, before any cost of adapters."
-    if work < _MOSTLY_IDLE and outcome.tpot.mean_ms <= judge.slo.tpot_ms:
+    if work < _MOSTLY_IDLE and outcome.tpot.mean_ms <= evaluator.slo.tpot_ms:
         reason = f"Requests queue in bursts, though their tokens take {work:.0%} of a GPU's time."
     return Limit(
         binds="compute",

@@ -9,9 +9,9 @@ import numpy as np
 from loratwin.errors import require_between, require_whole
 from loratwin.plan import limits
 from loratwin.plan.baselines import BASELINES, by_demand, lower_bound
-from loratwin.plan.confirm import Confirmed, TtftSample, confirm, pooled_p99_ms, stretch_of
-from loratwin.plan.demand import DEFAULT_STRETCH_S, Demand, Group
-from loratwin.plan.judge import Judge
+from loratwin.plan.confirm import Confirmed, TtftSample, confirm, peak_of, pooled_p99_ms
+from loratwin.plan.demand import DEFAULT_WINDOW_S, Demand, Group
+from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.search import Search, highest_load
 from loratwin.plan.stored import AdapterPlan, Limit, Plan
@@ -31,31 +31,31 @@ def make_plan(
     log: TrafficLog,
     slo: Slo | None = None,
     gpus: int | None = None,
-    stretch_s: float = DEFAULT_STRETCH_S,
+    stretch_s: float = DEFAULT_WINDOW_S,
     report: Callable[[str], None] = lambda stage: None,
 ) -> Plan:
     """The fewest GPUs that meet `slo`, or the best that `gpus` of them can do."""
     if gpus is not None:
         require_whole("gpus", gpus, 1, MAX_GPUS)
     require_between("The stretch in seconds", stretch_s, 10, 86_400)
-    judge = Judge(profile, Demand(log, profile, stretch_s), slo or Slo())
-    return _Planner(judge, report).plan(gpus)
+    evaluator = GpuEvaluator(profile, Demand(log, profile, stretch_s), slo or Slo())
+    return _Planner(evaluator, report).plan(gpus)
 
 
 class _Planner:
-    def __init__(self, judge: Judge, report: Callable[[str], None]) -> None:
-        self._judge, self._report, self._search = judge, report, Search(judge, report)
-        self._load = 1 + judge.slo.headroom
+    def __init__(self, evaluator: GpuEvaluator, report: Callable[[str], None]) -> None:
+        self._evaluator, self._report, self._search = evaluator, report, Search(evaluator, report)
+        self._load = 1 + evaluator.slo.headroom
         self._baselines: dict[str, int | None] = {}
         self._baselines_up_to = 0
 
     def plan(self, gpus: int | None) -> Plan:
-        judge = self._judge
-        if limit := limits.limit_on_any_gpus(judge):
+        evaluator = self._evaluator
+        if limit := limits.limit_on_any_gpus(evaluator):
             return self._document([], None, limit)
         fewest = self._against_baselines(self._search.fewest_gpus(self._load))
         if fewest is None:
-            return self._document([], None, limits.limit_without_plan(judge))
+            return self._document([], None, limits.limit_without_plan(evaluator))
         for attempt, (groups, load) in enumerate(self._placements(fewest, gpus)):
             chosen = [(group, self._best_slots(group, load)) for group in groups]
             # The replicas of a busy adapter are alike, so one run speaks for them all.
@@ -64,19 +64,19 @@ class _Planner:
             if all(each.gpu.meets_target for each in confirmed):
                 return self._document(confirmed, self._growth(chosen, load), None)
         growth = self._growth(chosen, load)
-        group, slots = max(chosen, key=lambda pair: judge.strain(pair[0], pair[1], 1.0))
+        group, slots = max(chosen, key=lambda pair: evaluator.slo_ratio(pair[0], pair[1], 1.0))
         more_gpus = f"Use {max(len(fewest), len(groups) + 1)} GPUs"
-        limit = limits.limit_on_gpu(judge, group, slots, 1.0, more_gpus)
+        limit = limits.limit_on_gpu(evaluator, group, slots, 1.0, more_gpus)
         # The search's seeds may see room that the confirming ones have just refuted.
         return self._document(confirmed, growth if growth < 0 else None, limit)
 
     def _against_baselines(self, fewest: list[Group] | None) -> list[Group] | None:
         """Count what each simple rule needs, and take its placement if that is fewer."""
-        ours = len(fewest) if fewest else lower_bound(self._judge.demand, self._load)
+        ours = len(fewest) if fewest else lower_bound(self._evaluator.demand, self._load)
         self._baselines_up_to = min(MAX_GPUS, 3 * ours + 4)
         for baseline in BASELINES:
             self._report("Trying simple rules")
-            groups = baseline.fewest_gpus(self._judge, self._load, self._baselines_up_to)
+            groups = baseline.fewest_gpus(self._evaluator, self._load, self._baselines_up_to)
             self._baselines[baseline.name] = len(groups) if groups else None
             if groups and (fewest is None or len(groups) < len(fewest)):
                 fewest = groups
@@ -102,16 +102,16 @@ class _Planner:
         if gpus >= len(fewest) and (most is None or most[1] < load):
             return fewest, load
         if most is None:
-            return [group for group in by_demand(self._judge.demand, gpus) if group], 1.0
+            return [group for group in by_demand(self._evaluator.demand, gpus) if group], 1.0
         return most[0], max(1.0, most[1])
 
     def _best_slots(self, group: Group, load: float) -> int:
         self._report("Choosing slots")
-        return self._judge.best_slots(group, load)
+        return self._evaluator.best_slots(group, load)
 
     def _confirm(self, group: Group, slots: int, attempt: int) -> Confirmed:
         self._report("Confirming")
-        return confirm(self._judge, group, slots, attempt)
+        return confirm(self._evaluator, group, slots, attempt)
 
     def _growth(self, chosen: list[tuple[Group, int]], guess: float) -> float:
         most = math.inf
@@ -119,7 +119,7 @@ class _Planner:
             self._report("Finding the room to grow")
 
             def fits(load: float, group: Group = group, slots: int = slots) -> bool:
-                return self._judge.passes(group, slots, load)
+                return self._evaluator.passes(group, slots, load)
 
             if most == math.inf or (most and not fits(most)):
                 most = min(most, highest_load(fits, min(guess, most)))
@@ -128,15 +128,15 @@ class _Planner:
     def _document(
         self, confirmed: list[Confirmed], growth: float | None, limit: Limit | None
     ) -> Plan:
-        judge, demand, slo = self._judge, self._judge.demand, self._judge.slo
+        evaluator, demand, slo = self._evaluator, self._evaluator.demand, self._evaluator.slo
         gpus = tuple(each.gpu for each in confirmed)
         adapters = _adapter_plans(demand.log, confirmed)
         worst = max(adapters, key=lambda adapter: adapter.p99_ttft_ms or 0, default=None)
         plan = Plan(
-            profile=judge.profile.name,
-            model=judge.profile.model.name,
+            profile=evaluator.profile.name,
+            model=evaluator.profile.model.name,
             target=slo,
-            stretch=stretch_of(demand, demand.everything),
+            stretch=peak_of(demand, demand.everything),
             meets_target=limit is None,
             gpus=gpus,
             adapters=adapters,
@@ -147,7 +147,9 @@ class _Planner:
             baselines=self._baselines,
             baselines_up_to=self._baselines_up_to,
         )
-        return plan.model_copy(update={"warnings": plan_warnings(plan, judge.profile, demand.log)})
+        return plan.model_copy(
+            update={"warnings": plan_warnings(plan, evaluator.profile, demand.log)}
+        )
 
 
 def _adapter_plans(log: TrafficLog, confirmed: list[Confirmed]) -> tuple[AdapterPlan, ...]:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from loratwin.errors import InputError
 from loratwin.files import atomic_path
-from loratwin.plan.demand import Demand, Piece, Stretch, group_of
+from loratwin.plan.demand import AdapterShare, Demand, PeakWindow, group_of
 from loratwin.plan.stored import GpuPlan, Plan
 from loratwin.profile import Profile
 from loratwin.traces.log import TrafficLog
@@ -27,10 +27,12 @@ def save_requests(plan: Plan, profile: Profile, log: TrafficLog, path: Path) -> 
     numbers = {name: number for number, name in enumerate(log.names)}
     with atomic_path(path) as scratch, pq.ParquetWriter(scratch, REQUESTS_SCHEMA) as writer:
         for number, gpu in enumerate(plan.gpus):
-            pieces = list(map(Piece, map(numbers.__getitem__, gpu.adapters), gpu.weights))
-            pieces += [Piece(BASE_MODEL, gpu.base_model_weight)] * (gpu.base_model_weight > 0)
-            stretch = Stretch(gpu.stretch.start_s, gpu.stretch.length_s, work=0)
-            requests = demand.requests(group_of(pieces), stretch, seed=0)
+            shares = list(map(AdapterShare, map(numbers.__getitem__, gpu.adapters), gpu.weights))
+            shares += [AdapterShare(BASE_MODEL, gpu.base_model_weight)] * (
+                gpu.base_model_weight > 0
+            )
+            window = PeakWindow(gpu.stretch.start_s, gpu.stretch.length_s, work=0)
+            requests = demand.requests(group_of(shares), window, seed=0)
             columns = [np.full(len(requests.adapter), number, np.int32), *requests]
             writer.write_table(pa.table(columns, schema=REQUESTS_SCHEMA))
 

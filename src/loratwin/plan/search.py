@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 from loratwin.plan.baselines import Baseline, by_demand, lower_bound
-from loratwin.plan.demand import Group, Piece
-from loratwin.plan.judge import Judge
+from loratwin.plan.demand import AdapterShare, Group
+from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.plan.packing import MAX_GPUS, fill_gpus, orders
 
 LEAST_LOAD, MOST_LOAD = 1e-3, 1e3
@@ -16,31 +16,35 @@ _SPREAD_UP_TO_GPUS = 8
 
 
 class Search:
-    def __init__(self, judge: Judge, report: Callable[[str], None]) -> None:
-        self._judge, self._report = judge, report
-        self._orders: list[list[Piece]] = orders(judge.demand)
+    def __init__(self, evaluator: GpuEvaluator, report: Callable[[str], None]) -> None:
+        self._evaluator, self._report = evaluator, report
+        self._orders: list[list[AdapterShare]] = orders(evaluator.demand)
 
     def fewest_gpus(self, load: float, most_gpus: int = MAX_GPUS) -> list[Group] | None:
         best = None
         for order in list(self._orders):
-            if most_gpus < lower_bound(self._judge.demand, load):
+            if most_gpus < lower_bound(self._evaluator.demand, load):
                 return best
             if groups := self._fill(order, load, most_gpus):
                 best, most_gpus = groups, len(groups) - 1
                 self._orders.sort(key=lambda other: other is not order)  # the winner goes first
         # Without a plan so far, only a few counts near the bound are worth trying.
-        most_gpus = min(most_gpus, most_gpus if best else 4 * lower_bound(self._judge.demand, load))
-        return _BALANCED.fewest_gpus(self._judge, load, most_gpus) or best
+        most_gpus = min(
+            most_gpus, most_gpus if best else 4 * lower_bound(self._evaluator.demand, load)
+        )
+        return _BALANCED.fewest_gpus(self._evaluator, load, most_gpus) or best
 
     def spread(self, groups: list[Group], load: float) -> list[Group]:
         """Filling leaves the last GPU part empty. Share that room out, if one more try can."""
-        demand = self._judge.demand
+        demand = self._evaluator.demand
         sizes = sorted(sum(map(demand.size, group)) for group in groups)
         if not 1 < len(groups) <= _SPREAD_UP_TO_GPUS or sizes[0] > 0.7 * sizes[1]:
             return groups
         room = len(groups) / (len(groups) - 1 + sizes[0] / max(sizes[1], 1e-12))
         spread = self._fill(self._orders[0], load * room**0.6, len(groups))
-        if spread and all(self._judge.slots_that_fit(group, load) is not None for group in spread):
+        if spread and all(
+            self._evaluator.slots_that_fit(group, load) is not None for group in spread
+        ):
             return spread
         return groups
 
@@ -57,8 +61,8 @@ class Search:
         load = highest_load(fits, guess)
         return (found[load], load) if load else None
 
-    def _fill(self, order: list[Piece], load: float, most_gpus: int) -> list[Group] | None:
-        return fill_gpus(self._judge, order, load, most_gpus, lambda: self._report("Placing"))
+    def _fill(self, order: list[AdapterShare], load: float, most_gpus: int) -> list[Group] | None:
+        return fill_gpus(self._evaluator, order, load, most_gpus, lambda: self._report("Placing"))
 
 
 def highest_load(fits: Callable[[float], bool], guess: float) -> float:

@@ -9,7 +9,7 @@ from loratwin.files import Frozen, read_document, write_document
 from loratwin.search.slo import SloInPlan
 
 
-class StretchOfLog(Frozen):
+class LogWindow(Frozen):
     """Seconds from the log's first request."""
 
     start_s: float
@@ -40,7 +40,7 @@ class GpuPlan(Frozen):
     p99_ttft_ms: float | None
     mean_tpot_ms: float | None
     peak_kv_share: float
-    stretch: StretchOfLog
+    stretch: LogWindow
     most_slots_that_start: int
     slot_curve: tuple[SlotPoint, ...] = ()
 
@@ -67,7 +67,7 @@ class Plan(Frozen):
     profile: str
     model: str
     target: SloInPlan
-    stretch: StretchOfLog  # the busiest of the whole log
+    stretch: LogWindow  # the busiest of the whole log
     meets_target: bool
     gpus: tuple[GpuPlan, ...]  # empty if no number of GPUs would do
     adapters: tuple[AdapterPlan, ...]

@@ -3,9 +3,7 @@
 from loratwin.profile.costs import LoadCosts, StepCosts
 from loratwin.profile.engine import EngineSettings
 from loratwin.profile.memory import MemoryModel, slot_rank
-from loratwin.profile.shapes import ModelShape
-from loratwin.profile.step_time import EMPTY_STEP, StepShape
-from loratwin.profile.stored import (
+from loratwin.profile.schema import (
     CalibratedRange,
     Profile,
     Setup,
@@ -13,6 +11,8 @@ from loratwin.profile.stored import (
     load_profile,
     shipped_names,
 )
+from loratwin.profile.shapes import ModelShape
+from loratwin.profile.step_time import EMPTY_STEP, StepShape
 
 __all__ = [
     "EMPTY_STEP",

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from loratwin.errors import InputError, require_between, require_whole
 from loratwin.profile.estimate import Estimate
 from loratwin.profile.memory import MemoryModel, slot_rank
+from loratwin.profile.schema import Profile
 from loratwin.profile.shapes import shape_of
-from loratwin.profile.stored import Profile
 from loratwin.profile.versions import is_before
 from loratwin.workload.requests import MAX_ADAPTERS, MAX_RANK
 

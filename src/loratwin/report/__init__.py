@@ -1,1 +1,1 @@
-"""Tables and figures. Import each from its own module, so that editing one rebuilds only it."""
+"""The paper's tables and figures. Import each from its module, so that an edit rebuilds only it."""

@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.lines import Line2D
 
 from loratwin.report.curves import coloured, legend_above, point_keys, tidy
+from loratwin.report.inputs import FigureInputs
 from loratwin.report.latency_panels import PANELS, latency_figure
-from loratwin.report.subject import Subject
-from loratwin.report.theme import GREY, save_figure
+from loratwin.theme import GREY, save_figure
 from loratwin.twin import simulate_scenario
 
 MAX_SERVERS = 4
@@ -26,18 +26,18 @@ _RING: dict[str, Any] = {
 }
 
 
-def runs_over_loads(subject: Subject) -> pd.DataFrame:
+def runs_over_loads(inputs: FigureInputs) -> pd.DataFrame:
     """The runs of servers measured at several loads; none if a scenario varies the slots."""
-    runs = subject.measured_runs()
+    runs = inputs.measured_runs()
     if (runs.groupby(["rates", "ranks", "adapters"])["slots"].nunique() > 1).any():
         return runs[:0]
     servers = [rows for _, rows in runs.groupby(_SERVER) if rows["rates"].nunique() > 1]
     return pd.concat(servers[:MAX_SERVERS]) if servers else runs[:0]
 
 
-def draw_against_load(subject: Subject, runs: pd.DataFrame, path: str | Path) -> None:
-    subject = subject.as_long_as(runs)
-    data = against_load_data(subject, runs)
+def draw_against_load(inputs: FigureInputs, runs: pd.DataFrame, path: str | Path) -> None:
+    inputs = inputs.as_long_as(runs)
+    data = against_load_data(inputs, runs)
     figure, panels = latency_figure(data, "offered_req_s", "Offered load (requests/s)")
     for axes, column in zip(panels, PANELS, strict=True):
         for _, rows, colour in coloured(data):
@@ -47,13 +47,13 @@ def draw_against_load(subject: Subject, runs: pd.DataFrame, path: str | Path) ->
     keys = [*panels[0].get_legend_handles_labels()[0], *point_keys(data), ring]
     legend_above(figure, keys, columns=3)
     setting = (
-        f"{subject.duration_s:,.0f} s a run. Latency is over finished requests. A line draws other "
+        f"{inputs.duration_s:,.0f} s a run. Latency is over finished requests. A line draws other "
         "random requests than its points did; table1 compares runs on the same ones."
     )
-    save_figure(figure, data, path, f"{setting} {subject.provenance(data)}")
+    save_figure(figure, data, path, f"{setting} {inputs.provenance(data)}")
 
 
-def against_load_data(subject: Subject, runs: pd.DataFrame) -> pd.DataFrame:
+def against_load_data(inputs: FigureInputs, runs: pd.DataFrame) -> pd.DataFrame:
     simulated, measured = [], []
     for (slots, adapters, _), rows in runs.groupby(_SERVER):
         series = f"{adapters} adapters, {slots} slots"
@@ -61,7 +61,7 @@ def against_load_data(subject: Subject, runs: pd.DataFrame) -> pd.DataFrame:
         for factor in np.linspace(0.08, 1.08, _LOADS):
             scenario = replace(heaviest, rates_per_s=np.multiply(heaviest.rates_per_s, factor))
             summary = simulate_scenario(
-                subject.profile, scenario, adapters, slots, subject.duration_s, subject.seed
+                inputs.profile, scenario, adapters, slots, inputs.duration_s, inputs.seed
             ).summary()
             figures = {name: summary[name] for name in ("offered_req_s", *PANELS)}
             cell = {"series": series, "adapters": adapters, "slots": slots}

@@ -8,8 +8,8 @@ from matplotlib.lines import Line2D
 
 from loratwin.profile import StepShape, slot_rank
 from loratwin.report.curves import draw_series, from_zero, legend_above, point_keys, tidy
-from loratwin.report.subject import Subject, whole_steps
-from loratwin.report.theme import GREY, new_figure, save_figure
+from loratwin.report.inputs import FigureInputs, whole_steps
+from loratwin.theme import GREY, new_figure, save_figure
 
 _SETTING = ["slots", "max_rank", "decode_tokens"]
 _NO_LORA = "no LoRA"
@@ -19,8 +19,8 @@ _PANELS = {
 }
 
 
-def draw_compute_cost(subject: Subject, path: str | Path) -> None:
-    data = compute_cost_data(subject)
+def draw_compute_cost(inputs: FigureInputs, path: str | Path) -> None:
+    data = compute_cost_data(inputs)
     plain = data["series"] == _NO_LORA
     style: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1}
     figure, panels = new_figure(1, 2, height_in=3.0)
@@ -37,18 +37,18 @@ def draw_compute_cost(subject: Subject, path: str | Path) -> None:
         "tokens of context. Unless its slots are named, a line has one slot for each adapter, "
         "and ends early where vLLM no longer starts."
     )
-    save_figure(figure, data, path, f"{setting} {subject.provenance(data)}")
+    save_figure(figure, data, path, f"{setting} {inputs.provenance(data)}")
 
 
-def compute_cost_data(subject: Subject) -> pd.DataFrame:
-    profile, points = subject.profile, _measured_steps(subject)
+def compute_cost_data(inputs: FigureInputs) -> pd.DataFrame:
+    profile, points = inputs.profile, _measured_steps(inputs)
     if len(points):
         batch, context_tokens = (
             round(points["decode_tokens"].max()),
             points["context_tokens"].median(),
         )
     else:
-        batch = min(subject.adapters, profile.engine.max_sequences)
+        batch = min(inputs.adapters, profile.engine.max_sequences)
         context_tokens = batch * profile.request_lengths.mean_prompt_tokens
 
     def row(series: str, slots: int, rank: int, adapters: int) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def compute_cost_data(subject: Subject) -> pd.DataFrame:
         return {"series": series, **shown, "step_ms": step_ms}
 
     rows = [row(_NO_LORA, 0, 0, 0)]
-    for rank in sorted(set(map(slot_rank, subject.all_ranks))):
+    for rank in sorted(set(map(slot_rank, inputs.all_ranks))):
         most = max(
             (slots for slots in range(1, batch + 1) if profile.starts(slots, rank)), default=0
         )
@@ -74,9 +74,9 @@ def compute_cost_data(subject: Subject) -> pd.DataFrame:
     return data.assign(output_tok_s=1000 * data["decode_tokens"] / data["step_ms"])
 
 
-def _measured_steps(subject: Subject) -> pd.DataFrame:
+def _measured_steps(inputs: FigureInputs) -> pd.DataFrame:
     """Pure decode steps, at the setting that was measured with the most numbers of adapters."""
-    steps = subject.measured("steps")
+    steps = inputs.measured("steps")
     steps = steps[(steps["slots"] > 0) & (steps["prefill_tokens"] == 0) & (steps["adapters"] > 0)]
     groups = [rows for _, rows in steps.groupby(_SETTING)]
     return max(groups, key=lambda rows: rows["adapters"].nunique(), default=steps)

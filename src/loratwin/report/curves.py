@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import StrMethodFormatter
 
-from loratwin.report.theme import GREY, LINE_WIDTH, PALETTE, POINTS
+from loratwin.theme import GREY, LINE_WIDTH, PALETTE, POINTS
 
 _HOLLOW: dict[str, Any] = {**POINTS, "markerfacecolor": "white", "markeredgewidth": 0.9}
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from loratwin.report.curves import draw_series, from_zero
-from loratwin.report.theme import new_figure
+from loratwin.theme import new_figure
 
 PANELS = {
     "total_tok_s": ("(a) Throughput", "Throughput (tokens/s)"),

@@ -9,8 +9,8 @@ from matplotlib.lines import Line2D
 
 from loratwin.profile import Profile
 from loratwin.report.curves import draw_points, draw_series, legend_above, point_keys, tidy
-from loratwin.report.subject import Subject
-from loratwin.report.theme import GREY, new_figure, save_figure
+from loratwin.report.inputs import FigureInputs
+from loratwin.theme import GREY, new_figure, save_figure
 from loratwin.twin import ServerConfig, simulate
 from loratwin.workload import Replay
 
@@ -21,8 +21,8 @@ _LOAD = "load alone"
 _LONG_AFTER_S = 86_400
 
 
-def draw_loading_cost(subject: Subject, path: str | Path) -> None:
-    data = loading_cost_data(subject)
+def draw_loading_cost(inputs: FigureInputs, path: str | Path) -> None:
+    data = loading_cost_data(inputs)
     figure, (times, *shares) = new_figure(1, 3, height_in=2.7)
     keys = []
     for axes, letter, (tier, linestyle) in zip(shares, "bc", _TIERS.items(), strict=True):
@@ -36,7 +36,7 @@ def draw_loading_cost(subject: Subject, path: str | Path) -> None:
         axes.set(title=f"({letter}) From {tier}", ylabel="Share of latency (%)")
     times.set(title="(a) Time to load", ylabel="Load time (ms)")
     for axes in (times, *shares):
-        axes.set(xlabel="Rank", xticks=subject.all_ranks)
+        axes.set(xlabel="Rank", xticks=inputs.all_ranks)
         axes.set_ylim(bottom=0)
     keys += [*point_keys(data), *shares[0].get_legend_handles_labels()[0]]
     legend_above(figure, keys)
@@ -44,13 +44,13 @@ def draw_loading_cost(subject: Subject, path: str | Path) -> None:
         "One request on an idle server; the legend gives its prompt/output lengths. "
         "A load from disk passes through CPU memory, and includes that step."
     )
-    save_figure(figure, data, path, f"{setting} {subject.provenance(data)}")
+    save_figure(figure, data, path, f"{setting} {inputs.provenance(data)}")
 
 
-def loading_cost_data(subject: Subject) -> pd.DataFrame:
-    profile, costs = subject.profile, subject.profile.load
+def loading_cost_data(inputs: FigureInputs) -> pd.DataFrame:
+    profile, costs = inputs.profile, inputs.profile.load
     rows: list[dict[str, Any]] = []
-    for rank in subject.all_ranks:
+    for rank in inputs.all_ranks:
         warm_ms = {_LOAD: np.nan} | {
             f"{prompt}/{output} tokens": _warm_latency_ms(profile, rank, prompt, output)
             for prompt, output in REQUEST_TOKENS
@@ -62,7 +62,7 @@ def loading_cost_data(subject: Subject) -> pd.DataFrame:
                 | {"share_pct": 100 * load_ms / (load_ms + latency_ms)}
                 for series, latency_ms in warm_ms.items()
             ]
-    loads = subject.measured("loads")
+    loads = inputs.measured("loads")
     tiers = _by_tier(loads["from_cpu_ms"], loads["from_disk_ms"]).items()
     return tidy(rows, [loads.assign(series=_LOAD, tier=tier, load_ms=ms) for tier, ms in tiers])
 

@@ -9,8 +9,8 @@ from matplotlib.lines import Line2D
 
 from loratwin.profile import Profile, slot_rank
 from loratwin.report.curves import draw_series, from_zero, legend_above, point_keys, tidy
-from loratwin.report.subject import Subject, whole_steps
-from loratwin.report.theme import GREY, new_figure, save_figure
+from loratwin.report.inputs import FigureInputs, whole_steps
+from loratwin.theme import GREY, new_figure, save_figure
 from loratwin.twin import ServerConfig, simulate
 from loratwin.workload import Replay
 
@@ -23,11 +23,11 @@ _PANELS = {
 }
 
 
-def draw_memory_cost(subject: Subject, path: str | Path) -> None:
-    data = memory_cost_data(subject)
+def draw_memory_cost(inputs: FigureInputs, path: str | Path) -> None:
+    data = memory_cost_data(inputs)
     figure, panels = new_figure(1, 3, height_in=2.7)
     floor: dict[str, Any] = {"color": GREY, "linestyle": ":", "linewidth": 1}
-    panels[0].axhline(subject.profile.engine.max_model_len, **floor)
+    panels[0].axhline(inputs.profile.engine.max_model_len, **floor)
     for axes, (column, (title, label)) in zip(panels, _PANELS.items(), strict=True):
         draw_series(axes, data, "slots", column)
         from_zero(axes, "Slots (G)", label)
@@ -37,18 +37,18 @@ def draw_memory_cost(subject: Subject, path: str | Path) -> None:
         figure, [*keys, Line2D([], [], label="least cache that vLLM starts with", **floor)]
     )
     setting = (
-        f"(b) and (c) drain a backlog of {_backlog_requests(subject.profile):,} requests for one "
+        f"(b) and (c) drain a backlog of {_backlog_requests(inputs.profile):,} requests for one "
         "adapter, so the other slots lie unused; they cost memory, and time in every step."
     )
-    save_figure(figure, data, path, f"{setting} {subject.provenance(data)}")
+    save_figure(figure, data, path, f"{setting} {inputs.provenance(data)}")
 
 
-def memory_cost_data(subject: Subject) -> pd.DataFrame:
-    profile, capacity = subject.profile, subject.measured("capacity")
-    top = subject.all_slots[-1]
+def memory_cost_data(inputs: FigureInputs) -> pd.DataFrame:
+    profile, capacity = inputs.profile, inputs.measured("capacity")
+    top = inputs.all_slots[-1]
     simulated, measured = [], []
-    for rank in sorted(set(map(slot_rank, subject.all_ranks))):
-        series, backlog = f"rank {rank}", _backlog(profile, rank, subject.seed)
+    for rank in sorted(set(map(slot_rank, inputs.all_ranks))):
+        series, backlog = f"rank {rank}", _backlog(profile, rank, inputs.seed)
         most = max((slots for slots in range(1, top + 1) if profile.starts(slots, rank)), default=1)
         for slots in sorted({1, *whole_steps(most, 16)}):
             outcome = simulate(profile, backlog, ServerConfig(slots))

@@ -18,8 +18,8 @@ from loratwin.report.curves import (
     point_keys,
     tidy,
 )
-from loratwin.report.subject import Subject, whole_steps
-from loratwin.report.theme import GREY, new_figure, save_figure
+from loratwin.report.inputs import FigureInputs, whole_steps
+from loratwin.theme import GREY, new_figure, save_figure
 from loratwin.twin import ServerConfig, simulate
 from loratwin.workload import Lengths, Scenario
 
@@ -36,10 +36,10 @@ class Curve:
     output_factor: float = 1.0
 
 
-def draw_throughput(subject: Subject, path: str | Path) -> None:
-    runs, drawn = subject.measured_runs(), [curve.scenario for _, _, curve in _curves(subject)]
-    subject = subject.as_long_as(runs[runs["scenario"].isin(drawn)])
-    data = throughput_data(subject)
+def draw_throughput(inputs: FigureInputs, path: str | Path) -> None:
+    runs, drawn = inputs.measured_runs(), [curve.scenario for _, _, curve in _curves(inputs)]
+    inputs = inputs.as_long_as(runs[runs["scenario"].isin(drawn)])
+    data = throughput_data(inputs)
     figure, panels = new_figure(2, 2, height_in=5.6)
     for axes, (title, rows) in zip(panels, data.groupby("panel", sort=False), strict=True):
         for name, series, colour in coloured(rows):
@@ -56,71 +56,71 @@ def draw_throughput(subject: Subject, path: str | Path) -> None:
         Line2D([], [], color=GREY, label="best that serves", **_STAR),
     ]
     legend_above(figure, keys + point_keys(data))
-    base = subject.scenario()
+    base = inputs.scenario()
     setting = (
         f"Unless varied: rates {base.rates_text} req/s, ranks {base.ranks_text}, "
-        f"{subject.slots} slots (or N, if fewer), {subject.duration_s:,.0f} s a simulated run."
+        f"{inputs.slots} slots (or N, if fewer), {inputs.duration_s:,.0f} s a simulated run."
     )
-    save_figure(figure, data, path, f"{setting} {subject.provenance(data)}")
+    save_figure(figure, data, path, f"{setting} {inputs.provenance(data)}")
 
 
-def throughput_data(subject: Subject) -> pd.DataFrame:
-    runs = subject.measured_runs()
+def throughput_data(inputs: FigureInputs) -> pd.DataFrame:
+    runs = inputs.measured_runs()
     lines: dict[Curve, list[dict[str, Any]]] = {}
     simulated, measured = [], []
-    for panel, series, curve in _curves(subject):
+    for panel, series, curve in _curves(inputs):
         if curve not in lines:
-            lines[curve] = _simulated(subject, curve)
+            lines[curve] = _simulated(inputs, curve)
         names = {"panel": panel, "series": series}
         simulated += [names | row for row in lines[curve]]
         same = runs["scenario"].isin([curve.scenario]) & (curve.output_factor == 1)
         same &= runs["slots"] == runs["adapters"].clip(upper=curve.slots)
-        same &= runs["adapters"] <= _most_adapters(subject)
+        same &= runs["adapters"] <= _most_adapters(inputs)
         measured.append(runs[same].assign(**names, best=False))
     return tidy(simulated, measured)
 
 
-def _curves(subject: Subject) -> Iterator[tuple[str, str, Curve]]:
-    base = Curve(subject.scenario(), subject.slots)
-    for rank in _at_most_four(subject.all_ranks):
-        ranks = tuple(lower for lower in subject.all_ranks if lower <= rank)
+def _curves(inputs: FigureInputs) -> Iterator[tuple[str, str, Curve]]:
+    base = Curve(inputs.scenario(), inputs.slots)
+    for rank in _at_most_four(inputs.all_ranks):
+        ranks = tuple(lower for lower in inputs.all_ranks if lower <= rank)
         scenario = replace(base.scenario, ranks=ranks)
         yield "(a) Largest rank", str(rank), replace(base, scenario=scenario)
     for factor in (0.5, 1, 2):
-        name = f"{_lengths(subject, factor).output_tokens.mean():.0f} tokens"
+        name = f"{_lengths(inputs, factor).output_tokens.mean():.0f} tokens"
         yield "(b) Mean output length", name, replace(base, output_factor=factor)
     for factor in (0.5, 1, 4, 16):
-        scenario = subject.scenario(factor)
+        scenario = inputs.scenario(factor)
         yield "(c) Rates", f"×{factor:g}", replace(base, scenario=scenario)
     for slots in sorted({max(1, round(base.slots * factor)) for factor in (0.25, 0.5, 1, 2)}):
         yield "(d) Slots (G)", str(slots), replace(base, slots=slots)
 
 
-def _most_adapters(subject: Subject) -> int:
-    return round(_REACH * subject.all_adapters[-1])
+def _most_adapters(inputs: FigureInputs) -> int:
+    return round(_REACH * inputs.all_adapters[-1])
 
 
 def _at_most_four(values: Sequence[int]) -> list[int]:
     return sorted({values[round(spot)] for spot in np.linspace(0, len(values) - 1, 4)})
 
 
-def _lengths(subject: Subject, output_factor: float) -> Lengths:
-    lengths = subject.profile.lengths
-    room_tokens = subject.profile.engine.max_model_len - lengths.prompt_tokens
+def _lengths(inputs: FigureInputs, output_factor: float) -> Lengths:
+    lengths = inputs.profile.lengths
+    room_tokens = inputs.profile.engine.max_model_len - lengths.prompt_tokens
     output_tokens = np.clip(np.rint(lengths.output_tokens * output_factor), 1, room_tokens)
     return Lengths(lengths.prompt_tokens, output_tokens, lengths.generated_share)
 
 
-def _simulated(subject: Subject, curve: Curve) -> list[dict[str, Any]]:
-    lengths, top = _lengths(subject, curve.output_factor), _most_adapters(subject)
+def _simulated(inputs: FigureInputs, curve: Curve) -> list[dict[str, Any]]:
+    lengths, top = _lengths(inputs, curve.output_factor), _most_adapters(inputs)
     rows: list[dict[str, Any]] = []
     for adapters in sorted({*whole_steps(top, 18), *whole_steps(top // 12, 3)}):
-        workload = curve.scenario.workload(adapters, lengths, subject.duration_s, subject.seed)
+        workload = curve.scenario.workload(adapters, lengths, inputs.duration_s, inputs.seed)
         server = ServerConfig(min(curve.slots, adapters), max_rank=max(curve.scenario.ranks))
-        outcome = simulate(subject.profile, workload, server)
+        outcome = simulate(inputs.profile, workload, server)
         status, total_tok_s = "no_memory", np.nan
         if outcome.status != "no_memory":
-            status = "ok" if outcome.served_share >= subject.served_share else "starved"
+            status = "ok" if outcome.served_share >= inputs.served_share else "starved"
             total_tok_s = outcome.total_tok_s
         cell = {"adapters": adapters, "slots": server.slots, "total_tok_s": total_tok_s}
         rows.append(cell | {"status": status, "best": False, "client_limited": False})

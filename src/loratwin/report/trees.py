@@ -10,10 +10,10 @@ from matplotlib.ticker import NullLocator, ScalarFormatter
 from loratwin.files import write_text
 from loratwin.learn.model import Model
 from loratwin.learn.tree import Leaf, Node, depth, leaves
-from loratwin.learn.words import NAMES, memory_rule, rules
+from loratwin.learn.tree_rules import NAMES, memory_rule, rules
 from loratwin.profile import Profile
 from loratwin.report.provenance import simulated
-from loratwin.report.theme import GREY, PALETTE, new_figure, save_figure
+from loratwin.theme import GREY, PALETTE, new_figure, save_figure
 
 _ROW_IN = 0.19
 # Across the page, as shares of its width: the splits, then a column for each figure of a leaf.

@@ -8,20 +8,20 @@ import pandas as pd
 
 from loratwin.report.against_load import draw_against_load, runs_over_loads
 from loratwin.report.curves import legend_above, point_keys, tidy
+from loratwin.report.inputs import FigureInputs, whole_steps
 from loratwin.report.latency_panels import PANELS, latency_figure
-from loratwin.report.subject import Subject, whole_steps
-from loratwin.report.theme import save_figure
+from loratwin.theme import save_figure
 from loratwin.twin import simulate_scenario
 from loratwin.workload import Scenario
 
 MAX_SCENARIOS = 4
 
 
-def draw_twin_against_real(subject: Subject, path: str | Path) -> None:
-    if len(runs := runs_over_loads(subject)):
-        draw_against_load(subject, runs, path)
+def draw_twin_against_real(inputs: FigureInputs, path: str | Path) -> None:
+    if len(runs := runs_over_loads(inputs)):
+        draw_against_load(inputs, runs, path)
         return
-    data = twin_against_real_data(subject)
+    data = twin_against_real_data(inputs)
     figure, panels = latency_figure(data, "slots", "Slots (G)")
     keys = [*panels[0].get_legend_handles_labels()[0], *point_keys(data)]
     legend_above(figure, keys, columns=min(len(keys), 3))
@@ -32,18 +32,18 @@ def draw_twin_against_real(subject: Subject, path: str | Path) -> None:
     )
     if (data["source"] == "measured").any():
         setting += " These are the lightest measured scenarios; * marks one of the calibration set."
-    save_figure(figure, data, path, f"{setting} {subject.provenance(data)}")
+    save_figure(figure, data, path, f"{setting} {inputs.provenance(data)}")
 
 
-def twin_against_real_data(subject: Subject) -> pd.DataFrame:
-    runs = _runs_to_draw(subject)
+def twin_against_real_data(inputs: FigureInputs) -> pd.DataFrame:
+    runs = _runs_to_draw(inputs)
     if runs.empty:
-        scenarios = [subject.scenario(factor) for factor in (0.5, 1, 2)]
-        adapters = subject.adapters
+        scenarios = [inputs.scenario(factor) for factor in (0.5, 1, 2)]
+        adapters = inputs.adapters
     else:
         scenarios = list(dict.fromkeys(runs["scenario"]))
         adapters = int(runs["adapters"].max())
-    duration_s = subject.as_long_as(runs).duration_s
+    duration_s = inputs.as_long_as(runs).duration_s
     fitted = set(runs.loc[runs["split"] == "fit", "scenario"])
     names = {
         each: f"rates {each.rates_text}; ranks {each.ranks_text}{' *' * (each in fitted)}"
@@ -52,29 +52,29 @@ def twin_against_real_data(subject: Subject) -> pd.DataFrame:
     simulated = [
         {"series": names[each]} | row
         for each in scenarios
-        for row in _simulated(subject, each, adapters, duration_s)
+        for row in _simulated(inputs, each, adapters, duration_s)
     ]
     return tidy(simulated, [runs.assign(series=[names[each] for each in runs["scenario"]])])
 
 
-def _runs_to_draw(subject: Subject) -> pd.DataFrame:
+def _runs_to_draw(inputs: FigureInputs) -> pd.DataFrame:
     """At the nearest number of adapters, the lightest scenarios: heavy ones measure the client."""
-    runs = subject.measured_runs()
+    runs = inputs.measured_runs()
     runs = runs[runs["slots"].between(1, runs["adapters"])]
-    nearest = min(runs["adapters"], key=lambda count: abs(count - subject.adapters), default=0)
+    nearest = min(runs["adapters"], key=lambda count: abs(count - inputs.adapters), default=0)
     runs = runs[runs["adapters"] == nearest].sort_values(["offered_req_s", "max_rank", "slots"])
     lightest = runs.drop_duplicates("rates")["scenario"].head(MAX_SCENARIOS)
     return runs[runs["scenario"].isin(lightest)]
 
 
 def _simulated(
-    subject: Subject, scenario: Scenario, adapters: int, duration_s: float
+    inputs: FigureInputs, scenario: Scenario, adapters: int, duration_s: float
 ) -> list[dict[str, Any]]:
     rows = []
-    for slots in sorted({*whole_steps(adapters, 32), min(adapters, subject.all_slots[0])}):
+    for slots in sorted({*whole_steps(adapters, 32), min(adapters, inputs.all_slots[0])}):
         cell = {"adapters": adapters, "slots": slots}
         outcome = simulate_scenario(
-            subject.profile, scenario, adapters, slots, duration_s, subject.seed
+            inputs.profile, scenario, adapters, slots, duration_s, inputs.seed
         )
         summary, starts = outcome.summary(), outcome.status != "no_memory"
         figures = {name: summary[name] if starts else np.nan for name in PANELS}

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from loratwin.calibrate import error_table
-from loratwin.calibrate.errors import ERROR_ROWS
 from loratwin.calibrate.trust import describe_errors
+from loratwin.calibrate.validation import ERROR_ROWS
 from loratwin.measure.measurements import COLUMNS
+from loratwin.report.inputs import FigureInputs
 from loratwin.report.provenance import measured
-from loratwin.report.subject import Subject
 from loratwin.report.tables import save_table
 from loratwin.stored_tables import read_stored_table
 from loratwin.twin import compile_now, simulate_scenario
@@ -33,8 +33,8 @@ _HOUR_S = 3600
 _REPEATS = 3
 
 
-def write_twin_error(subject: Subject, validation: str | Path | None, path: str | Path) -> None:
-    profile = subject.profile
+def write_twin_error(inputs: FigureInputs, validation: str | Path | None, path: str | Path) -> None:
+    profile = inputs.profile
     caption = f"The twin of {profile.description}: its error against measured runs, and its cost. "
     if validation:
         runs = read_stored_table(validation, COLUMNS["runs"] | {"clean": "bool"})
@@ -48,7 +48,7 @@ def write_twin_error(subject: Subject, validation: str | Path | None, path: str 
             "Errors are those stored in the profile when it was calibrated; "
             "this pipeline run had no measurements to recompute them. "
         )
-    table = pd.DataFrame(rows + _cost_rows(subject), columns=list(HEADINGS))
+    table = pd.DataFrame(rows + _cost_rows(inputs), columns=list(HEADINGS))
     shown = {name: heading for name, heading in HEADINGS.items() if table[name].notna().any()}
     if "paper_smape_pct" in shown:
         caption += "The paper's SMAPE is on half the usual scale. "
@@ -86,20 +86,20 @@ def _validation_cost_rows(runs: pd.DataFrame) -> list[dict[str, Any]]:
     return [{"basis": "timed now", "figure": "one simulated hour", **figures, "unit": "ms"}]
 
 
-def _cost_rows(subject: Subject) -> list[dict[str, Any]]:
+def _cost_rows(inputs: FigureInputs) -> list[dict[str, Any]]:
     compile_now()
-    scenario, counts, rows = subject.scenario(), subject.all_adapters, []
+    scenario, counts, rows = inputs.scenario(), inputs.all_adapters, []
     rank = max(scenario.ranks)
     for adapters in dict.fromkeys((counts[0], counts[len(counts) // 2], counts[-1])):
         fitting = [
             slots
-            for slots in subject.all_slots
-            if slots <= adapters and subject.profile.starts(slots, rank)
+            for slots in inputs.all_slots
+            if slots <= adapters and inputs.profile.starts(slots, rank)
         ] or [1]
         slots, times_ms = fitting[len(fitting) // 2], []
         for _ in range(_REPEATS):
             start_s = time.process_time()
-            outcome = simulate_scenario(subject.profile, scenario, adapters, slots, _HOUR_S)
+            outcome = simulate_scenario(inputs.profile, scenario, adapters, slots, _HOUR_S)
             times_ms.append(1000 * (time.process_time() - start_s))
         cell = f"N = {adapters}, G = {slots}, {outcome.offered_req_s:.2g} req/s"
         figures = {"statistic": f"best of {_REPEATS}", "twin": min(times_ms), "unit": "ms"}

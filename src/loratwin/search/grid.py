@@ -6,7 +6,7 @@ from itertools import combinations, combinations_with_replacement
 
 from loratwin.errors import InputError, require_whole
 from loratwin.profile import Profile
-from loratwin.search.capacity import scale_for
+from loratwin.search.scale import scale_for
 from loratwin.workload import Scenario
 from loratwin.workload.requests import MAX_ADAPTERS
 

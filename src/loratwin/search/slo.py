@@ -25,7 +25,7 @@ class Assessment(NamedTuple):
     tpot_ms: float
     is_stable: bool
     # The largest ratio of a figure to its target: the run passes at 1 or less.
-    strain: float
+    slo_ratio: float
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Slo:
         )
 
     def is_met_by(self, outcome: Outcome) -> bool:
-        return self.assess(outcome).strain <= 1
+        return self.assess(outcome).slo_ratio <= 1
 
     def assess(self, outcome: Outcome) -> Assessment:
         if outcome.status == "no_memory":
@@ -75,8 +75,8 @@ class Slo:
             known_ms = requests["tpot_ms"][~np.isnan(requests["tpot_ms"])]
             tpot_ms = float(known_ms.mean()) if len(known_ms) else 0.0
         growth = self._queue_growth(requests)
-        strain = max(ttft_ms / self.ttft_ms, tpot_ms / self.tpot_ms, growth if growth > 1 else 0)
-        return Assessment(ttft_ms, tpot_ms, growth <= 1, strain)
+        slo_ratio = max(ttft_ms / self.ttft_ms, tpot_ms / self.tpot_ms, growth if growth > 1 else 0)
+        return Assessment(ttft_ms, tpot_ms, growth <= 1, slo_ratio)
 
     def _queue_growth(self, requests: NDArray) -> float:
         """Over 1 if the queue grows. Steady growth makes the second half wait 3 times as long."""

@@ -5,16 +5,16 @@ from functools import cache
 import pandas as pd
 
 from loratwin.learn import Prediction
-from loratwin.learn.decision import judge
+from loratwin.learn.decision import measured_decision
 from loratwin.learn.optima import measured_grids
 from loratwin.profile import Profile
 from loratwin.report.provenance import measured, simulated
-from loratwin.report.theme import GREY, PALETTE, new_figure
 from loratwin.search import PAPER_GRID, best_cell
 from loratwin.search.analytic import estimate, estimated_best_cell
 from loratwin.search.criteria import Rerun, rerun_of
 from loratwin.studies import trials
 from loratwin.studies.frame import Context, Finding, short_name
+from loratwin.theme import GREY, PALETTE, new_figure
 from loratwin.workload import Scenario
 
 _DURATION_S = 3600
@@ -91,7 +91,7 @@ def _against_measured(context: Context) -> list[dict]:
             served = cells[cells.status == "ok"]
             if guess is None or served.empty:
                 continue
-            decision = judge(Prediction(*guess, 0), cells)
+            decision = measured_decision(Prediction(*guess, 0), cells)
             is_same = guess[0] == served.adapters[served.total_tok_s.idxmax()]
             rows.append(
                 {

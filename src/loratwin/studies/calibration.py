@@ -12,9 +12,9 @@ from loratwin.measure import Measurements
 from loratwin.profile import Profile
 from loratwin.profile.estimate import Estimate
 from loratwin.report.provenance import measured, simulated
-from loratwin.report.theme import new_figure
 from loratwin.studies import trials
 from loratwin.studies.frame import Context, Finding, short_name
+from loratwin.theme import new_figure
 from loratwin.twin import simulate_scenario
 
 RUN_COUNTS = (2, 4, 8)

@@ -7,9 +7,9 @@ import seaborn as sns
 
 from loratwin.profile import Profile
 from loratwin.report.provenance import simulated
-from loratwin.report.theme import new_figure
 from loratwin.studies import codec, trials
 from loratwin.studies.frame import Context, Finding
+from loratwin.theme import new_figure
 from loratwin.twin.mechanisms.compression import Compression
 from loratwin.workload import Lengths, Workload
 

@@ -11,11 +11,11 @@ from loratwin.learn.model import Cells
 from loratwin.learn.tree import leaf_for, leaves
 from loratwin.profile import Profile
 from loratwin.report.provenance import simulated
-from loratwin.report.theme import new_figure
 from loratwin.search import PAPER_GRID, Criterion, ServedShare, Slo, best_cell
 from loratwin.search.criteria import Rerun, rerun_of
 from loratwin.studies import trials
 from loratwin.studies.frame import Context, Finding
+from loratwin.theme import new_figure
 from loratwin.workload import Scenario
 
 CRITERIA: dict[str, Criterion] = {

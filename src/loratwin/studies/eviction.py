@@ -6,10 +6,10 @@ import pandas as pd
 
 from loratwin.profile.versions import scheduler_behaviour
 from loratwin.report.provenance import simulated
-from loratwin.report.theme import GREY, new_figure
 from loratwin.studies import trials
 from loratwin.studies.frame import Context, Finding
 from loratwin.studies.logs import Mix
+from loratwin.theme import GREY, new_figure
 from loratwin.twin.mechanisms.eviction import Eviction
 from loratwin.twin.mechanisms.prefetch import Prefetch
 from loratwin.workload import Lengths

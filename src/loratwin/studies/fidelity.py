@@ -9,10 +9,10 @@ import pandas as pd
 from loratwin.learn.optima import measured_grids
 from loratwin.profile import Profile
 from loratwin.report.provenance import measured, simulated
-from loratwin.report.theme import new_figure
 from loratwin.search import PAPER_GRID
 from loratwin.studies import trials
 from loratwin.studies.frame import Context, Finding
+from loratwin.theme import new_figure
 from loratwin.twin import simulate_scenario
 from loratwin.workload import Scenario
 

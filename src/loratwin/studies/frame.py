@@ -11,7 +11,7 @@ from loratwin.errors import InputError
 from loratwin.measure import Measurements
 from loratwin.profile import Profile
 from loratwin.report.tables import save_table
-from loratwin.report.theme import save_figure
+from loratwin.theme import save_figure
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import pandas as pd
 
 from loratwin.profile import Profile
 from loratwin.report.provenance import measured
-from loratwin.report.theme import GREY, PALETTE, new_figure
 from loratwin.search.criteria import rerun_of
 from loratwin.search.slo import DEFAULT_HEADROOM, Slo
 from loratwin.studies.frame import Context, Finding, short_name
+from loratwin.theme import GREY, PALETTE, new_figure
 from loratwin.workload import Scenario
 
 HEADROOMS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.5)

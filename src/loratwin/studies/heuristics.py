@@ -6,13 +6,13 @@ import pandas as pd
 import seaborn as sns
 
 from loratwin.learn import Prediction
-from loratwin.learn.decision import judge, summarise
+from loratwin.learn.decision import measured_decision, summarise
 from loratwin.learn.optima import measured_grids
 from loratwin.profile import Profile
 from loratwin.report.provenance import measured
-from loratwin.report.theme import PALETTE, new_figure
 from loratwin.search import PAPER_GRID, best_cell
 from loratwin.studies.frame import Context, Finding, short_name
+from loratwin.theme import PALETTE, new_figure
 from loratwin.workload import Scenario
 
 # From the adapters and the most slots that start, the slots wanted.
@@ -33,7 +33,7 @@ def run(context: Context) -> Finding:
             name = {"model": short_name(profile), "rates": scenario.rates_text}
             for (rule, adapters_from), cell in _choices(profile, scenario, cells).items():
                 choice = {"rule": rule, "adapters_from": adapters_from, **cell._asdict()}
-                rows.append(name | choice | {"decision": judge(cell, cells)})
+                rows.append(name | choice | {"decision": measured_decision(cell, cells)})
     choices = pd.DataFrame(rows)
     table = pd.DataFrame(
         {"rule": rule, "adapters_from": source, "scenarios": len(part)}
@@ -84,6 +84,6 @@ def _choices(
             by_adapters[adapters] = Prediction(adapters, slots, 0)
         choices[name, SAME_N] = by_adapters[served.adapters[served.total_tok_s.idxmax()]]
         choices[name, BEST_N] = max(
-            by_adapters.values(), key=lambda c: judge(c, cells).strict_share
+            by_adapters.values(), key=lambda c: measured_decision(c, cells).strict_share
         )
     return choices

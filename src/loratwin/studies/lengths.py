@@ -8,11 +8,11 @@ from sklearn.model_selection import KFold
 from loratwin.learn import FEATURES, features_of
 from loratwin.profile import Profile
 from loratwin.report.provenance import simulated
-from loratwin.report.theme import new_figure
 from loratwin.search import best_cell
 from loratwin.search.criteria import Rerun
 from loratwin.studies import trials
 from loratwin.studies.frame import Context, Finding
+from loratwin.theme import new_figure
 from loratwin.twin import ServerConfig, simulate
 from loratwin.workload import Scenario
 

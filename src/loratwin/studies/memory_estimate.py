@@ -5,8 +5,8 @@ import pandas as pd
 from loratwin.profile.budget import Budget, estimate_from_config
 from loratwin.profile.shapes import ModelShape
 from loratwin.report.provenance import measured
-from loratwin.report.theme import GREY, PALETTE, new_figure
 from loratwin.studies.frame import Context, Finding, short_name
+from loratwin.theme import GREY, PALETTE, new_figure
 
 
 def run(context: Context) -> Finding:

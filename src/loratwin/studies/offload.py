@@ -1,11 +1,11 @@
 """Where the best slots lie once the KV cache and attention leave the GPU (after FastDecode)."""
 
 from loratwin.report.provenance import simulated
-from loratwin.report.theme import new_figure
 from loratwin.studies import trials
 from loratwin.studies.capacity import at_best_slots, capacity_by_slots
 from loratwin.studies.frame import Context, Finding
 from loratwin.studies.logs import Mix
+from loratwin.theme import new_figure
 from loratwin.twin.mechanisms.offload import Offload
 
 VARIANTS = {

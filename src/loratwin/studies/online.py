@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from loratwin.profile import Profile
 from loratwin.report.provenance import simulated
-from loratwin.report.theme import new_figure
 from loratwin.studies import trials
 from loratwin.studies.frame import Context, Finding
 from loratwin.studies.logs import Mix
+from loratwin.theme import new_figure
 from loratwin.twin.mechanisms.admission import Admission
 from loratwin.workload import Replay
 

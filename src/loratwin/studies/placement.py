@@ -7,14 +7,14 @@ import seaborn as sns
 
 from loratwin.plan import make_plan
 from loratwin.plan.baselines import BASELINES
-from loratwin.plan.demand import DEFAULT_STRETCH_S, Demand
-from loratwin.plan.judge import Judge
+from loratwin.plan.demand import DEFAULT_WINDOW_S, Demand
+from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.profile import Profile
 from loratwin.report.provenance import simulated
-from loratwin.report.theme import GREY, PALETTE, new_figure
 from loratwin.search.slo import Slo
 from loratwin.studies.frame import Context, Finding
 from loratwin.studies.logs import Mix
+from loratwin.theme import GREY, PALETTE, new_figure
 from loratwin.traces import TrafficLog
 
 _MIXED = (8, 8, 16, 16, 32, 64)
@@ -36,7 +36,7 @@ PLANNER, EXHAUSTIVE, BOUND = "Planner", "Exhaustive", "Lower bound"
 def run(context: Context) -> Finding:
     profile, rows = context.llama, []
     for name, mix in (WORKLOADS | SMALL_WORKLOADS).items():
-        log = mix.log(profile, min(DEFAULT_STRETCH_S, context.duration_s), context.seeds[0])
+        log = mix.log(profile, min(DEFAULT_WINDOW_S, context.duration_s), context.seeds[0])
         plan = make_plan(profile, log)
         row: dict[str, object] = {"workload": name, PLANNER: len(plan.gpus), **plan.baselines}
         if name in SMALL_WORKLOADS:
@@ -71,14 +71,14 @@ def run(context: Context) -> Finding:
 
 def fewest_gpus_exhaustive(profile: Profile, log: TrafficLog, slo: Slo) -> float | None:
     """Over every partition of the adapters and every number of slots; None if none works."""
-    judge = Judge(profile, Demand(log, profile, DEFAULT_STRETCH_S), slo)
-    pieces, load = judge.demand.everything, 1 + slo.headroom
+    evaluator = GpuEvaluator(profile, Demand(log, profile, DEFAULT_WINDOW_S), slo)
+    shares, load = evaluator.demand.everything, 1 + slo.headroom
 
     @cache
     def fits(members: int) -> bool:
-        group = tuple(piece for i, piece in enumerate(pieces) if members >> i & 1)
-        counts = range(judge.most_slots(group), 0, -1)
-        return any(judge.passes(group, slots, load) for slots in counts)
+        group = tuple(share for i, share in enumerate(shares) if members >> i & 1)
+        counts = range(evaluator.most_slots(group), 0, -1)
+        return any(evaluator.passes(group, slots, load) for slots in counts)
 
     @cache
     def fewest(left: int) -> float:
@@ -87,5 +87,5 @@ def fewest_gpus_exhaustive(profile: Profile, log: TrafficLog, slo: Slo) -> float
         options = (1 + fewest(left ^ part) for part in subsets if fits(part))
         return min(options, default=float("inf")) if left else 0
 
-    count = fewest(2 ** len(pieces) - 1)
+    count = fewest(2 ** len(shares) - 1)
     return count if count < float("inf") else None

@@ -3,11 +3,11 @@
 import pandas as pd
 
 from loratwin.report.provenance import simulated
-from loratwin.report.theme import new_figure
 from loratwin.studies import trials
 from loratwin.studies.capacity import at_best_slots, capacity_by_slots
 from loratwin.studies.frame import Context, Finding
 from loratwin.studies.logs import Mix
+from loratwin.theme import new_figure
 from loratwin.twin.mechanisms.pool import Pool
 
 STOCK = "Fixed slots"

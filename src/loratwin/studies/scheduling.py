@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from loratwin.report.provenance import simulated
-from loratwin.report.theme import new_figure
 from loratwin.studies import trials
 from loratwin.studies.frame import Context, Finding
 from loratwin.studies.logs import Mix
+from loratwin.theme import new_figure
 from loratwin.twin import Outcome
 from loratwin.twin.mechanisms.ageing import Ageing
 from loratwin.twin.mechanisms.feedback import Feedback

@@ -13,9 +13,9 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from scipy import stats
 
 from loratwin.profile import Profile
-from loratwin.report.theme import GREY, PALETTE
 from loratwin.search import Slo, scenario_grid
 from loratwin.studies.frame import Context
+from loratwin.theme import GREY, PALETTE
 from loratwin.twin import Outcome, ServerConfig, simulate
 from loratwin.workload import Scenario, Traffic
 

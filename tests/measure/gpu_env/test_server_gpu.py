@@ -13,8 +13,8 @@ from support.toy import LLAMA
 from loratwin.calibrate import calibrate
 from loratwin.measure import Measurements
 from loratwin.measure.live import ProfilingSettings, command, materials, plan_starts
-from loratwin.measure.live.adapters import AdapterPool
-from loratwin.measure.live.server import Server
+from loratwin.measure.live.adapter_pool import AdapterPool
+from loratwin.measure.live.vllm_process import Server
 
 pytestmark = pytest.mark.server_gpu
 CPU_MEASUREMENTS = Path(__file__).parents[3] / "resources" / "cpu-micro-llama"

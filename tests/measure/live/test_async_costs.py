@@ -17,7 +17,7 @@ from loratwin.measure.environments import PROFILING_VERSION, ensure_environment
 from loratwin.measure.environments.commands import scheduler_python
 from loratwin.measure.live import ProfilingSettings, bench, collect, efforts, plan_starts, start
 from loratwin.measure.live.command import INSIDE_FOLDER
-from loratwin.measure.live.server import Server
+from loratwin.measure.live.vllm_process import Server
 from loratwin.profile import StepShape
 
 pytestmark = [

@@ -4,8 +4,8 @@ import socket
 import pytest
 
 from loratwin.measure.live.client import Call, Client
-from loratwin.measure.live.runs import client_figures
-from loratwin.measure.live.server import HOST, Server, ServerFault
+from loratwin.measure.live.timed_runs import client_figures
+from loratwin.measure.live.vllm_process import HOST, Server, ServerFault
 
 
 def test_figures_count_only_requests_that_finished_in_time():

@@ -9,7 +9,7 @@ from support import fake_session
 from support.fake_session import START
 
 from loratwin.errors import InputError
-from loratwin.measure.live import collect, server
+from loratwin.measure.live import collect, vllm_process
 from loratwin.measure.live.journal import read_json
 
 
@@ -73,9 +73,9 @@ def test_memory_running_out_mid_run_keeps_the_earlier_runs(fake):
 
 
 def test_taken_port_is_given_up_for_another(fake, monkeypatch):
-    with socket.create_server((server.HOST, 0)) as other:
-        ports = iter([other.getsockname()[1], server.free_port()])
-        monkeypatch.setattr(server, "free_port", lambda: next(ports))
+    with socket.create_server((vllm_process.HOST, 0)) as other:
+        ports = iter([other.getsockname()[1], vllm_process.free_port()])
+        monkeypatch.setattr(vllm_process, "free_port", lambda: next(ports))
         fake.measure()
     assert fake.starts == 2
     assert not fake.survivors

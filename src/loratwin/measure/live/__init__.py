@@ -5,9 +5,9 @@ from loratwin.measure.live.gather import collect
 from loratwin.measure.live.gpus import Gpu, visible_gpus
 from loratwin.measure.live.host_memory import requested_gib
 from loratwin.measure.live.models import default_model
-from loratwin.measure.live.plan import Start, describe_plan, plan_starts
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.live.start import check_remaining, measure_start
+from loratwin.measure.live.start_plan import Start, describe_plan, plan_starts
 
 __all__ = [
     "Gpu",

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from loratwin.measure.live.adapters import Adapter
+from loratwin.measure.live.adapter_pool import Adapter
 from loratwin.measure.live.bench import Bench
 from loratwin.measure.live.client import Call
 

@@ -9,8 +9,8 @@ from loratwin.measure.live.check_host import check_disks, check_host_memory
 from loratwin.measure.live.finding import Finding, require_passed
 from loratwin.measure.live.gpus import Gpu, any_claimed, usable_devices
 from loratwin.measure.live.models import model_shape
-from loratwin.measure.live.plan import Start, plan_starts
 from loratwin.measure.live.settings import ProfilingSettings
+from loratwin.measure.live.start_plan import Start, plan_starts
 
 
 def check_node(settings: ProfilingSettings, starts: list[Start], work: Path) -> list[Gpu]:

@@ -9,11 +9,15 @@ import psutil
 
 from loratwin.measure.environments import cache_root, install_gib
 from loratwin.measure.live.finding import Finding
-from loratwin.measure.live.host_memory import needed_gib, requested_gib
-from loratwin.measure.live.memory_limits import cgroup_limit_gib, slurm_limit_gib
-from loratwin.measure.live.plan import Start
+from loratwin.measure.live.host_memory import (
+    cgroup_limit_gib,
+    needed_gib,
+    requested_gib,
+    slurm_limit_gib,
+)
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.live.sizes import GIB, adapter_tensor_bytes
+from loratwin.measure.live.start_plan import Start
 
 _LOGS_GIB = 0.2
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from loratwin.measure.live.server import ServerFault
+from loratwin.measure.live.vllm_process import ServerFault
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession

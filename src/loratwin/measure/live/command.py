@@ -6,12 +6,12 @@ import tempfile
 from pathlib import Path
 
 from loratwin.errors import InputError
-from loratwin.measure.live.adapters import AdapterPool
+from loratwin.measure.live.adapter_pool import AdapterPool
 from loratwin.measure.live.efforts import effort_of
 from loratwin.measure.live.gpus import Gpu
 from loratwin.measure.live.models import model_config
-from loratwin.measure.live.plan import Start, plan_starts
 from loratwin.measure.live.settings import ProfilingSettings
+from loratwin.measure.live.start_plan import Start, plan_starts
 
 INSIDE_FOLDER = Path(__file__).parent / "inside"
 _MAX_MODEL_LEN = {"gpu": 4096, "cpu": 1024}

@@ -9,8 +9,8 @@ from loratwin.errors import InputError
 from loratwin.measure.live.efforts import effort_of
 from loratwin.measure.live.journal import read_json, settings_digest
 from loratwin.measure.live.models import model_shape
-from loratwin.measure.live.plan import plan_starts
 from loratwin.measure.live.settings import ProfilingSettings
+from loratwin.measure.live.start_plan import plan_starts
 from loratwin.measure.measurements import COLUMNS, OPTIONAL_COLUMNS, Measurements
 from loratwin.profile import EngineSettings, Testbed
 from loratwin.profile.engine import caches_prefixes

@@ -1,17 +1,20 @@
-"""The host memory that a server start needs. The node check and Slurm's request both use it."""
+"""The host memory that a server start needs, and the limits that Slurm and cgroups put on it."""
 
 import math
+import os
+from pathlib import Path
 
-from loratwin.measure.live.adapters import AdapterPool
-from loratwin.measure.live.plan import Start, plan_starts
+from loratwin.measure.live.adapter_pool import AdapterPool
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.live.sizes import GIB, adapter_tensor_bytes, weights_gib
+from loratwin.measure.live.start_plan import Start, plan_starts
 
 # Low estimates, so that the check refuses no node that would do.
 _SERVER_GIB = 2  # the API server, the engine and the load client
 _WORKER_GIB = 3  # torch and the CUDA libraries, once for each GPU
 # A job is killed at its limit, so it asks for more: torch.compile and the page cache need room.
 _REQUEST_FACTOR, _REQUEST_SPARE_GIB = 1.1, 8
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def needed_gib(settings: ProfilingSettings, start: Start) -> float:
@@ -30,3 +33,38 @@ def requested_gib(settings: ProfilingSettings, start: Start | None = None) -> in
     starts = [start] if start else plan_starts(settings)
     largest_gib = max(needed_gib(settings, each) for each in starts)
     return math.ceil(_REQUEST_FACTOR * largest_gib + _REQUEST_SPARE_GIB)
+
+
+def slurm_limit_gib() -> float | None:
+    """What the job asked for on this node. None outside a job, and for `--mem=0`, which is all."""
+    limit_mib = (
+        _number("SLURM_MEM_PER_NODE")
+        or _number("SLURM_MEM_PER_CPU") * _number("SLURM_CPUS_ON_NODE")
+        or _number("SLURM_MEM_PER_GPU") * _number("SLURM_GPUS_ON_NODE")
+    )
+    return limit_mib / 1024 or None
+
+
+def cgroup_limit_gib() -> float | None:
+    """The lowest limit of this process's group and of those above it, in cgroup v1 or v2."""
+    limits = []
+    for line in _read(_MEMBERSHIP).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        group = Path(path.lstrip("/"))
+        limits += [_read(_CGROUPS / controllers / each / name) for each in (group, *group.parents)]
+    return min((int(limit) / 2**30 for limit in limits if limit.isdecimal()), default=None)
+
+
+def _number(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else 0
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:  # a container shows only some of the groups
+        return ""

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from loratwin.files import read_document, require_writable_folder
 from loratwin.measure.live.journal import read_json
-from loratwin.measure.live.plan import plan_starts
 from loratwin.measure.live.settings import ProfilingSettings
+from loratwin.measure.live.start_plan import plan_starts
 from loratwin.measure.measurements import COLUMNS, FILES
 from loratwin.outputs import OutputFolder, require_apart, require_own
 from loratwin.profile import Profile, Testbed

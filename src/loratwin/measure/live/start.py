@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from loratwin.measure.live import benchmarks, command, runs
-from loratwin.measure.live.adapters import AdapterPool
+from loratwin.measure.live import benchmarks, command, timed_runs
+from loratwin.measure.live.adapter_pool import AdapterPool
 from loratwin.measure.live.bench import Bench
 from loratwin.measure.live.check import check_node
 from loratwin.measure.live.efforts import effort_of
@@ -18,9 +18,9 @@ from loratwin.measure.live.gpus import Claim, Gpu, claimed, usable_devices, visi
 from loratwin.measure.live.journal import Journal, digest_of, settings_digest, write_json
 from loratwin.measure.live.materials import prepare_adapters, prepare_model
 from loratwin.measure.live.models import model_shape
-from loratwin.measure.live.plan import Start, TimedRun, find_start, plan_starts
-from loratwin.measure.live.server import Launch, OutOfMemory, serving
 from loratwin.measure.live.settings import ProfilingSettings
+from loratwin.measure.live.start_plan import Start, TimedRun, find_start, plan_starts
+from loratwin.measure.live.vllm_process import Launch, OutOfMemory, serving
 from loratwin.progress import note
 
 _BENCHMARKS = {
@@ -136,8 +136,8 @@ def _measure(bench: Bench, journal: Journal) -> None:
     for number, run in enumerate(start.runs):
         if f"run{number}" in journal:
             continue
-        capacity_per_s = journal.once("probe", lambda: runs.probe_capacity(bench))
-        journal[f"run{number}"] = tables = runs.measure_run(bench, run, capacity_per_s)
+        capacity_per_s = journal.once("probe", lambda: timed_runs.probe_capacity(bench))
+        journal[f"run{number}"] = tables = timed_runs.measure_run(bench, run, capacity_per_s)
         row = tables["runs"][0]
         note(
             f"{start.name}: run {number + 1} of {len(start.runs)} at {row['offered_req_s']:.3g} "
@@ -165,7 +165,7 @@ def _tables(start: Start, journal: Journal) -> dict[str, Any]:
             run, capacity_per_s = start.runs[len(tables["runs"])], journal["probe"]
         else:
             run, capacity_per_s = TimedRun("test", 1, start.adapters, seed=0), 1.0
-        tables["runs"].append(runs.refused_run(start, run, capacity_per_s))
+        tables["runs"].append(timed_runs.refused_run(start, run, capacity_per_s))
     return {"server": server, "out_of_memory": reason, **tables}
 
 

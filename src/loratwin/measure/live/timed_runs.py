@@ -10,8 +10,8 @@ from loratwin.errors import InputError
 from loratwin.measure.live.bench import Bench
 from loratwin.measure.live.benchmarks import Tables
 from loratwin.measure.live.client import Call
-from loratwin.measure.live.plan import Start, TimedRun
-from loratwin.measure.live.server import ServerFault
+from loratwin.measure.live.start_plan import Start, TimedRun
+from loratwin.measure.live.vllm_process import ServerFault
 from loratwin.twin.outcome import SERVED_SHARE, Latency
 from loratwin.workload import Lengths, Scenario
 

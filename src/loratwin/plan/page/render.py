@@ -1,44 +1,23 @@
-"""Everything that `loratwin plan` writes."""
+"""A plan as one HTML page that needs no other file."""
 
 import shlex
-from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from loratwin.files import write_text
-from loratwin.plan import words
-from loratwin.plan.deploy import routing_csv, serve_script, serve_words
-from loratwin.plan.folder import plan_folder
-from loratwin.plan.rehearsal import save_requests
+from loratwin.plan import wording
+from loratwin.plan.deploy import serve_words
+from loratwin.plan.page import charts
 from loratwin.plan.stored import GpuPlan, Plan
 from loratwin.plan.warnings import NOT_MODELLED
 from loratwin.profile import Profile
 from loratwin.profile.shapes import weight_bytes
-from loratwin.report import plan_figures
 from loratwin.traces import TrafficLog, describe_traffic
 from loratwin.traces.summary import describe_stretch
 
 
-def save_plan(plan: Plan, profile: Profile, log: TrafficLog, folder: str | Path) -> Path:
-    """Write all of the files or none, and return the folder that holds them.
-
-    A plan that misses its target goes to `missed/` in `folder`, if a good one is there.
-    """
-    destination = plan_folder(Path(folder), plan.meets_target)
-    with destination.replacing() as scratch:
-        write_text(scratch / "report.html", report_html(plan, profile, log))
-        write_text(scratch / "serve.sh", serve_script(plan, profile))
-        write_text(scratch / "routing.csv", routing_csv(plan))
-        if plan.gpus:
-            save_requests(plan, profile, log, scratch / "requests.parquet")
-        profile.save(scratch / "profile.json")
-        plan.save(scratch / "plan.json")
-    return destination.path
-
-
 def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
     templates = Environment(
-        loader=PackageLoader("loratwin.report"), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader("loratwin.plan", "page"), autoescape=True, undefined=StrictUndefined
     )
     homes: dict[str, list[str]] = {}
     for number, gpu in enumerate(plan.gpus):
@@ -46,16 +25,16 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
             homes.setdefault(name, []).append(f"{number}" + f" ({weight:.0%})" * (weight < 1))
     return templates.get_template("plan.html").render(
         plan=plan,
-        words=words,
+        wording=wording,
         testbed=profile.description,
         errors=profile.held_out_errors,
         not_modelled=NOT_MODELLED,
         traffic=describe_traffic(log),
         stretch=describe_stretch(log, plan.stretch.start_s, plan.stretch.length_s),
-        traffic_svg=plan_figures.traffic_svg(plan, log),
-        slots_svg=plan_figures.slots_svg(plan),
-        adapters_svg=plan_figures.adapters_svg(plan),
-        most_panels=plan_figures.MOST_PANELS,
+        traffic_svg=charts.traffic_svg(plan, log),
+        slots_svg=charts.slots_svg(plan),
+        adapters_svg=charts.adapters_svg(plan),
+        most_panels=charts.MOST_PANELS,
         memory=[_memory_gib(profile, gpu) for gpu in plan.gpus],
         adapters=sorted(plan.adapters, key=lambda adapter: -(adapter.p99_ttft_ms or 0)),
         homes=homes,

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from loratwin.plan.stored import GpuPlan, Plan
-from loratwin.report.theme import GREY, PALETTE, new_figure
+from loratwin.theme import GREY, PALETTE, new_figure
 from loratwin.traces.log import TrafficLog
 
 MOST_PANELS = 6

@@ -15,7 +15,7 @@ from loratwin.workload import Scenario
 
 
 @dataclass(frozen=True)
-class Subject:
+class FigureInputs:
     profile: Profile
     measurements: Measurements | None
     # The scenario, slots and adapters that a figure holds fixed.

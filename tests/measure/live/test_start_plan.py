@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from loratwin.errors import InputError
 from loratwin.measure.live import ProfilingSettings, default_model, plan_starts
-from loratwin.measure.live.adapters import AdapterPool
+from loratwin.measure.live.adapter_pool import AdapterPool
 from loratwin.measure.live.models import BUILT_IN, model_shape
 from loratwin.profile import load_profile
 from loratwin.workload import Lengths, Scenario

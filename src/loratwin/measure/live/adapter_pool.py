@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from loratwin.measure.live.plan import Start
+from loratwin.measure.live.start_plan import Start
 
 
 class Adapter(NamedTuple):

@@ -10,8 +10,8 @@ import numpy as np
 
 from loratwin.errors import InputError
 from loratwin.measure.live.client import Call, Client
-from loratwin.measure.live.runs import MAX_CLIENT_LAG_MS
-from loratwin.measure.live.server import ServerFault
+from loratwin.measure.live.timed_runs import MAX_CLIENT_LAG_MS
+from loratwin.measure.live.vllm_process import ServerFault
 from loratwin.progress import note, ticking
 from loratwin.twin import Latency
 from loratwin.workload import Replay

@@ -15,15 +15,18 @@ from loratwin.workload import Replay
 SEARCH_SEEDS = (0, 1)
 _SLOT_RATIOS = (1.4, 1.18, 1.08)
 # A run this far over its target is not rescued by a few slots more or fewer.
-_HOPELESS_STRAIN = 4.0
+_HOPELESS_SLO_RATIO = 4.0
 _KV_MARGIN = 0.02
 _SAFER = 1.12
 _ROOMIER, _CHEAP = (1.5, 2.2), 1.05
 _IDLE_SAMPLE, _IDLE_GAP_S = 2000, 1000.0
 
 
-class Judge:
-    """Its `load` arguments multiply the logged traffic; headroom is the caller's to add."""
+class GpuEvaluator:
+    """Simulates a group of adapters on one GPU, and holds the result against the SLO.
+
+    The `load` arguments multiply the logged traffic; headroom is the caller's to add.
+    """
 
     def __init__(self, profile: Profile, demand: Demand, slo: Slo) -> None:
         self.profile, self.demand, self.slo = profile, demand, slo
@@ -63,13 +66,13 @@ class Judge:
         return self.slo.assess(self.run(group, slots, load, seed))
 
     def passes(self, group: Group, slots: int, load: float) -> bool:
-        return self._may_fit(group, load) and self.strain(group, slots, load) <= 1
+        return self._may_fit(group, load) and self.slo_ratio(group, slots, load) <= 1
 
-    def strain(self, group: Group, slots: int, load: float) -> float:
-        """The worst over the search's seeds, but no further than the first that fails."""
+    def slo_ratio(self, group: Group, slots: int, load: float) -> float:
+        """The worst ratio of a figure to its target over the seeds, up to the first that fails."""
         worst = 0.0
         for seed in SEARCH_SEEDS:
-            worst = max(worst, self.assess(group, slots, load, seed).strain)
+            worst = max(worst, self.assess(group, slots, load, seed).slo_ratio)
             if worst > 1:
                 break
         return worst
@@ -77,28 +80,28 @@ class Judge:
     def slots_that_fit(self, group: Group, load: float) -> int | None:
         if not self._may_fit(group, load):
             return None
-        slots = self.climb(group, load, self._likely_slots(group, load), enough_strain=1)
-        return slots if self.strain(group, slots, load) <= 1 else None
+        slots = self.tune_slots(group, load, self._likely_slots(group, load), enough_ratio=1)
+        return slots if self.slo_ratio(group, slots, load) <= 1 else None
 
     def best_slots(self, group: Group, load: float) -> int:
         start = self.slots_that_fit(group, load) or self._likely_slots(group, load)
-        best = self.climb(group, load, start, enough_strain=0)
+        best = self.tune_slots(group, load, start, enough_ratio=0)
         # Just below the best lies a cliff, and above it a gentle slope, so stand a little above.
         safer = min(self.most_slots(group), math.ceil(best * _SAFER))
-        bearable = min(1, _SAFER * self.strain(group, best, load))
-        slots = safer if self.strain(group, safer, load) <= bearable else best
+        bearable = min(1, _SAFER * self.slo_ratio(group, best, load))
+        slots = safer if self.slo_ratio(group, safer, load) <= bearable else best
         # On a quiet GPU, more slots cost next to nothing and leave room to grow.
-        cheap = min(1, _CHEAP * self.strain(group, best, load))
+        cheap = min(1, _CHEAP * self.slo_ratio(group, best, load))
         for ratio in _ROOMIER:
             more = min(self.most_slots(group), math.ceil(best * ratio))
             is_roomy = self.starts_unshortened(more, self.max_rank(group))
-            if not is_roomy or self.strain(group, more, load) > cheap:
+            if not is_roomy or self.slo_ratio(group, more, load) > cheap:
                 break
             slots = more
         return slots
 
     def fits_when_idle(self, group: Group) -> bool:
-        """If not, no number of GPUs helps."""
+        """Whether requests meet the SLO when each runs alone, without which no fleet can."""
         return self.slo.is_met_by(self.run_idle(group))
 
     def run_idle(self, group: Group) -> Outcome:
@@ -110,24 +113,27 @@ class Judge:
         )
         return self.run_replay(Replay(*sample, ranks=self.demand.ranks(group)), slots=1)
 
-    def climb(self, group: Group, load: float, slots: int, enough_strain: float) -> int:
-        """Too few slots lengthen TTFT and too many TPOT, so strain has one valley. Walk down it."""
+    def tune_slots(self, group: Group, load: float, slots: int, enough_ratio: float) -> int:
+        """The slots with the least SLO ratio, or the first found with at most `enough_ratio`.
+
+        Too few slots lengthen TTFT and too many TPOT, so the ratio has one valley to walk down.
+        """
         most = self.most_slots(group)
         for ratio in _SLOT_RATIOS:
             for direction in (1, -1):
-                while self.strain(group, slots, load) > enough_strain:
+                while self.slo_ratio(group, slots, load) > enough_ratio:
                     stride = max(1, abs(round(slots * ratio**direction) - slots))
                     neighbour = min(most, max(1, slots + direction * stride))
-                    if self.strain(group, neighbour, load) >= self.strain(group, slots, load):
+                    if self.slo_ratio(group, neighbour, load) >= self.slo_ratio(group, slots, load):
                         break
                     slots = neighbour
-            if enough_strain and self.strain(group, slots, load) > _HOPELESS_STRAIN:
+            if enough_ratio and self.slo_ratio(group, slots, load) > _HOPELESS_SLO_RATIO:
                 break
         return slots
 
     def _may_fit(self, group: Group, load: float) -> bool:
         has_slot = self.most_slots(group) > 0 or not len(self.demand.ranks(group))
-        return has_slot and self.demand.busiest_stretch(group).work * load < 1
+        return has_slot and self.demand.peak_window(group).work * load < 1
 
     def _likely_slots(self, group: Group, load: float) -> int:
         """Enough for the adapters that are busy at once, by Little's law."""

@@ -1,0 +1,186 @@
+"""The profile file, and the profiles that ship with loratwin."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import Field, model_validator
+
+from loratwin.errors import InputError
+from loratwin.files import Frozen, read_document, write_document
+from loratwin.profile.costs import LoadCosts, StepCosts
+from loratwin.profile.engine import EngineSettings, caches_prefixes
+from loratwin.profile.memory import MemoryModel, slot_rank
+from loratwin.profile.shapes import ModelShape
+from loratwin.profile.step_time import (
+    EMPTY_STEP,
+    StepShape,
+    least_time,
+    prefill_pairs,
+    server_costs,
+    step_time,
+)
+from loratwin.profile.versions import warn_once_if_unchecked
+from loratwin.workload import Lengths, ShareGptShape
+
+SHIPPED_FOLDER = Path(__file__).parent / "shipped"
+# Profiles without a measured cost of attention were fitted on prompts up to about this long.
+_SHORT_CONTEXT_TOKENS = 2048
+# As in `--kv-cache-dtype fp8_e4m3`. vLLM also takes underscores and abbreviations.
+_QUANTISED_KV = re.compile(r"--kv[-_]cache[-_]d\w*[ =]\w*?(?:fp|int)(?P<bits>[48])")
+
+
+class PrefillAttention(NamedTuple):
+    """Unless it is measured, it comes from the model's shape and the cost of a prefill token."""
+
+    pair_ms: float
+    free_tokens: int  # the context whose attention `prefill_token_ms` already includes
+    is_measured: bool
+
+
+class Setup(Frozen):
+    """One model on one device under one vLLM. A profile and a testbed both start with these."""
+
+    format_version: int = Field(default=2, ge=1)
+    name: str
+    origin: str
+    device: str
+    device_memory_gib: float = Field(gt=0)
+    model: ModelShape
+    engine: EngineSettings
+    # The arguments of `vllm serve` that all starts shared, which a plan's servers get too.
+    server_args: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade_format_1(cls, fields: Any) -> Any:
+        """Format 1 was measured without prefix caching, unless its arguments turned that on."""
+        if not isinstance(fields, dict) or fields.get("format_version") != 1:
+            return fields
+        engine, words = fields.get("engine"), fields.get("server_args")
+        if isinstance(engine, dict) and isinstance(words, list | tuple):
+            is_on = caches_prefixes(map(str, words), default=False)
+            fields = fields | {"engine": {"prefix_caching": is_on} | engine}
+        return fields | {"format_version": 2}
+
+    @property
+    def description(self) -> str:
+        return f"{self.model.name} on {self.device}, vLLM {self.engine.vllm_version}"
+
+
+class Testbed(Setup):
+    """A set-up that was measured."""
+
+    __test__ = False  # not a pytest class
+
+    # What the client sent, where that is known. Otherwise calibration estimates it.
+    request_lengths: ShareGptShape | None = None
+
+
+class CalibratedRange(Frozen):
+    """The largest values among the runs that the costs were fitted on."""
+
+    max_adapters: int
+    max_slots: int
+    max_rank: int
+    max_rate_per_s: float
+
+
+class Profile(Setup):
+    """A set-up with its memory model and costs, which may or may not have been calibrated."""
+
+    memory: MemoryModel
+    step: StepCosts
+    load: LoadCosts
+    request_lengths: ShareGptShape = ShareGptShape()
+    # Only a profile that was fitted to measurements has these two.
+    calibrated: CalibratedRange | None = None
+    held_out_errors: dict[str, float] = Field(default_factory=dict)
+
+    @property
+    def lengths(self) -> Lengths:
+        """The request lengths that it was measured with, or else ShareGPT's."""
+        return Lengths.sharegpt(self.request_lengths)
+
+    @property
+    def prefill_attention(self) -> PrefillAttention:
+        if self.step.prefill_pair_ms:
+            return PrefillAttention(self.step.prefill_pair_ms, 0, is_measured=True)
+        pair_ms = self.step.prefill_token_ms / self.model.pairs_per_token_of_work
+        return PrefillAttention(pair_ms, _SHORT_CONTEXT_TOKENS, is_measured=False)
+
+    def server_costs(
+        self, slots: int, max_rank: int, kernels_follow_batch: bool = False
+    ) -> dict[str, float]:
+        """What `step_time` takes."""
+        costs = vars(self.step) | {"prefill_pair_ms": self.prefill_attention.pair_ms}
+        return server_costs(costs, slots, max_rank, self.engine.graph_tokens, kernels_follow_batch)
+
+    def prompt_pairs(self, prompt_tokens: Any) -> Any:
+        """What a whole prompt adds to `StepShape.prefill_pairs`, however it is cut into chunks."""
+        return prefill_pairs(0.0, prompt_tokens, self.prefill_attention.free_tokens)
+
+    def step_ms(self, shape: StepShape) -> Any:
+        """The time of a step of `shape`, as the twin prices it."""
+        return 1e3 * step_time(self.server_costs(shape.slots, shape.max_rank), shape)
+
+    def least_ms(self, shape: StepShape) -> Any:
+        """A lower bound on the time of the work in `shape`, in any steps and on any slots."""
+        costs = self.server_costs(shape.slots, shape.max_rank, kernels_follow_batch=True)
+        token_share_s = self.step_ms(EMPTY_STEP) / 1e3 / self.engine.max_batched_tokens
+        return 1e3 * least_time(costs, shape, token_share_s)
+
+    def kv_tokens(self, slots: int, max_rank: int) -> int:
+        return self.memory.kv_tokens(slots, slot_rank(max_rank), self.engine.block_tokens)
+
+    def starts(self, slots: int, max_rank: int, max_model_len: int | None = None) -> bool:
+        """vLLM refuses to start unless the KV cache holds one sequence of `max_model_len`."""
+        return self.kv_tokens(slots, max_rank) >= (max_model_len or self.engine.max_model_len)
+
+    def with_changes(self, **sections: dict[str, object]) -> "Profile":
+        """A copy with some keys replaced, as in `with_changes(step={"base_ms": 5})`."""
+        changed = {
+            name: getattr(self, name).model_copy(update=keys) for name, keys in sections.items()
+        }
+        return self.model_copy(update=changed)
+
+    def save(self, path: str | Path) -> None:
+        write_document(path, self)
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED_FOLDER.glob("*.json"))
+
+
+def profile_path(name_or_path: str | Path) -> Path:
+    """The file of a shipped profile's name. Anything else is a path already."""
+    name = str(name_or_path).lower()
+    return SHIPPED_FOLDER / f"{name}.json" if name in shipped_names() else Path(name_or_path)
+
+
+def load_profile(name_or_path: str | Path) -> Profile:
+    """A shipped profile by its name, or a profile file."""
+    path = profile_path(name_or_path)
+    if not path.exists():
+        raise InputError(
+            f"Unknown profile {str(name_or_path)!r}. Give a profile file, or one of: "
+            f"{', '.join(shipped_names())}."
+        )
+    profile = read_document(path, Profile, "profile")
+    _require_kv_cache_fits(profile, path)
+    warn_once_if_unchecked(profile.engine.vllm_version)
+    return profile
+
+
+def _require_kv_cache_fits(profile: Profile, path: Path) -> None:
+    """The weights are left out, since a profile does not say whether they are quantised."""
+    token_bytes: float = profile.model.kv_bytes_per_token
+    if quantised := _QUANTISED_KV.search(" ".join(profile.server_args)):
+        token_bytes *= int(quantised["bits"]) / (8 * profile.model.dtype_bytes)
+    tokens, device_gib = profile.memory.kv_tokens_without_slots, profile.device_memory_gib
+    if (kv_gib := tokens * token_bytes / 2**30) > device_gib:
+        raise InputError(
+            f"{path}: memory.kv_tokens_without_slots is {tokens:,.0f}, which takes "
+            f"{kv_gib:,.2f} GiB for this model, but device_memory_gib is {device_gib:g}. "
+            "Correct either key or the model's shape, or measure again with loratwin profile."
+        )
