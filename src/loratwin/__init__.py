@@ -19,6 +19,8 @@ _HOMES = {
     "ServerConfig": "twin",
     "mechanism": "twin.mechanisms.catalogue",
     "simulate": "twin",
+    "simulate_fleet": "twin",
+    "router": "twin.routers",
     "simulate_scenario": "twin",
     "Slo": "search",
     "best_cell": "search",

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,6 +25,11 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, **wrappers, **_OPTIONS)(function))
 
 
+def pasted(function: Function) -> Function:
+    """Like `inlined`, for one that returns records in a tuple, which a compiled call cannot."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
 def kernel(function: Function) -> Function:
     """An entry point that Python calls, cached on disk."""
     folder, config = _cache_folder(), cast(Any, numba.config)
@@ -32,6 +39,21 @@ def kernel(function: Function) -> Function:
         return cast(Function, decorate(function))
     finally:
         config.CACHE_DIR = users_folder
+
+
+@intrinsic
+def _prefetch(typing_context: Any, record: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, i32 = builder.bitcast(arguments[0], ir.IntType(8).as_pointer()), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, i32(0), i32(3), i32(1)])  # to read, all levels, data
+
+    return numba.void(record), emit
+
+
+# Starts bringing a record into the CPU's cache, without waiting for it.
+prefetch_record = cast(Callable[[Any], None], _prefetch)
 
 
 def announce_compiling(function: Any) -> None:
@@ -47,7 +69,7 @@ def announce_compiling(function: Any) -> None:
 def _cache_folder() -> Path | None:
     """A writable folder named after the sources, since numba misses changes in a callee's file."""
     digest = hashlib.sha256(numba.__version__.encode())
-    for pattern in ("compiled.py", "profile/costs.py", "twin/**/*.py", "workload/*.py"):
+    for pattern in ("compiled.py", "profile/step_time.py", "twin/**/*.py", "workload/*.py"):
         for source in sorted(_PACKAGE.glob(pattern)):
             digest.update(source.read_bytes())
     chosen = os.environ.get("NUMBA_CACHE_DIR")

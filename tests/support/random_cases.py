@@ -11,6 +11,16 @@ from loratwin.workload import Replay
 from support.toy import toy_profile
 
 
+def random_chains(generator, count):
+    """Lists of hashes, most of which follow an earlier one for a while and then branch off."""
+    chains = [[]]
+    for number in range(count):
+        earlier = chains[generator.integers(len(chains))]
+        kept = earlier[: generator.integers(2 * len(earlier) + 1)]
+        chains.append(kept + [number] * generator.choice([0, 0, 1, 3, 8]))
+    return chains[1:]
+
+
 def random_case(seed):
     generator = np.random.default_rng(seed)
 
@@ -18,14 +28,21 @@ def random_case(seed):
         return choices[generator.integers(len(choices))]
 
     adapters, requests, block_tokens = pick(1, 3, 6, 12), pick(1, 10, 40), pick(1, 4, 16)
+    chains, hash_tokens = random_chains(generator, requests), pick(1, 5, 16)
     traffic = Replay(
-        arrival_s=generator.uniform(0, pick(0, 0.5, 3, 20), requests),
+        arrival_s=np.sort(generator.uniform(0, pick(0, 0.5, 3, 20), requests)),
         adapter=generator.integers(pick(-1, 0), adapters, requests),
         prompt_tokens=generator.integers(1, pick(2, 20, 80), requests),
         output_tokens=generator.integers(1, pick(2, 8, 40), requests),
         ranks=generator.choice([4, 8, 16], adapters),
         duration_s=pick(None, None, 2.0),
+        block_hashes=chains,
+        hash_tokens=hash_tokens,
+        concurrency=pick(None, None, None, 1, 3, 12),
     )
+    # For the reference, which knows nothing of strands.
+    in_time = chains[: traffic.expected_requests]
+    traffic.shared = [tuple(np.repeat(chain, hash_tokens).tolist()) for chain in in_time]
     costs = {name: generator.uniform(0, 0.05) for name in StepCosts.model_fields}
     profile = toy_profile(
         blocks=traffic.longest_request_tokens // block_tokens * pick(1, 1, 2, 20) + pick(2, 5),
@@ -35,13 +52,15 @@ def random_case(seed):
         max_batched_tokens=pick(3, 16, 64, 512),
         max_sequences=pick(1, 4, 64),
         graph_tokens=12,
+        vllm_version=pick("0.8.5", "0.35.0"),
         async_scheduling=pick(False, True),
         reserve_whole_sequence=pick(False, True),
         finishing_holds_slot=pick(False, True),
         max_open_requests=pick(None, None, 8),
     )
     slots = pick(1, 2, 4)
-    return profile, traffic, ServerConfig(slots, cpu_slots=slots + pick(0, 1, 12))
+    server = ServerConfig(slots, slots + pick(0, 1, 12), prefix_caching=pick(False, True))
+    return profile, traffic, server
 
 
 # Each mechanism in a setting that changes these small cases.

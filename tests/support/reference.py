@@ -1,9 +1,10 @@
 """A slow, obvious scheduler: one list of waiting requests, and every request visited every step."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loratwin.profile import StepShape, slot_rank
+from support.reference_blocks import BlockPool
 from support.tracing import TracedStep
 
 
@@ -14,6 +15,8 @@ class Request:
     adapter: int
     prompt: int
     output: int
+    shared: tuple = ()  # the leading tokens that others may have too
+    blocks: list = field(default_factory=list)
     generated: int = 0
     computed: int = 0
     is_decoding: bool = False
@@ -36,9 +39,17 @@ class Reference:
         self.profile, self.settings, self.ranks = profile, profile.engine, traffic.ranks
         self.slots, self.cpu_slots = server.slots, server.cpu_slots or len(traffic.ranks)
         self.max_rank = slot_rank(max(traffic.ranks))
-        self.blocks = profile.kv_tokens(self.slots, self.max_rank) // self.settings.block_tokens - 1
+        self.pool = BlockPool(
+            profile.kv_tokens(self.slots, self.max_rank) // self.settings.block_tokens - 1,
+            self.settings.block_tokens,
+            caching=server.prefix_caching,
+            unkeyed_first=self.settings.vllm_version != "0.8.5",
+        )
+        self.concurrency, self.done_s, self.last_sent_s = traffic.concurrency, [], 0.0
         rows = zip(*(column.tolist() for column in traffic.requests), strict=True)
         self.requests = [Request(number, *row) for number, row in enumerate(rows)]
+        for request, shared in zip(self.requests, traffic.shared, strict=True):
+            request.shared = shared[: request.prompt]
         self.waiting, self.running, self.steps = [], [], []
         self.arrived = self.turned_away = self.cpu_loads = self.disk_loads = 0
         self.on_cpu = list(range(len(self.ranks)))[-self.cpu_slots :]
@@ -52,37 +63,49 @@ class Reference:
             if not (self.waiting or self.running):
                 if self.arrived == len(self.requests):
                     return
-                start_s = now_s = max(now_s, self.requests[self.arrived].arrival_s)
+                start_s = now_s = max(now_s, self._next_sent_s())
+                if now_s >= duration_s and self._next_sent_s() >= duration_s:
+                    return
                 step_ms = 0.0
                 continue
             hidden_ms = step_ms if self.settings.async_scheduling else 0.0
             tokens, step_ms, load_ms = self._schedule()
             start_s, now_s = now_s, now_s + (step_ms + max(0.0, load_ms - hidden_ms)) / 1000
             if now_s > duration_s:
-                self._receive(duration_s)
+                self._receive(math.nextafter(duration_s, 0))
                 return
             self._complete(tokens, now_s)
 
     def _receive(self, until_s):
         while self.arrived < len(self.requests):
             request = self.requests[self.arrived]
-            if request.arrival_s > until_s:
+            if self._next_sent_s() > until_s:
                 return
+            request.arrival_s = self.last_sent_s = self._next_sent_s()
             self.arrived += 1
             if len(self.waiting + self.running) < (self.settings.max_open_requests or math.inf):
                 self.waiting.append(request)
             else:
                 self.turned_away += 1
+                self.done_s.append(request.arrival_s)
 
-    def _blocks(self, tokens):
-        return math.ceil(tokens / self.settings.block_tokens)
+    def _next_sent_s(self):
+        must_be_done = self.arrived + 1 - (self.concurrency or math.inf)
+        if must_be_done > len(self.done_s):
+            return math.inf
+        free_s = self.done_s[must_be_done - 1] if must_be_done > 0 else 0.0
+        return max(self.requests[self.arrived].arrival_s, self.last_sent_s, free_s)
 
-    def _free_blocks(self):
-        return self.blocks - sum(self._blocks(request.computed) for request in self.running)
-
-    def _fits(self, request, tokens):
-        wanted = self._blocks(request.computed + tokens) - self._blocks(request.computed)
-        return wanted <= self._free_blocks()
+    def _compute(self, request, chunk):
+        """Returns the pairs of a new token and an earlier one that the costs do not include."""
+        free_tokens = self.profile.prefill_attention.free_tokens
+        places = range(max(request.computed, free_tokens), request.computed + chunk)
+        request.computed += chunk
+        self.pool.grow(request, request.computed)
+        # With async scheduling, the token that a decode takes in has not come back yet.
+        is_unknown = request.is_decoding and self.settings.async_scheduling
+        self.pool.publish(request, request.computed - is_unknown)
+        return 0 if request.is_decoding else sum(place - free_tokens + 0.5 for place in places)
 
     def _adapters(self):
         holds_slot = self.settings.finishing_holds_slot
@@ -90,21 +113,22 @@ class Reference:
 
     def _schedule(self):
         tokens, budget, preemptions, decode_tokens = {}, self.settings.max_batched_tokens, 0, 0
+        self.hits, self.pairs = {}, 0
         for request in list(self.running):
             if request.is_done or budget == 0:
                 continue
             chunk = min(request.tokens_to_compute, budget)
-            while request in self.running and not self._fits(request, chunk):
+            while request in self.running and not self.pool.fits(request, request.computed + chunk):
                 self._preempt(self.running.pop())
                 preemptions += 1
             if request not in self.running:
                 break
             decode_tokens += request.is_decoding
-            request.computed += chunk
+            self.pairs += self._compute(request, chunk)
             tokens[request], budget = chunk, budget - chunk
         skipped, load_ms = (0, 0) if preemptions else self._admit(tokens, budget)
         by_number = {request.number: count for request, count in tokens.items()}
-        self.steps.append(TracedStep(by_number, preemptions, self._free_blocks()))
+        self.steps.append(TracedStep(by_number, preemptions, len(self.pool.free), self.hits))
         shape = StepShape(
             slots=self.slots,
             max_rank=self.max_rank,
@@ -114,11 +138,13 @@ class Reference:
             adapters=len(self._adapters()),
             waiting=len(self.waiting),
             skipped=skipped,
+            prefill_pairs=self.pairs,
         )
-        step_ms = self.profile.step.step_ms(shape, self.settings.graph_tokens) if tokens else 0
+        step_ms = self.profile.step_ms(shape) if tokens else 0
         return tokens, step_ms, load_ms
 
     def _preempt(self, request):
+        self.pool.release(request)
         if not request.is_done:
             request.computed = 0
             self.waiting.insert(0, request)
@@ -132,15 +158,21 @@ class Reference:
         for request in list(self.waiting):
             if self._is_blocked(request):
                 continue
-            chunk = min(request.tokens_to_compute, budget)
+            hit = self.pool.look_up(request, request.tokens_to_compute - 1)
+            hit_tokens = len(hit) * self.settings.block_tokens
+            chunk = min(request.tokens_to_compute - hit_tokens, budget)
             whole = self.settings.reserve_whole_sequence
-            if not self._fits(request, request.tokens_to_compute if whole else chunk):
+            must_fit = request.tokens_to_compute if whole else hit_tokens + chunk
+            if not self.pool.fits(request, must_fit, hit):
                 stopped_at = request
                 break
             self.waiting.remove(request)
             self.running.append(request)
             load_ms += self._load(request.adapter)
-            request.computed, request.is_decoding = chunk, False
+            self.pool.take(request, hit)
+            self.hits |= {request.number: hit_tokens} if hit else {}
+            request.computed, request.is_decoding = hit_tokens, False
+            self.pairs += self._compute(request, chunk)
             tokens[request], budget = chunk, budget - chunk
             if budget == 0 or len(self.running) == self.settings.max_sequences:
                 stopped_at = request
@@ -188,12 +220,17 @@ class Reference:
                     request.first_token_s = now_s
                 if request.is_done:
                     request.finish_s = now_s
+                    self.done_s.append(now_s + self.profile.step.frontend_ms / 1000)
                     self._touch(request.adapter)
         if not self.settings.async_scheduling:
             self._drop_done()
 
     def _drop_done(self):
-        for request in [request for request in reversed(self.running) if request.is_done]:
+        done = [request for request in self.running if request.is_done]
+        for request in done:
+            self.pool.publish(request, request.computed)
+            self.pool.release(request)
+        for request in reversed(done):
             self.running.remove(request)
             if self.settings.finishing_holds_slot:
                 self._touch(request.adapter)

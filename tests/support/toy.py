@@ -47,6 +47,6 @@ def toy_profile(blocks=100, step=None, load=None, **engine):
     )
 
 
-def replay(*requests, ranks=(8, 8, 8, 8), duration_s=None):
+def replay(*requests, ranks=(8, 8, 8, 8), duration_s=None, **more):
     """From (arrival_s, adapter, prompt_tokens, output_tokens) rows."""
-    return Replay(*np.transpose(requests), ranks=ranks, duration_s=duration_s)
+    return Replay(*np.transpose(requests), ranks=ranks, duration_s=duration_s, **more)

@@ -1,6 +1,7 @@
 """Seeded workloads, and the steps that the twin and vLLM's own scheduler take through them.
 
-A step is `[[[request, tokens], ...], [preempted request, ...], free blocks]`.
+A step is `[[[request, tokens], ...], [preempted request, ...], free blocks]`, and with prefix
+caching ends in `[[request, hit tokens], ...]`.
 Run as a module, this records the traces again (`make vllm-traces`).
 """
 
@@ -14,8 +15,9 @@ from loratwin.files import write_text
 from loratwin.measure.environments import ensure_environment
 from loratwin.measure.environments.commands import run, scheduler_python
 from loratwin.twin import ServerConfig
+from support.random_cases import random_chains
 from support.toy import replay, toy_profile
-from support.tracing import computed_tokens, paused_engines, running_requests
+from support.tracing import traced_steps
 
 FOLDER = Path(__file__).parents[1] / "vllm"
 MODES = {
@@ -58,6 +60,34 @@ def seeded_case(mode, seed):
     }
 
 
+def seeded_caching_case(mode, seed):
+    """Few adapters and long shared beginnings, in a cache that holds from one request to all."""
+    generator = np.random.default_rng([seed, 1])
+
+    def pick(*choices):
+        return choices[generator.integers(len(choices))]
+
+    case, count, block_tokens = seeded_case(mode, seed), pick(12, 30, 50), pick(1, 4, 4, 16, 64)
+    unit, adapters = max(4, block_tokens // 2), pick(1, 2, 4)
+    prompt_tokens = generator.integers(1, 16 * unit, count)
+    if pick(False, True):  # whole blocks, so that the last-token rule bites
+        prompt_tokens += -prompt_tokens % block_tokens
+    columns = (
+        np.sort(generator.integers(0, pick(1, 100, 600), count)) / 4,
+        generator.integers(pick(-1, 0), adapters, count),
+        prompt_tokens,
+        generator.integers(1, pick(3, 12, 40), count),
+    )
+    longest_blocks = -(-int(max(columns[2] + columns[3])) // block_tokens)
+    return case | {
+        "block_tokens": block_tokens,
+        "blocks": longest_blocks * pick(1, 2, 2, 3, 5, 30) + pick(1, 2),
+        "requests": [list(row) for row in zip(*(c.tolist() for c in columns), strict=True)],
+        "block_hashes": random_chains(generator, count),
+        "hash_tokens": pick(unit, 2 * unit, 2 * unit + 1, 4 * unit),
+    }
+
+
 def vllm_steps(cases):
     """For cases of one version."""
     python = scheduler_python(ensure_environment(f"scheduler-{cases[0]['vllm_version']}"))
@@ -72,14 +102,15 @@ def vllm_steps(cases):
 def twin_steps(case, **behaviour):
     """The twin is told only the version, unless `behaviour` overrides what follows from it."""
     profile = toy_profile(case["blocks"], **{key: case[key] for key in ENGINE_KEYS}, **behaviour)
-    traffic = replay(*case["requests"], ranks=(8,) * _ADAPTERS)
+    prefixes = {key: case[key] for key in ("block_hashes", "hash_tokens") if key in case}
+    traffic = replay(*case["requests"], ranks=(8,) * _ADAPTERS, **prefixes)
+    server = ServerConfig(case["slots"], prefix_caching=bool(prefixes))
     before, leaves_at, steps = {}, {}, []
-    for step, engine in enumerate(paused_engines(profile, traffic, ServerConfig(case["slots"]))):
-        now = {int(r["number"]): computed_tokens(engine, r) for r in running_requests(engine)}
-        tokens = [[n, now[n] - before.get(n, 0)] for n in sorted(now) if now[n] != before.get(n)]
+    for step, (traced, now) in enumerate(traced_steps(profile, traffic, server)):
+        tokens, hits = (sorted(map(list, by.items())) for by in (traced.tokens, traced.hit_tokens))
         preempted = [n for n in sorted(before) if n not in now and leaves_at.get(n) != step]
-        assert len(preempted) == engine.step["preempted"]
-        steps.append([tokens, preempted, int(engine.scheduler["free_blocks"])])
+        assert len(preempted) == traced.preemptions
+        steps.append([tokens, preempted, traced.free_blocks, *[hits] * bool(prefixes)])
         for number, _ in tokens:
             if now[number] == sum(case["requests"][number][2:]) - 1:
                 leaves_at[number] = step + 1 + case["async_scheduling"]
@@ -91,6 +122,28 @@ def binds(case, limit):
     """Whether lifting this limit alone changes what some step holds."""
     lifted = twin_steps(case | {limit: _ADAPTERS if limit == "slots" else 4096})
     return [step[0] for step in lifted] != [step[0] for step in twin_steps(case)]
+
+
+def loses_hits_to_eviction(case):
+    """Whether requests hit fewer tokens on first admission than they would in a huge cache."""
+
+    def first_hits(steps):
+        seen, tokens = set(), 0
+        for scheduled, _, _, hits in steps:
+            tokens += sum(count for number, count in hits if number not in seen)
+            seen |= {number for number, _ in scheduled}
+        return tokens
+
+    return first_hits(twin_steps(case)) < first_hits(twin_steps(case | {"blocks": 4096}))
+
+
+def hits_after_preemption(steps):
+    preempted = set()
+    for _, numbers, _, hits in steps:
+        if any(number in preempted for number, _ in hits):
+            return True
+        preempted |= set(numbers)
+    return False
 
 
 def trace_path(mode):
@@ -113,9 +166,18 @@ def _telling_cases(mode):
     return [case for case in cases if case in chosen]
 
 
+def _telling_caching_cases(mode):
+    """The three shortest in which hits are lost to eviction, and a preempted request hits."""
+    cases = [seeded_caching_case(mode, seed) for seed in SEEDS]
+    telling = [
+        c for c in cases if hits_after_preemption(twin_steps(c)) and loses_hits_to_eviction(c)
+    ]
+    return sorted(telling, key=lambda case: len(twin_steps(case)))[:3]
+
+
 def record_traces():
     for mode in MODES:
-        cases = _telling_cases(mode)
+        cases = _telling_cases(mode) + _telling_caching_cases(mode)
         rows = [{"case": c, "steps": s} for c, s in zip(cases, vllm_steps(cases), strict=True)]
         lines = (json.dumps(row, separators=(",", ":")) + "\n" for row in rows)
         write_text(trace_path(mode), "".join(lines))

@@ -2,9 +2,9 @@ import math
 
 import pytest
 from support.random_cases import ACTIVE, random_case, with_mechanism
-from support.tracing import computed_tokens, paused_engines, running_requests
+from support.tracing import blocks_shared_twice, computed_tokens, paused_replicas, running_requests
 
-from loratwin.twin import rings, simulate
+from loratwin.twin import idle_adapters, simulate
 
 pytestmark = pytest.mark.parametrize(
     "case",
@@ -16,30 +16,39 @@ pytestmark = pytest.mark.parametrize(
 
 def test_blocks_are_conserved(case):
     profile, traffic, server = case
-    for engine in paused_engines(profile, traffic, server):
-        tokens = [computed_tokens(engine, request) for request in running_requests(engine)]
+    for replica in paused_replicas(profile, traffic, server):
+        tokens = [computed_tokens(replica, request) for request in running_requests(replica)]
         held = sum(math.ceil(count / profile.engine.block_tokens) for count in tokens)
-        held += engine.adapters["pool_blocks"][engine.adapters["running"] > 0].sum()
-        assert engine.scheduler["idle_blocks"] <= engine.scheduler["free_blocks"]
-        assert 0 <= engine.scheduler["free_blocks"] == engine.limits["blocks"] - held
+        held -= blocks_shared_twice(replica)
+        is_running = replica.adapters["running"] > 0
+        held += replica.adapter_options["pool_blocks"][
+            is_running[: len(replica.adapter_options)]
+        ].sum()
+        assert replica.options["idle_blocks"] <= replica.kv_cache["free_blocks"]
+        assert 0 <= replica.kv_cache["free_blocks"] == replica.limits["blocks"] - held
 
 
 def test_no_limit_is_ever_exceeded(case):
     profile, traffic, server = case
-    for engine in paused_engines(profile, traffic, server):
-        running, tiers = running_requests(engine), engine.adapters["tier"][1 : -rings.ANCHORS]
-        in_batch = {r["adapter"] for r in running if not is_finishing(engine, r)} - {0}
-        assert all(tiers[adapter - 1] == rings.GPU for adapter in in_batch)
-        assert (tiers == rings.GPU).sum() <= server.slots
-        assert (tiers != rings.DISK).sum() <= server.cpu_slots
+    for replica in paused_replicas(profile, traffic, server):
+        running, tiers = (
+            running_requests(replica),
+            replica.adapters["tier"][1 : -idle_adapters.ANCHORS],
+        )
+        in_batch = {r["adapter"] for r in running if not is_finishing(replica, r)} - {0}
+        assert all(tiers[adapter - 1] == idle_adapters.GPU for adapter in in_batch)
+        assert (tiers == idle_adapters.GPU).sum() <= server.slots
+        assert (tiers != idle_adapters.DISK).sum() <= server.cpu_slots
         assert len(running) <= profile.engine.max_sequences
-        tokens = engine.step["decode_tokens"] + engine.step["prefill_tokens"]
+        tokens = replica.step["decode_tokens"] + replica.step["prefill_tokens"]
         assert tokens <= profile.engine.max_batched_tokens
 
 
 def test_requests_and_tokens_are_conserved(case):
     profile, traffic, server = case
     outcome, requests = simulate(profile, traffic, server), traffic.requests
+    if traffic.concurrency:  # the run may end before all are sent
+        requests = requests.take(slice(outcome.arrived if traffic.duration_s else None))
     offered_tokens = (requests.prompt_tokens + requests.output_tokens).sum()
     assert outcome.finished + outcome.unfinished == len(requests.arrival_s)
     assert outcome.per_adapter["arrived"].sum() == (requests.adapter >= 0).sum()
@@ -50,5 +59,5 @@ def test_requests_and_tokens_are_conserved(case):
         assert outcome.total_tok_s == pytest.approx(outcome.offered_tok_s)
 
 
-def is_finishing(engine, request):
+def is_finishing(replica, request):
     return request["generated"] == request["output_tokens"]

@@ -35,5 +35,12 @@ def test_an_unpaused_run_gives_the_reference_latencies(case):
 
 def test_the_random_cases_bind_every_limit():
     outcomes = [simulate(*random_case(seed)) for seed in range(100)]
-    for figure in ("preemptions", "disk_loads", "turned_away", "unfinished", "mean_waiting"):
+    for figure in (
+        "preemptions",
+        "disk_loads",
+        "turned_away",
+        "unfinished",
+        "mean_waiting",
+        "prefix_hit_share",
+    ):
         assert sum(getattr(outcome, figure) > 0 for outcome in outcomes) >= 5, figure

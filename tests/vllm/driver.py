@@ -53,7 +53,7 @@ def new_scheduler(case, model):
         "model_config": model,
         "scheduler_config": config.SchedulerConfig(**limits),
         "cache_config": config.CacheConfig(
-            block_size=case["block_tokens"], enable_prefix_caching=False
+            block_size=case["block_tokens"], enable_prefix_caching="block_hashes" in case
         ),
         "lora_config": config.LoRAConfig(max_loras=case["slots"]),
     }
@@ -84,18 +84,37 @@ def kv_cache_config(case):
     return kv.KVCacheConfig(case["blocks"], {} if IS_0_8 else [], [group])
 
 
-def new_request(number, adapter, prompt_tokens, output_tokens):
+def own_token(number):
+    """One that is in no other request, and in no shared beginning."""
+    return 10_000 + number
+
+
+def block_hasher(case):
+    """vLLM 0.8 hashes in its cache manager, and later versions in the request."""
+    if IS_0_8 or "block_hashes" not in case:
+        return {}
+    from vllm.utils.hashing import sha256
+    from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
+
+    init_none_hash(sha256)
+    return {"block_hasher": get_request_block_hasher(case["block_tokens"], sha256)}
+
+
+def new_request(case, number, adapter, prompt_tokens, output_tokens):
+    chain = case["block_hashes"][number] if "block_hashes" in case else []
+    shared = [token for token in chain for _ in range(case["hash_tokens"])]
     unused = ["pooling_params"]
     if IS_0_8:
         unused = [f"multi_modal_{part}" for part in ("inputs", "hashes", "placeholders")]
         unused.append("eos_token_id")
     return Request(
         request_id=str(number),
-        prompt_token_ids=[1] * prompt_tokens,
+        prompt_token_ids=(shared + [own_token(number)] * prompt_tokens)[:prompt_tokens],
         sampling_params=SamplingParams(max_tokens=output_tokens, ignore_eos=True),
         lora_request=LoRARequest(f"a{adapter}", adapter + 1, "unread") if adapter >= 0 else None,
         arrival_time=0,
         **dict.fromkeys(unused),
+        **block_hasher(case),
     )
 
 
@@ -105,7 +124,10 @@ def model_output(scheduler, scheduled):
     requests = [scheduler.requests[name] for name in names]
     fields = {
         "req_ids": names,
-        "sampled_token_ids": [[7] * (r.num_computed_tokens >= r.num_tokens) for r in requests],
+        "sampled_token_ids": [
+            [own_token(int(r.request_id))] * (r.num_computed_tokens >= r.num_tokens)
+            for r in requests
+        ],
         "logprobs": None,
         "prompt_logprobs_dict": {},
     }
@@ -124,17 +146,20 @@ def steps_of(case, scheduler):
         seen_s = start_s if case["async_scheduling"] else end_s
         while arrivals and arrivals[0][1][0] <= seen_s:
             number, (_, *request) = arrivals.popleft()
-            scheduler.add_request(new_request(number, *request))
+            scheduler.add_request(new_request(case, number, *request))
         if not scheduler.get_num_unfinished_requests():
             start_s = end_s = max(end_s, arrivals[0][1][0])
             continue
         were_running = list(scheduler.running)
         scheduled = scheduler.schedule()
         tokens = scheduled.num_scheduled_tokens
+        admitted = [r for r in scheduler.running if r not in were_running]
+        hits = {int(r.request_id): r.num_computed_tokens - tokens[r.request_id] for r in admitted}
         yield (
             sorted((int(name), count) for name, count in tokens.items()),
             sorted(int(r.request_id) for r in were_running if r.status.name == "PREEMPTED"),
             scheduler.kv_cache_manager.block_pool.get_num_free_blocks(),
+            *[sorted(hit for hit in hits.items() if hit[1])] * ("block_hashes" in case),
         )
         start_s, end_s = end_s, end_s + bool(tokens)
         in_flight.append((scheduled, model_output(scheduler, scheduled)))

@@ -1,7 +1,14 @@
 import sys
 
 import pytest
-from support.vllm_cases import MODES, SEEDS, seeded_case, twin_steps, vllm_steps
+from support.vllm_cases import (
+    MODES,
+    SEEDS,
+    seeded_caching_case,
+    seeded_case,
+    twin_steps,
+    vllm_steps,
+)
 
 pytestmark = [
     pytest.mark.vllm,
@@ -9,8 +16,9 @@ pytestmark = [
 ]
 
 
+@pytest.mark.parametrize("make_case", [seeded_case, seeded_caching_case])
 @pytest.mark.parametrize("mode", MODES)
-def test_twin_takes_the_same_steps_as_vllm(mode):
-    cases = [seeded_case(mode, seed) for seed in SEEDS]
+def test_twin_takes_the_same_steps_as_vllm(mode, make_case):
+    cases = [make_case(mode, seed) for seed in SEEDS]
     for seed, case, steps in zip(SEEDS, cases, vllm_steps(cases), strict=True):
         assert twin_steps(case) == steps, f"seed {seed}"

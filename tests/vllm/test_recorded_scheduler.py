@@ -4,7 +4,18 @@ import json
 from itertools import islice
 
 import pytest
-from support.vllm_cases import LIMITS, MODES, SEEDS, binds, seeded_case, trace_path, twin_steps
+from support.vllm_cases import (
+    LIMITS,
+    MODES,
+    SEEDS,
+    binds,
+    hits_after_preemption,
+    loses_hits_to_eviction,
+    seeded_caching_case,
+    seeded_case,
+    trace_path,
+    twin_steps,
+)
 
 from loratwin.measure.environments import PROFILING_VERSION
 from loratwin.profile.versions import CHECKED_VERSIONS, scheduler_behaviour
@@ -24,7 +35,7 @@ def test_twin_takes_the_steps_recorded_from_vllm(mode):
 def test_recorded_traces_bind_every_limit_and_preempt(mode):
     traces = recorded(mode)
     assert all(any(binds(trace["case"], limit) for trace in traces) for limit in LIMITS)
-    assert any(preempted for trace in traces for _, preempted, _ in trace["steps"])
+    assert any(step[1] for trace in traces for step in trace["steps"])
 
 
 @pytest.mark.parametrize("key", ["reserve_whole_sequence", "finishing_holds_slot"])
@@ -39,6 +50,19 @@ def test_recorded_traces_rule_out_the_other_behaviour(mode, key):
 def test_live_workloads_bind_each_limit_at_least_ten_times(mode, limit):
     binding = (seed for seed in SEEDS if binds(seeded_case(mode, seed), limit))
     assert len(list(islice(binding, 10))) == 10
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_recorded_traces_with_caching_evict_and_resume_from_the_cache(mode):
+    cached = [trace for trace in recorded(mode) if "block_hashes" in trace["case"]]
+    assert any(loses_hits_to_eviction(trace["case"]) for trace in cached)
+    assert any(hits_after_preemption(trace["steps"]) for trace in cached)
+
+
+@pytest.mark.parametrize("mode", ["0.8.5-sync", "0.35.0-async"])
+def test_eviction_costs_hits_in_many_live_workloads(mode):
+    losing = (seed for seed in SEEDS if loses_hits_to_eviction(seeded_caching_case(mode, seed)))
+    assert len(list(islice(losing, 40))) == 40
 
 
 def test_every_version_called_checked_is_compared():

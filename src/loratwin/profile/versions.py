@@ -19,6 +19,11 @@ def scheduler_behaviour(version: str) -> dict[str, bool]:
     return dict(_BEHAVIOURS[_nearest_checked(version)])
 
 
+def frees_unkeyed_blocks_first(version: str) -> bool:
+    """Whether a freed block that is not full is reused before any cached one."""
+    return _nearest_checked(version) != "0.8.5"
+
+
 def version_warning(version: str) -> str | None:
     if version.partition("+")[0] in CHECKED_VERSIONS:  # a suffix such as +cu130 names a build
         return None
@@ -35,6 +40,7 @@ def warn_once_if_unchecked(version: str) -> None:
         note(f"Warning: {warning}")
 
 
+@cache
 def _nearest_checked(version: str) -> str:
     position = _position(version)
     if position is None:

@@ -9,7 +9,7 @@ from loratwin.profile import Profile, StepShape
 from loratwin.search.criteria import Criterion, Rerun, ServedShare, rerun_of
 from loratwin.search.grid import PAPER_GRID, Grid
 from loratwin.twin import Outcome
-from loratwin.twin.figures import offered_load
+from loratwin.twin.metrics import offered_load
 from loratwin.workload import Scenario
 
 # Cells this close to the best throughput tie, since another seed would reorder them.

@@ -41,7 +41,7 @@ class _Told(Admission):
 
     rates_per_s: Any
 
-    def expected_rates_per_s(self, adapters: NDArray, time_s: float) -> NDArray:
+    def expected_rates_per_s(self, arrivals: NDArray, time_s: float) -> NDArray:
         return self.rates_per_s[min(round(time_s / self.window_s), len(self.rates_per_s) - 1)]
 
 

@@ -1,8 +1,9 @@
-"""The compiled twin of vLLM's V1 scheduler. `step.py` is the place to start reading."""
+"""The compiled twin of vLLM's V1 engine. `replica.py` is the place to start reading."""
 
-from loratwin.twin.outcome import SERVED_SHARE, Latency, Outcome
+from loratwin.twin.latency import Latency
+from loratwin.twin.outcome import SERVED_SHARE, Outcome
 from loratwin.twin.server import ServerConfig
-from loratwin.twin.simulation import compile_now, simulate, simulate_scenario
+from loratwin.twin.simulation import compile_now, simulate, simulate_fleet, simulate_scenario
 
 __all__ = [
     "SERVED_SHARE",
@@ -11,5 +12,6 @@ __all__ = [
     "ServerConfig",
     "compile_now",
     "simulate",
+    "simulate_fleet",
     "simulate_scenario",
 ]

@@ -1,146 +1,186 @@
-"""The running requests and their KV blocks.
+"""The running requests: joining the batch, prefilling, decoding, and leaving it.
 
 No step visits every request. All decoding requests advance together, so each is filed under its
-last step, and counted under the phase at which it needs a new block. At most one request is part
-way through its prefill, and it is always the newest.
+last step. At most one request is part way through its prefill, and it is always the newest.
 """
 
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
 from loratwin.compiled import inlined
-from loratwin.twin import queue, slots
-from loratwin.twin.state import NONE, Engine
+from loratwin.profile.step_time import prefill_pairs
+from loratwin.twin import adapter_cache, hooks, kv_cache, waiting_queue
+from loratwin.twin.state import NONE, Replica
 
-_RELEASED = -1
-
-
-@inlined
-def blocks_for(engine: Engine, tokens: int) -> int:
-    return ((tokens - 1) >> engine.limits.block_shift) + 1
+RELEASED = -1  # as `computed`, of a finished request that has given back its blocks
+_ONE, _WORD_SHIFT, _IN_WORD = np.uint64(1), np.uint64(6), np.uint64(63)
+_prefill_pairs = inlined(prefill_pairs)
 
 
 @inlined
-def tokens_to_prefill(engine: Engine, index: int) -> int:
+def tokens_to_prefill(replica: Replica, index: int) -> int:
     """After a preemption, the output so far is computed again with the prompt."""
-    request = engine.requests[index]
+    request = replica.requests[index]
     return request.prompt_tokens + request.generated - request.computed
 
 
 @inlined
-def blocks_to_prefill(engine: Engine, index: int, tokens: int) -> int:
-    computed = engine.requests[index].computed
-    return blocks_for(engine, computed + tokens) - blocks_for(engine, computed)
-
-
-@inlined
-def join(engine: Engine, index: int) -> None:
-    request, scheduler = engine.requests[index], engine.scheduler
+def join(replica: Replica, index: int, hit: kv_cache.Hit) -> None:
+    request, scheduler = replica.requests[index], replica.scheduler
     request.older, request.newer = scheduler.newest_running, NONE
-    engine.requests[scheduler.newest_running].newer = index
+    replica.requests[scheduler.newest_running].newer = index
     scheduler.newest_running = index
     scheduler.running += 1
-    slots.hold(engine, request.adapter, request.arrival_s)
+    kv_cache.take_hit(replica, index, hit)
+    request.computed = hit.tokens
+    scheduler.context_tokens += hit.tokens
+    adapter_cache.acquire(replica, request.adapter, request.arrival_s)
 
 
 @inlined
-def prefill(engine: Engine, index: int, tokens: int) -> None:
-    scheduler = engine.scheduler
-    scheduler.free_blocks -= blocks_to_prefill(engine, index, tokens)
+def prefill(replica: Replica, index: int, tokens: int) -> None:
+    request, scheduler, step = replica.requests[index], replica.scheduler, replica.step
+    kv_cache.allocate(replica, kv_cache.blocks_to_extend(replica, request.computed, tokens))
     scheduler.context_tokens += tokens
-    engine.step.prefill_tokens += tokens
-    engine.requests[index].computed += tokens
-    if tokens_to_prefill(engine, index) > 0:
+    step.prefill_tokens += tokens
+    if request.computed + tokens > replica.costs.free_context_tokens:
+        step.prefill_pairs += _prefill_pairs(
+            request.computed, tokens, replica.costs.free_context_tokens
+        )
+    request.computed += tokens
+    if tokens_to_prefill(replica, index) > 0:
         scheduler.prefilling = index
     else:
         scheduler.prefilling = NONE
-        _start_decoding(engine, index)
+        # No other request is admitted before this one's last chunk, so none could hit sooner.
+        kv_cache.publish(replica, index)
+        _start_decoding(replica, index)
 
 
 @inlined
-def preempt(engine: Engine, index: int) -> None:
-    scheduler, previous_step = engine.scheduler, engine.step.number - 1
-    request = engine.requests[index]
-    if index == scheduler.prefilling:
+def preempt(replica: Replica, index: int) -> None:
+    scheduler, previous_step = replica.scheduler, replica.step.number - 1
+    request = replica.requests[index]
+    is_prefilling = index == scheduler.prefilling
+    is_done = not is_prefilling and request.last_step == previous_step  # its last token is coming
+    if is_prefilling:
         scheduler.prefilling = NONE
         scheduler.context_tokens -= request.computed
-    elif request.last_step == previous_step:  # its last token is on its way, so it is done
-        release(engine, index)
+    elif not is_done:
+        _cancel_finish(replica, index)
+        _stop_decoding(replica, index, previous_step)
+    known_tokens = kv_cache.known_tokens(replica, index, is_prefilling)
+    if not is_done:
+        kv_cache.keep_for_resuming(replica, index, known_tokens)
+    kv_cache.free(replica, index, known_tokens)
+    _leave(replica, index)
+    if not is_done or replica.limits.finishing_holds_slot:
+        adapter_cache.release(replica, request.adapter, previous_step)
+    if is_done:
+        request.computed = RELEASED
         return
-    else:
-        _unfile(engine, index)
-        _stop_decoding(engine, index, previous_step)
-    _leave(engine, index)
-    slots.let_go(engine, request.adapter, previous_step)
-    engine.totals.recomputed_tokens += request.computed
+    replica.totals.recomputed_tokens += request.computed
     request.computed = 0
-    queue.push_front(engine, index)
+    waiting_queue.push_front(replica, index, hooks.priority(replica, index))
 
 
 @inlined
-def finish(engine: Engine, index: int) -> None:
-    """The request has its last token. It keeps its blocks until `release`."""
-    _stop_decoding(engine, index, engine.step.number)
-    if not engine.limits.finishing_holds_slot:
-        slots.let_go(engine, engine.requests[index].adapter, engine.step.number)
+def finish(replica: Replica, index: int) -> None:
+    """The request has its last token. It keeps its blocks until `release_finished`."""
+    _stop_decoding(replica, index, replica.step.number)
+    if not replica.limits.finishing_holds_slot:
+        adapter_cache.release(replica, replica.requests[index].adapter, replica.step.number)
 
 
 @inlined
-def release(engine: Engine, index: int) -> None:
-    request = engine.requests[index]
-    if request.computed == _RELEASED:
-        return
-    _leave(engine, index)
-    request.computed = _RELEASED
-    if engine.limits.finishing_holds_slot:
-        slots.let_go(engine, request.adapter, request.last_step)
+def release_finished(replica: Replica) -> None:
+    """The finished requests leave the batch, and become spare records."""
+    requests, scheduler, oldest = replica.requests, replica.scheduler, np.uint32(NONE)
+    while scheduler.finishing != NONE:  # from the newest
+        index, request = scheduler.finishing, requests[scheduler.finishing]
+        if request.computed != RELEASED:
+            _leave(replica, index)
+            if replica.limits.finishing_holds_slot:
+                adapter_cache.release(replica, request.adapter, request.last_step)
+        scheduler.finishing, request.next, oldest = request.next, oldest, index
+    while oldest != NONE:  # vLLM frees from the oldest, which sets the order of eviction
+        index, request = oldest, requests[oldest]
+        if request.computed != RELEASED:
+            kv_cache.free(replica, index, request.computed)
+        oldest, request.next = request.next, replica.clients.spare_request
+        replica.clients.spare_request = index
 
 
 @inlined
-def _leave(engine: Engine, index: int) -> None:
-    request, scheduler = engine.requests[index], engine.scheduler
-    engine.requests[request.older].newer = request.newer
-    engine.requests[request.newer].older = request.older
+def take_finishing(replica: Replica) -> int:
+    """The first of the requests that end at this step, which become `scheduler.finishing`."""
+    bucket = _bucket_of(replica, replica.step.number)
+    index = replica.scheduler.finishing = replica.finishing_at[bucket]
+    replica.finishing_at[bucket] = NONE
+    replica.finishing_bits[bucket >> _WORD_SHIFT] &= ~(_ONE << (bucket & _IN_WORD))
+    return index
+
+
+@inlined
+def steps_to_next_finish(replica: Replica, most: int) -> int:
+    """From this step. It may stop short, at a step whose requests have been preempted."""
+    words, steps = replica.finishing_bits, 0
+    while steps < min(most, len(replica.finishing_at)):
+        bucket = _bucket_of(replica, replica.step.number + steps)
+        word, place = bucket >> _WORD_SHIFT, bucket & _IN_WORD
+        following = words[(word + _ONE) & np.uint64(len(words) - 1)]
+        ahead = words[word] >> place | following << _ONE << (_IN_WORD - place)
+        if ahead:
+            return min(most, steps + np.int64(trailing_zeros(ahead)))
+        steps += 64
+    return min(most, steps)
+
+
+@inlined
+def _bucket_of(replica: Replica, step_number: int) -> np.uint64:
+    return np.uint64(step_number & (len(replica.finishing_at) - 1))
+
+
+@inlined
+def _leave(replica: Replica, index: int) -> None:
+    request, scheduler = replica.requests[index], replica.scheduler
+    replica.requests[request.older].newer = request.newer
+    replica.requests[request.newer].older = request.older
     if index == scheduler.newest_running:
         scheduler.newest_running = request.older
     scheduler.running -= 1
-    scheduler.free_blocks += blocks_for(engine, request.computed)
 
 
 @inlined
-def _block_phase(engine: Engine, index: int) -> int:
-    request = engine.requests[index]
-    step_of_token_0 = request.last_step - (request.prompt_tokens + request.output_tokens - 2)
-    return step_of_token_0 & (len(engine.blocks_due) - 1)
+def _start_decoding(replica: Replica, index: int) -> None:
+    request = replica.requests[index]
+    request.last_step = replica.step.number + request.output_tokens - request.generated - 1
+    bucket = _bucket_of(replica, request.last_step)
+    request.next, replica.finishing_at[bucket] = replica.finishing_at[bucket], index
+    replica.finishing_bits[bucket >> _WORD_SHIFT] |= _ONE << (bucket & _IN_WORD)
+    kv_cache.count_decoding(replica, index, 1)
+    replica.scheduler.decoding += 1
+    replica.step.prefills_done += 1
 
 
 @inlined
-def _start_decoding(engine: Engine, index: int) -> None:
-    request = engine.requests[index]
-    request.last_step = engine.step.number + request.output_tokens - request.generated - 1
-    bucket = request.last_step & (len(engine.finishing_at) - 1)
-    request.next = engine.finishing_at[bucket]
-    engine.finishing_at[bucket] = index
-    engine.blocks_due[_block_phase(engine, index)] += 1
-    engine.scheduler.decoding += 1
-    engine.step.prefills_done += 1
-
-
-@inlined
-def _stop_decoding(engine: Engine, index: int, after_step: int) -> None:
-    request = engine.requests[index]
+def _stop_decoding(replica: Replica, index: int, after_step: int) -> None:
+    request = replica.requests[index]
     request.generated = request.output_tokens - (request.last_step - after_step)
     request.computed = request.prompt_tokens + request.generated - 1
-    engine.blocks_due[_block_phase(engine, index)] -= 1
-    engine.scheduler.decoding -= 1
-    engine.scheduler.context_tokens -= request.computed
+    kv_cache.count_decoding(replica, index, -1)
+    replica.scheduler.decoding -= 1
+    replica.scheduler.context_tokens -= request.computed
 
 
 @inlined
-def _unfile(engine: Engine, index: int) -> None:
-    request = engine.requests[index]
-    bucket = request.last_step & (len(engine.finishing_at) - 1)
-    before = engine.finishing_at[bucket]
+def _cancel_finish(replica: Replica, index: int) -> None:
+    request = replica.requests[index]
+    bucket = _bucket_of(replica, request.last_step)
+    before = replica.finishing_at[bucket]
     if before == index:
-        engine.finishing_at[bucket] = request.next
+        replica.finishing_at[bucket] = request.next
         return
-    while engine.requests[before].next != index:
-        before = engine.requests[before].next
-    engine.requests[before].next = request.next
+    while replica.requests[before].next != index:
+        before = replica.requests[before].next
+    replica.requests[before].next = request.next

@@ -1,44 +1,18 @@
 """What a simulated run reports."""
 
-import math
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from loratwin.twin.latency import Latency
 from loratwin.twin.state import FINISHED
 
 Status = Literal["ok", "starved", "no_memory"]
 # The paper's rule: a run starves if it serves under this share of the tokens offered.
 SERVED_SHARE = 0.9
-
-
-class Latency(NamedTuple):
-    """Over finished requests, as vLLM's benchmark reports it; NaN if there are none."""
-
-    mean_ms: float = math.nan
-    p50_ms: float = math.nan
-    p90_ms: float = math.nan
-    p99_ms: float = math.nan
-
-    @classmethod
-    def of(cls, latency_ms: NDArray) -> "Latency":
-        """NaN entries, such as the TPOT of a one-token answer, are left out."""
-        ordered = np.sort(latency_ms)
-        if len(ordered) and math.isnan(ordered[-1]):
-            ordered = ordered[~np.isnan(ordered)]
-        if not len(ordered):
-            return cls()
-        percentiles = (_percentile(ordered, share) for share in (0.5, 0.9, 0.99))
-        return cls(float(ordered.sum()) / len(ordered), *percentiles)
-
-
-def _percentile(ordered: NDArray, share: float) -> float:
-    position = share * (len(ordered) - 1)
-    below, above = float(ordered[int(position)]), float(ordered[math.ceil(position)])
-    return below + (above - below) * (position % 1)
 
 
 @dataclass(frozen=True)
@@ -79,8 +53,12 @@ class Outcome:
     # On request, a row for each interval: time_s, running, waiting, batch_adapters, kv_share,
     # finished, preemptions.
     series: NDArray | None = field(default=None, repr=False, compare=False)
+    # Of the prompt tokens of admitted requests. A preempted request's second hit does not count.
+    prefix_hit_share: float = 0.0
+    # Of a fleet, a row for each replica: see `metrics.PER_REPLICA`.
+    per_replica: NDArray | None = field(default=None, repr=False, compare=False)
 
-    # Sorted only when asked for: a search needs few of them.
+    # Computed only when asked for: a search needs few of them.
     @cached_property
     def ttft(self) -> Latency:
         return Latency.of(self.requests["ttft_ms"])

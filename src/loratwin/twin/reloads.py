@@ -10,16 +10,16 @@ charges the mean over all orders.
 import math
 
 from loratwin.compiled import inlined
-from loratwin.twin.state import Engine
+from loratwin.twin.state import Replica
 
 _SMALLEST_SET_BUCKETS = 8
 
 
 @inlined
-def expected_reloads(engine: Engine) -> float:
-    misses, departures = engine.step.misses, engine.step.departures
-    staying = engine.scheduler.active_adapters - misses
-    spare = max(0, engine.limits.slots - staying - departures)
+def expected_reloads(replica: Replica) -> float:
+    misses, departures = replica.step.misses, replica.step.departures
+    staying = replica.scheduler.active_adapters - misses
+    spare = max(0, replica.limits.slots - staying - departures)
     if misses <= spare:
         return 0.0
     exposed = max(0.0, staying - _spared_by_collisions(staying + misses, misses))

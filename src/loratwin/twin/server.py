@@ -16,6 +16,7 @@ class ServerConfig:
     max_model_len: int | None = None  # by default, the profile's
     cold_start: bool = True  # no adapter has been used yet, as in a benchmark
     mechanisms: Sequence[Mechanism] = ()  # what-if changes to vLLM
+    prefix_caching: bool | None = None  # --enable-prefix-caching; by default, the profile's
 
     def __post_init__(self) -> None:
         require_whole("slots", self.slots, 0, MAX_ADAPTERS)

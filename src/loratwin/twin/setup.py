@@ -1,43 +1,154 @@
-"""The engine's state at time zero."""
+"""The fleet's state at time zero."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from loratwin.profile import Profile
-from loratwin.profile.step_time import TILE_RANK
-from loratwin.twin import rings
-from loratwin.twin.queue import NO_HEAD
+from loratwin.compiled import kernel
+from loratwin.errors import InputError
+from loratwin.profile import Profile, slot_rank
+from loratwin.profile.versions import frees_unkeyed_blocks_first
+from loratwin.twin import idle_adapters, routing, state
+from loratwin.twin.routers import Router
+from loratwin.twin.routing import Routing
 from loratwin.twin.server import ServerConfig
-from loratwin.twin.state import (
-    ADAPTER,
-    COSTS,
-    FINISHED,
-    LIMITS,
-    OPTIONS,
-    REQUEST,
-    SCHEDULER,
-    STEP,
-    TOTALS,
-    Engine,
-)
+from loratwin.twin.state import Fleet, replica_of
+from loratwin.twin.waiting_queue import NO_HEAD
 from loratwin.workload import Traffic
 from loratwin.workload.requests import BATCH_REQUESTS, MAX_DURATION_S
 
+MAX_CACHED_BLOCKS = 2**27  # in all replicas together
 # A run without a duration ends here at the latest, so that an absurd one cannot hang.
 _LONGEST_RUN_S = 2.0 * MAX_DURATION_S
 _FIRST_LOG_ROWS = 2**17
 
 
-def usable_blocks(profile: Profile, kv_tokens: int) -> int:
-    """vLLM sets one block aside."""
-    return kv_tokens // profile.engine.block_tokens - 1
+@dataclass
+class Deployed:
+    """A server with its defaults filled in, and its mechanisms' changes to the profile."""
+
+    server: ServerConfig
+    stock: Profile
+    profile: Profile
+    is_registered: NDArray[np.bool_]  # for each adapter
+    max_rank: int
+    kv_tokens: int
+    prefix_caching: bool
+
+    @classmethod
+    def of(
+        cls, profile: Profile, server: ServerConfig, ranks: NDArray, is_registered: NDArray
+    ) -> "Deployed":
+        largest = int(ranks[is_registered].max(initial=0))
+        if server.slots == 0 and largest:
+            raise InputError("slots is 0, so no adapter can run. Give at least 1 slot.")
+        if server.max_rank is not None and server.max_rank < largest:
+            raise InputError(
+                f"max_rank is {server.max_rank}, but an adapter has rank {largest}. Raise max_rank."
+            )
+        max_rank, adjusted = slot_rank(server.max_rank or largest), profile
+        for mechanism in server.mechanisms:
+            adjusted = mechanism.adjust(adjusted, server.slots, max_rank)
+        caching = server.prefix_caching
+        caching = profile.engine.prefix_caching if caching is None else caching
+        kv_tokens = adjusted.kv_tokens(server.slots, max_rank)
+        return cls(server, profile, adjusted, is_registered, max_rank, kv_tokens, bool(caching))
+
+    @property
+    def starts(self) -> bool:
+        return self.profile.starts(self.server.slots, self.max_rank, self.server.max_model_len)
+
+    @property
+    def blocks(self) -> int:
+        """vLLM sets one block aside."""
+        return self.kv_tokens // self.profile.engine.block_tokens - 1
+
+    def require_room_for(self, request_tokens: int) -> None:
+        # The last token of a request is never computed, so it needs no room.
+        room_tokens = self.blocks * self.profile.engine.block_tokens + 1
+        max_model_len = self.server.max_model_len or self.profile.engine.max_model_len
+        if request_tokens > min(max_model_len, room_tokens):
+            raise InputError(
+                f"A request of {request_tokens:,} tokens can never fit: max_model_len "
+                f"is {max_model_len:,} and the KV cache holds {room_tokens:,}. Shorten the "
+                "request, raise max_model_len or use fewer slots."
+            )
 
 
-def new_engine(profile: Profile, traffic: Traffic, server: ServerConfig, max_rank: int) -> Engine:
-    settings, adapters = profile.engine, len(traffic.ranks)
-    blocks = usable_blocks(profile, profile.kv_tokens(server.slots, max_rank))
-    cpu_slots = max(adapters, server.slots) if server.cpu_slots is None else server.cpu_slots
-    limits = _record(
-        LIMITS,
+def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
+    count, adapters = len(servers), len(traffic.ranks)
+    mechanisms = [mechanism for each in servers for mechanism in each.server.mechanisms]
+    cached_blocks = max(each.blocks * each.prefix_caching for each in servers)
+    if count * cached_blocks > MAX_CACHED_BLOCKS:
+        raise InputError(
+            f"Prefix caching is limited to {MAX_CACHED_BLOCKS:,} KV blocks in all replicas. "
+            "Turn it off, or simulate fewer."
+        )
+    expected_rows = int(1.1 * traffic.expected_requests) + 128
+    pool_rows, log_rows = (
+        min(expected_rows, 3 * BATCH_REQUESTS),
+        min(expected_rows, _FIRST_LOG_ROWS),
+    )
+    buckets = _power_of_two_above(min(cached_blocks // 4, expected_rows))
+    foreseen = any(mechanism.needs_all_arrivals for mechanism in mechanisms)
+    concurrency = min(traffic.concurrency or 0, traffic.expected_requests)
+    steps_ahead = max(64, _power_of_two_above(traffic.longest_output_tokens))
+    fleet = Fleet(
+        replicas=np.array([_replica(each, traffic) for each in servers], state.REPLICA),
+        adapters=np.zeros((count, 1 + adapters + idle_adapters.ANCHORS), state.ADAPTER),
+        adapter_options=np.zeros((count, 1 + adapters if mechanisms else 0), state.ADAPTER_OPTIONS),
+        queue_heads=np.full((count, 2, 2 * _power_of_two_above(adapters)), NO_HEAD),
+        finishing_at=np.zeros((count, steps_ahead), np.uint32),
+        finishing_bits=np.zeros((count, steps_ahead // 64), np.uint64),
+        blocks_due=np.zeros((count, max(e.profile.engine.block_tokens for e in servers)), "i8"),
+        # Every segment has a block, and untouched pages take no memory.
+        segments=np.zeros((count, cached_blocks + 2), state.SEGMENT),
+        segment_buckets=np.zeros((count, buckets), np.uint32),
+        clients=np.array([_values(state.CLIENTS, concurrency=concurrency)], state.CLIENTS),
+        requests=state.request_pool(pool_rows),
+        request_prefixes=np.empty(pool_rows if cached_blocks else 0, state.REQUEST_PREFIX),
+        strands=traffic.strands,
+        finished=np.empty(log_rows, state.FINISHED),
+        finished_replica=np.empty(log_rows if count > 1 else 0, np.int16),
+        done_s=np.zeros(_power_of_two_above(concurrency)),
+        all_arrival_s=np.empty(foreseen * (expected_rows + adapters + 1)),
+    )
+    for number, each in enumerate(servers):
+        load, limits = each.profile.load, fleet.replicas[number]["limits"]
+        _register_adapters(
+            fleet.adapters[number],
+            each.is_registered,
+            load.from_cpu_ms(traffic.ranks) / 1e3,
+            load.from_disk_ms(traffic.ranks) / 1e3,
+            each.server.cold_start * load.first_use_ms / 1e3,
+            limits["slots"],
+            limits["cpu_slots"],
+        )
+        for mechanism in each.server.mechanisms:
+            mechanism.configure(replica_of(fleet, number), each.stock, traffic)
+    return fleet
+
+
+def new_routing(router: Router, weights: NDArray, fleet: Fleet, traffic: Traffic) -> Routing:
+    count, rule = len(fleet.replicas), router.rule()
+    rows = 1
+    if count == 1:
+        rule["kind"] = routing.ROUND_ROBIN  # there is nothing to choose, and so nothing to poll
+    elif rule["prefix"]:
+        keys = len(traffic.strands) * (len(traffic.ranks) + 1)
+        rows = _power_of_two_above(min(16 * keys, 2**22 // count, 2**14))
+    sent_strands = np.zeros((rows, count), routing.SENT_STRAND)
+    return Routing(rule, weights.cumsum(axis=1), np.zeros(count, routing.VIEW), sent_strands)
+
+
+def _replica(deployed: Deployed, traffic: Traffic) -> tuple:
+    profile, server, blocks = deployed.profile, deployed.server, deployed.blocks
+    settings, ranks = profile.engine, traffic.ranks[deployed.is_registered]
+    cpu_slots = max(len(ranks), server.slots) if server.cpu_slots is None else server.cpu_slots
+    limits = _values(
+        state.LIMITS,
         slots=server.slots,
         cpu_slots=cpu_slots,
         blocks=blocks,
@@ -45,82 +156,66 @@ def new_engine(profile: Profile, traffic: Traffic, server: ServerConfig, max_ran
         batched_tokens=settings.max_batched_tokens,
         sequences=settings.max_sequences,
         open_requests=settings.max_open_requests or 2**62,
-        graph_tokens=settings.graph_tokens,
         end_s=traffic.duration_s or _LONGEST_RUN_S,
         async_scheduling=settings.async_scheduling,
         reserve_whole_sequence=settings.reserve_whole_sequence,
         finishing_holds_slot=settings.finishing_holds_slot,
+        prefix_caching=deployed.prefix_caching,
+        unkeyed_blocks_first=frees_unkeyed_blocks_first(settings.vllm_version),
     )
-    on_gpu, on_cpu = min(adapters, server.slots), min(adapters, cpu_slots)
-    expected_rows = int(1.1 * traffic.expected_requests) + 128
-    return Engine(
-        limits=limits,
-        costs=_costs(profile, traffic, server.slots, max_rank, cpu_slots),
-        options=_record(OPTIONS, max_wait_s=np.inf),
-        step=_record(STEP),
-        scheduler=_record(
-            SCHEDULER, free_blocks=blocks, adapters_on_gpu=on_gpu, adapters_on_cpu=on_cpu
-        ),
-        totals=_record(TOTALS, fewest_free_blocks=blocks),
-        requests=np.empty(min(expected_rows, 3 * BATCH_REQUESTS), REQUEST),
-        adapters=_adapters(profile, traffic, on_gpu, on_cpu),
-        queue_heads=np.full((2, 2 * _power_of_two_above(adapters)), NO_HEAD),
-        finishing_at=np.zeros(_power_of_two_above(traffic.longest_output_tokens), np.uint32),
-        blocks_due=np.zeros(settings.block_tokens, np.int64),
-        finished=np.empty(min(expected_rows, _FIRST_LOG_ROWS), FINISHED),
-        all_arrival_s=np.empty(0),
-    )
-
-
-def _costs(
-    profile: Profile, traffic: Traffic, slot_count: int, max_rank: int, cpu_slots: int
-) -> np.void:
-    step, load = profile.step, profile.load
-    has_lora, kernel_rank = slot_count > 0, max(max_rank, TILE_RANK)
-    any_token_ms = has_lora * step.lora_token_ms + slot_count * step.slot_token_ms
-    mean_rank = traffic.ranks.sum() / max(1, len(traffic.ranks))
+    load, mean_rank = profile.load, int(ranks.sum()) / max(1, len(ranks))
     # With no spare CPU slot, an adapter evicted from the GPU is dropped from CPU memory too.
-    reload_ms = load.from_cpu_ms(mean_rank) + (cpu_slots == slot_count) * load.from_disk_ms(
-        mean_rank
+    from_disk_ms = (cpu_slots == server.slots) * load.from_disk_ms(mean_rank)
+    follow_batch = any(mechanism.kernels_follow_batch for mechanism in server.mechanisms)
+    costs = _values(
+        state.COSTS,
+        **profile.server_costs(server.slots, deployed.max_rank, follow_batch),
+        free_context_tokens=profile.prefill_attention.free_tokens,
+        reload_s=load.reload_factor * (load.from_cpu_ms(mean_rank) + from_disk_ms) / 1e3,
+        frontend_s=profile.step.frontend_ms / 1e3,
     )
-    costs_ms = {
-        "fixed_s": step.base_ms + has_lora * step.lora_ms + slot_count * step.slot_ms,
-        "decode_token_s": step.decode_token_ms + any_token_ms,
-        "prefill_token_s": step.prefill_token_ms + any_token_ms,
-        "context_token_s": step.context_token_ms,
-        "adapter_s": step.adapter_ms + kernel_rank * step.adapter_rank_ms,
-        "adapter_token_s": step.adapter_token_ms,
-        "small_adapter_s": kernel_rank * step.small_adapter_rank_ms,
-        "small_token_s": slot_count * step.small_slot_token_ms,
-        "eager_s": step.eager_ms,
-        "waiting_s": step.waiting_ms,
-        "skipped_s": step.skipped_ms,
-        "reload_s": load.reload_factor * reload_ms,
-        "frontend_s": step.frontend_ms,
-    }
-    return _record(COSTS, **{name: cost_ms / 1e3 for name, cost_ms in costs_ms.items()})
+    on_gpu, on_cpu = min(len(ranks), server.slots), min(len(ranks), cpu_slots)
+    return (
+        limits,
+        costs,
+        _values(state.OPTIONS, max_wait_s=np.inf),
+        _values(state.STEP),
+        _values(state.SCHEDULER, adapters_on_gpu=on_gpu, adapters_on_cpu=on_cpu),
+        _values(state.KV_CACHE, free_blocks=blocks),
+        _values(state.TOTALS, fewest_free_blocks=blocks),
+    )
 
 
-def _adapters(profile: Profile, traffic: Traffic, on_gpu: int, on_cpu: int) -> np.ndarray:
+@kernel
+def _register_adapters(
+    adapters: NDArray,
+    is_registered: NDArray,
+    cpu_load_s: NDArray,
+    disk_load_s: NDArray,
+    first_use_s: float,
+    slots: int,
+    cpu_slots: int,
+) -> None:
     """vLLM activates every adapter as it starts, so both caches begin with the last ones."""
-    count = len(traffic.ranks)
-    adapters = np.zeros(1 + count + rings.ANCHORS, ADAPTER)
-    adapters["cpu_load_s"][1 : count + 1] = profile.load.from_cpu_ms(traffic.ranks) / 1e3
-    adapters["disk_load_s"][1 : count + 1] = profile.load.from_disk_ms(traffic.ranks) / 1e3
-    adapters["tier"] = rings.DISK
-    adapters["idle_after_step"] = -1
-    first_on_gpu, first_on_cpu = count + 1 - on_gpu, count + 1 - on_cpu
-    idle = {rings.GPU: range(first_on_gpu, count + 1), rings.CPU: range(first_on_cpu, first_on_gpu)}
-    for tier, numbers in idle.items():
-        anchor = count + 1 + tier
-        ring = np.array([anchor, *numbers, anchor])
-        adapters["tier"][ring] = tier
-        adapters["newer"][ring[:-1]], adapters["older"][ring[1:]] = ring[1:], ring[:-1]
-    return adapters
+    count, later = len(is_registered), 0
+    for tier in (idle_adapters.GPU, idle_adapters.CPU):
+        anchor = adapters[count + 1 + tier]
+        anchor.older = anchor.newer = count + 1 + tier
+    for number in range(count, 0, -1):
+        adapter = adapters[number]
+        adapter.cpu_load_s, adapter.disk_load_s = cpu_load_s[number - 1], disk_load_s[number - 1]
+        adapter.first_use_s, adapter.idle_after_step = first_use_s, -1
+        adapter.tier = idle_adapters.DISK
+        if is_registered[number - 1] and later < cpu_slots:
+            adapter.tier = idle_adapters.GPU if later < slots else idle_adapters.CPU
+            adapter.older = count + 1 + adapter.tier
+            adapter.newer = adapters[adapter.older].newer
+            adapters[adapter.older].newer = adapters[adapter.newer].older = number
+            later += 1
 
 
-def _record(kind: np.dtype, **values: float) -> np.void:
-    return np.array([tuple(values.get(name, 0) for name in kind.names or ())], kind)[0]
+def _values(kind: np.dtype, **values: float) -> tuple:
+    return tuple([values.get(name, 0) for name in kind.names or ()])
 
 
 def _power_of_two_above(count: int) -> int:

@@ -1,18 +1,24 @@
-"""Simulate one server under some traffic."""
+"""Simulate one server, or a fleet of them behind a router, under some traffic."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from loratwin.errors import InputError, require_between
-from loratwin.profile import Profile, load_profile, shipped_names, slot_rank
-from loratwin.twin.figures import SERIES, finished_outcome, refused_outcome, sample
-from loratwin.twin.frontend import Frontend
+from loratwin.profile import Profile, load_profile, shipped_names
+from loratwin.twin import metrics, routers
+from loratwin.twin.mechanisms.eviction import Eviction
 from loratwin.twin.outcome import Outcome
+from loratwin.twin.routers import RoundRobin, Router
 from loratwin.twin.run import Run
 from loratwin.twin.server import ServerConfig
-from loratwin.twin.setup import new_engine, usable_blocks
+from loratwin.twin.setup import Deployed, new_fleet, new_routing
 from loratwin.workload import Scenario, Traffic, Workload
 
 MAX_SERIES_ROWS = 1_000_000
+MAX_REPLICAS = 1024
+MAX_ADAPTERS_TIMES_REPLICAS = 5_000_000
+_ALONE = RoundRobin()
 
 
 def simulate(
@@ -22,17 +28,32 @@ def simulate(
     series_interval_s: float | None = None,
 ) -> Outcome:
     """Run `traffic` through the twin. The same arguments give the same outcome."""
-    max_rank = _max_rank(traffic, server)
-    adjusted = _adjusted(profile, server, max_rank)
-    kv_tokens = adjusted.kv_tokens(server.slots, max_rank)
-    if not adjusted.starts(server.slots, max_rank, server.max_model_len):
-        return refused_outcome(traffic, kv_tokens)
-    run = start_run(profile, traffic, server)
-    if series_interval_s is None:
-        run.advance()
-        return finished_outcome(run.engine, traffic, kv_tokens, None)
-    series = _run_with_series(run, traffic, series_interval_s)
-    return finished_outcome(run.engine, traffic, kv_tokens, series)
+    deployed, weights = _deploy([profile], traffic, [server], _ALONE)
+    if not deployed[0].starts:
+        return metrics.refused_outcome(traffic, deployed[0].kv_tokens)
+    run, series = _start(deployed, traffic, _ALONE, weights), None
+    if series_interval_s is not None:
+        series = _run_with_series(run, traffic, series_interval_s)
+    run.advance()
+    return metrics.finished_outcome(run.fleet, traffic, deployed[0].kv_tokens, series)
+
+
+def simulate_fleet(
+    profile: Profile | Sequence[Profile],
+    traffic: Traffic,
+    servers: Sequence[ServerConfig],
+    router: Router | str = "round-robin",
+) -> Outcome:
+    """Run `traffic` through a replica for each of `servers`, with one profile or one for each."""
+    profiles = [profile] * len(servers) if isinstance(profile, Profile) else list(profile)
+    rule = routers.router(router) if isinstance(router, str) else router
+    deployed, weights = _deploy(profiles, traffic, servers, rule)
+    kv_tokens = [each.kv_tokens for each in deployed]
+    if not all(each.starts for each in deployed):
+        return metrics.refused_outcome(traffic, sum(kv_tokens))
+    run = _start(deployed, traffic, rule, weights)
+    run.advance()
+    return metrics.fleet_outcome(run.fleet, traffic, kv_tokens)
 
 
 def simulate_scenario(
@@ -58,47 +79,58 @@ def scenario_setting(
     return workload, ServerConfig(slots, max_rank=max(scenario.ranks))
 
 
-def start_run(profile: Profile, traffic: Traffic, server: ServerConfig) -> Run:
-    """A run at time zero, on a server that is known to start."""
-    max_rank = _max_rank(traffic, server)
-    stock, profile = profile, _adjusted(profile, server, max_rank)
-    blocks = usable_blocks(profile, profile.kv_tokens(server.slots, max_rank))
-    # The last token of a request is never computed, so it needs no room.
-    room_tokens = blocks * profile.engine.block_tokens + 1
-    max_model_len = server.max_model_len or profile.engine.max_model_len
-    if traffic.longest_request_tokens > min(max_model_len, room_tokens):
-        raise InputError(
-            f"A request of {traffic.longest_request_tokens:,} tokens can never fit: max_model_len "
-            f"is {max_model_len:,} and the KV cache holds {room_tokens:,}. Shorten the request, "
-            "raise max_model_len or use fewer slots."
-        )
-    frontend = Frontend(len(traffic.ranks), server.cold_start * profile.load.first_use_ms / 1e3)
-    engine = new_engine(profile, traffic, server, max_rank)
-    for mechanism in server.mechanisms:
-        engine = mechanism.configure(engine, stock, traffic)
-    return Run(engine, traffic, frontend, server.mechanisms)
+def start_run(
+    profile: Profile, traffic: Traffic, *servers: ServerConfig, router: Router = _ALONE
+) -> Run:
+    """A run at time zero, on servers that are known to start."""
+    deployed, weights = _deploy([profile] * len(servers), traffic, servers, router)
+    return _start(deployed, traffic, router, weights)
 
 
-def compile_now() -> None:
+def compile_now(with_mechanisms: bool = False) -> None:
     """Fill numba's cache, so that jobs started together do not each compile."""
-    simulate_scenario(load_profile(shipped_names()[0]), Scenario((1.0,), (8,)), 1, 1, duration_s=9)
+    profile = load_profile(shipped_names()[0])
+    workload = Workload([1], [8], profile.lengths, duration_s=9)
+    for mechanisms in ([], [Eviction()])[: 1 + with_mechanisms]:
+        simulate(profile, workload, ServerConfig(1, mechanisms=mechanisms)).summary()
 
 
-def _adjusted(profile: Profile, server: ServerConfig, max_rank: int) -> Profile:
-    for mechanism in server.mechanisms:
-        profile = mechanism.adjust(profile, server.slots, max_rank)
-    return profile
-
-
-def _max_rank(traffic: Traffic, server: ServerConfig) -> int:
-    largest = int(traffic.ranks.max(initial=1))
-    if server.slots == 0 and len(traffic.ranks):
-        raise InputError("slots is 0, so no adapter can run. Give at least 1 slot.")
-    if server.max_rank is not None and server.max_rank < largest:
+def _deploy(
+    profiles: Sequence[Profile], traffic: Traffic, servers: Sequence[ServerConfig], router: Router
+) -> tuple[list[Deployed], np.ndarray]:
+    count, adapters = len(servers), len(traffic.ranks)
+    if not 1 <= count <= MAX_REPLICAS or len(profiles) != count:
         raise InputError(
-            f"max_rank is {server.max_rank}, but an adapter has rank {largest}. Raise max_rank."
+            f"There are {count:,} servers and {len(profiles):,} profiles. Give from 1 to "
+            f"{MAX_REPLICAS:,} servers, with one profile or one for each."
         )
-    return slot_rank(server.max_rank or largest)
+    if count * adapters > MAX_ADAPTERS_TIMES_REPLICAS:
+        raise InputError(
+            f"{count:,} replicas times {adapters:,} adapters is over the limit of "
+            f"{MAX_ADAPTERS_TIMES_REPLICAS:,}. Simulate parts of the fleet apart."
+        )
+    for mechanism in (each for server in servers for each in server.mechanisms):
+        if count > 1 and mechanism.needs_all_arrivals:
+            raise InputError(f"This {mechanism.name} works on one server only. Leave it out.")
+    weights = router.weights_by_adapter(adapters, count)
+    is_registered = np.ones((count, adapters), bool)
+    if len(weights) > 1:
+        is_registered[:] = weights[1:].T > 0
+    return [
+        Deployed.of(profile, server, traffic.ranks, its_adapters)
+        for profile, server, its_adapters in zip(profiles, servers, is_registered, strict=True)
+    ], weights
+
+
+def _start(deployed: list[Deployed], traffic: Traffic, router: Router, weights: np.ndarray) -> Run:
+    longest = np.array([traffic.longest_request_tokens])
+    if len(weights) > 1:
+        longest = traffic.longest_request_tokens_by_adapter()
+    for each, its_weights in zip(deployed, weights.T, strict=True):
+        each.require_room_for(int(longest[its_weights > 0].max(initial=0)))
+    fleet = new_fleet(deployed, traffic)
+    mechanisms = [mechanism for each in deployed for mechanism in each.server.mechanisms]
+    return Run(fleet, new_routing(router, weights, fleet, traffic), traffic, mechanisms)
 
 
 def _run_with_series(run: Run, traffic: Traffic, interval_s: float) -> np.ndarray:
@@ -106,13 +138,14 @@ def _run_with_series(run: Run, traffic: Traffic, interval_s: float) -> np.ndarra
     if (traffic.duration_s or 0) / interval_s > MAX_SERIES_ROWS:
         raise InputError(f"The series has over {MAX_SERIES_ROWS:,} rows. Use a longer interval.")
     rows: list[tuple] = []
-    is_running = True
+    is_running, replica = True, run.replica()
     while len(rows) < MAX_SERIES_ROWS:
         time_s = (len(rows) + 1) * interval_s
-        if is_running and run.engine.step["end_s"] < time_s:
-            is_running = run.advance(pause_s=time_s)
-        if time_s > (traffic.duration_s or run.engine.step["end_s"]):
+        if time_s > (traffic.duration_s or np.inf):
             break
-        rows.append(sample(run.engine, time_s))
-    run.advance()
-    return np.array(rows, SERIES)
+        if is_running and replica.step["end_s"] < time_s:
+            is_running = run.advance(pause_s=time_s)
+        if not (is_running or traffic.duration_s):
+            break
+        rows.append(metrics.sample(replica, time_s))
+    return np.array(rows, metrics.SERIES)

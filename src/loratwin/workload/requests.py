@@ -18,20 +18,68 @@ MAX_REQUESTS = 50_000_000
 MAX_TOKENS = 10_000_000
 
 
-class Requests(NamedTuple):
-    """Requests in order of arrival."""
+class Prefixes(NamedTuple):
+    """What each request shares with others. `prefixes.py` makes these, and defines a strand."""
+
+    strand: NDArray[np.int32]  # the last that it shares, or 0
+    shared_tokens: NDArray[np.int32]
+    strands: NDArray  # the parent and start of every strand
+
+
+class Arrivals(NamedTuple):
+    """Requests as the compiled twin takes them. The last two columns may be empty."""
 
     arrival_s: NDArray[np.float64]
     adapter: NDArray[np.int32]
     prompt_tokens: NDArray[np.int32]
     output_tokens: NDArray[np.int32]
+    strand: NDArray[np.int32]
+    shared_tokens: NDArray[np.int32]
+
+
+NO_ARRIVALS = Arrivals(np.empty(0), *np.empty((5, 0), np.int32))
+
+
+class _Columns(NamedTuple):
+    arrival_s: NDArray[np.float64]
+    adapter: NDArray[np.int32]
+    prompt_tokens: NDArray[np.int32]
+    output_tokens: NDArray[np.int32]
+
+
+class Requests(_Columns):
+    """Requests in order of arrival.
+
+    It unpacks into the four columns that every request has. Optional columns are attributes, which
+    its methods carry along.
+    """
+
+    prefixes: Prefixes | None = None
+
+    def with_prefixes(self, prefixes: Prefixes | None) -> "Requests":
+        requests = Requests(*self)
+        requests.prefixes = prefixes
+        return requests
+
+    def _replace(self, **columns: NDArray) -> "Requests":  # type: ignore[override,misc]
+        return super()._replace(**columns).with_prefixes(self.prefixes)
 
     def take(self, rows: slice | NDArray) -> "Requests":
-        return Requests._make(column[rows] for column in self)
+        taken = Requests._make(column[rows] for column in self)
+        if self.prefixes is not None:
+            strand, shared_tokens, strands = self.prefixes
+            taken.prefixes = Prefixes(strand[rows], shared_tokens[rows], strands)
+        return taken
 
     def batches(self) -> Iterator["Requests"]:
         for start in range(0, len(self.arrival_s), BATCH_REQUESTS):
             yield self.take(slice(start, start + BATCH_REQUESTS))
+
+    def arrivals(self) -> Arrivals:
+        if self.prefixes is None:
+            return Arrivals(*self, NO_ARRIVALS.strand, NO_ARRIVALS.shared_tokens)
+        shared_tokens = np.minimum(self.prefixes.shared_tokens, self.prompt_tokens)
+        return Arrivals(*self, self.prefixes.strand, shared_tokens)
 
 
 def empty_requests(size: int) -> Requests:

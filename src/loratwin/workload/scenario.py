@@ -49,6 +49,7 @@ class Scenario:
         duration_s: float = 3600.0,
         seed: int = 0,
         gap_cv: float = 1.0,
+        shared_prefix_tokens: int = 0,
     ) -> Workload:
         require_whole("adapters", adapters, 1, MAX_ADAPTERS)
         require_whole("seed", seed, 0, MAX_SEED)
@@ -56,7 +57,7 @@ class Scenario:
         rates = np.take(self.rates_per_s, turn % len(self.rates_per_s))
         ranks = np.take(self.ranks[::-1], turn % len(self.ranks))
         np.random.Generator(np.random.SFC64([seed, 1])).shuffle(ranks)
-        return Workload(rates, ranks, lengths, duration_s, seed, gap_cv)
+        return Workload(rates, ranks, lengths, duration_s, seed, gap_cv, 0, shared_prefix_tokens)
 
 
 def _parse_list(name: str, text: str) -> tuple:

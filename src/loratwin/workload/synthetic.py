@@ -8,12 +8,14 @@ from numpy.typing import ArrayLike, NDArray
 from loratwin.errors import InputError, require_between, require_whole
 from loratwin.workload.draws import alias_table, draw_requests
 from loratwin.workload.lengths import Lengths
+from loratwin.workload.prefixes import NO_STRANDS, ONE_STRAND, with_system_prompts
 from loratwin.workload.replay import Replay
 from loratwin.workload.requests import (
     BASE_MODEL,
     BATCH_REQUESTS,
     MAX_DURATION_S,
     MAX_REQUESTS,
+    MAX_TOKENS,
     Requests,
     checked_ranks,
     empty_requests,
@@ -28,8 +30,11 @@ class Workload:
     """Adapters, each with a rate and a rank, that receive requests for `duration_s`.
 
     `gap_cv` is the coefficient of variation of the gaps between one adapter's requests:
-    1 is Poisson, and more is bursty (gamma gaps).
+    1 is Poisson, and more is bursty (gamma gaps). The first `shared_prefix_tokens` of each prompt
+    are its adapter's system prompt.
     """
+
+    concurrency = None
 
     def __init__(
         self,
@@ -40,6 +45,7 @@ class Workload:
         seed: int = 0,
         gap_cv: float = 1.0,
         base_rate_per_s: float = 0.0,
+        shared_prefix_tokens: int = 0,
     ) -> None:
         self.rates_per_s = numbers_between("rates", rates_per_s, 0, MAX_RATE_PER_S)
         self.ranks = checked_ranks(ranks)
@@ -49,6 +55,9 @@ class Workload:
         require_whole("seed", seed, 0, MAX_SEED)
         require_between("gap_cv", gap_cv, 0.1, 10)
         require_between("base_rate_per_s", base_rate_per_s, 0, MAX_RATE_PER_S)
+        require_whole("shared_prefix_tokens", shared_prefix_tokens, 0, MAX_TOKENS)
+        self.shared_prefix_tokens = shared_prefix_tokens
+        self.strands = ONE_STRAND if shared_prefix_tokens else NO_STRANDS
         self.lengths, self.duration_s, self.seed, self.gap_cv = lengths, duration_s, seed, gap_cv
         self._stream_rates_per_s = np.concatenate(([base_rate_per_s], self.rates_per_s))
         self.total_rate_per_s = float(self._stream_rates_per_s.sum())
@@ -63,15 +72,18 @@ class Workload:
         self.longest_output_tokens = lengths.longest_output_tokens
 
     def batches(self) -> Iterator[Requests]:
-        return self._poisson_batches() if self.gap_cv == 1 else self._bursty_requests().batches()
+        batches = self._poisson_batches() if self.gap_cv == 1 else self._bursty_requests().batches()
+        return (with_system_prompts(batch, self.shared_prefix_tokens) for batch in batches)
+
+    def longest_request_tokens_by_adapter(self) -> NDArray:
+        """The base model's first."""
+        return self.longest_request_tokens * (self._stream_rates_per_s > 0)
 
     def to_replay(self, to_the_end: bool = False) -> Replay:
         """The same requests as an explicit list; with `to_the_end`, run until all are done."""
         columns = map(np.concatenate, zip(empty_requests(0), *self.batches(), strict=True))
-        requests = Requests(*columns)
-        return Replay(
-            *requests, ranks=self.ranks, duration_s=None if to_the_end else self.duration_s
-        )
+        requests = with_system_prompts(Requests(*columns), self.shared_prefix_tokens)
+        return Replay.of(requests, self.ranks, None if to_the_end else self.duration_s)
 
     def _poisson_batches(self) -> Iterator[Requests]:
         """Independent Poisson streams add up to one, whose requests pick their adapter at random.

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from loratwin.twin.idle_adapters import ANCHORS
 from loratwin.twin.mechanisms.base import Mechanism
-from loratwin.twin.rings import ANCHORS
-from loratwin.twin.state import Engine
+from loratwin.twin.state import Replica
 
 
 class Admission(Mechanism):
@@ -20,18 +20,21 @@ class Admission(Mechanism):
     max_rate_per_s: float | None = Field(default=None, gt=0)
     max_adapters: int | None = Field(default=None, ge=1)
 
-    def control(self, engine: Engine, time_s: float) -> float:
-        adapters = engine.adapters[1:-ANCHORS]
-        rates_per_s = self.expected_rates_per_s(adapters, time_s)
+    @property
+    def needs_all_arrivals(self) -> bool:
+        return True
+
+    def control(self, replica: Replica, time_s: float) -> float:
+        arrived, options = replica.adapters["arrived"][1:-ANCHORS], replica.adapter_options[1:]
+        rates_per_s = self.expected_rates_per_s(arrived - options["arrived_before"], time_s)
         if rates_per_s is not None:
-            adapters["is_refused"] = ~self._admitted(rates_per_s)
-        adapters["arrived_before"] = adapters["arrived"]
+            options["is_refused"] = ~self._admitted(rates_per_s)
+        options["arrived_before"] = arrived
         return time_s + self.window_s
 
-    def expected_rates_per_s(self, adapters: NDArray, time_s: float) -> NDArray | None:
-        if time_s == 0:
-            return None
-        return (adapters["arrived"] - adapters["arrived_before"]) / self.window_s
+    def expected_rates_per_s(self, arrivals: NDArray, time_s: float) -> NDArray | None:
+        """From each adapter's arrivals in the last window."""
+        return arrivals / self.window_s if time_s else None
 
     def _admitted(self, rates_per_s: NDArray) -> NDArray[np.bool_]:
         admitted = np.zeros(len(rates_per_s), bool)

@@ -4,9 +4,9 @@ from pydantic import Field
 
 from loratwin.compiled import inlined
 from loratwin.profile import Profile
-from loratwin.twin import queue
+from loratwin.twin import waiting_queue
 from loratwin.twin.mechanisms.base import Mechanism
-from loratwin.twin.state import NONE, Engine
+from loratwin.twin.state import NONE, Replica
 from loratwin.workload import Traffic
 
 
@@ -17,15 +17,14 @@ class Ageing(Mechanism):
     decides = "the order of admission"
     max_wait_s: float = Field(default=2.0, ge=0)
 
-    def configure(self, engine: Engine, profile: Profile, traffic: Traffic) -> Engine:
-        engine.options["max_wait_s"] = self.max_wait_s
-        engine.options["reorders"] = True
-        return engine
+    def configure(self, replica: Replica, profile: Profile, traffic: Traffic) -> None:
+        replica.options["max_wait_s"] = self.max_wait_s
+        replica.options["reorders"] = True
 
 
 @inlined
-def may_overtake(engine: Engine, index: int) -> bool:
-    blocked = queue.first_of(engine, queue.NEEDS_SLOT)
-    if blocked == NONE or queue.earlier(engine, index, blocked) == index:
+def may_overtake(replica: Replica, index: int) -> bool:
+    blocked = waiting_queue.first_of(replica, waiting_queue.NEEDS_SLOT)
+    if blocked == NONE or waiting_queue.earlier(replica, index, blocked) == index:
         return True
-    return engine.step.end_s - engine.requests[blocked].arrival_s < engine.options.max_wait_s
+    return replica.step.end_s - replica.requests[blocked].arrival_s < replica.options.max_wait_s

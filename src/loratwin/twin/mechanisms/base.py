@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from loratwin.files import Frozen
 from loratwin.profile import Profile
-from loratwin.twin.state import Engine
+from loratwin.twin.state import Replica
 from loratwin.workload import Traffic
 
 
@@ -13,14 +13,23 @@ class Mechanism(Frozen):
     # Mechanisms that decide the same thing cannot be combined.
     decides: ClassVar[str]
 
+    @property
+    def needs_all_arrivals(self) -> bool:
+        """If so it works on one server only, since a router decides what a replica will get."""
+        return False
+
+    @property
+    def kernels_follow_batch(self) -> bool:
+        """Whether a step pays the costs of slots only for the adapters that it holds."""
+        return False
+
     def adjust(self, profile: Profile, slots: int, max_rank: int) -> Profile:
         """Change the costs or the memory."""
         return profile
 
-    def configure(self, engine: Engine, profile: Profile, traffic: Traffic) -> Engine:
-        """Switch on its part of the compiled loop. `profile` is as it was before `adjust`."""
-        return engine
+    def configure(self, replica: Replica, profile: Profile, traffic: Traffic) -> None:
+        """Switch on its part of `hooks.py`. `profile` is as it was before `adjust`."""
 
-    def control(self, engine: Engine, time_s: float) -> float | None:
+    def control(self, replica: Replica, time_s: float) -> float | None:
         """Steer a paused run, first at time zero. Returns when to be called next, if ever."""
         return None

@@ -7,9 +7,9 @@ import numpy as np
 
 from loratwin.compiled import inlined
 from loratwin.profile import Profile
-from loratwin.twin import rings
+from loratwin.twin import idle_adapters
 from loratwin.twin.mechanisms.base import Mechanism
-from loratwin.twin.state import NONE, Engine
+from loratwin.twin.state import NONE, Replica
 from loratwin.workload import BASE_MODEL, Traffic
 
 Policy = Literal["vllm", "lru", "fifo", "lfu", "lookahead", "clairvoyant"]
@@ -27,44 +27,51 @@ class Eviction(Mechanism):
     decides = "eviction"
     policy: Policy = "lru"
 
-    def configure(self, engine: Engine, profile: Profile, traffic: Traffic) -> Engine:
-        engine.options["eviction"] = get_args(Policy).index(self.policy)
-        engine.options["pins_batch"] |= self.policy != "vllm"
+    @property
+    def needs_all_arrivals(self) -> bool:
+        return self.policy == "clairvoyant"
+
+    def configure(self, replica: Replica, profile: Profile, traffic: Traffic) -> None:
+        replica.options["eviction"] = get_args(Policy).index(self.policy)
+        replica.options["pins_batch"] |= self.policy != "vllm"
         if self.policy != "clairvoyant":
-            return engine
+            return
         arrival_s = np.concatenate([[], *(batch.arrival_s for batch in traffic.batches())])
         numbers = np.concatenate([[], *(batch.adapter - BASE_MODEL for batch in traffic.batches())])
         # Each adapter's arrivals in turn, closed by one that never comes.
-        numbers = np.append(numbers, np.arange(len(engine.adapters)))
-        arrival_s = np.append(arrival_s, np.full(len(engine.adapters), math.inf))
+        every = np.arange(len(replica.adapter_options))
+        numbers = np.append(numbers, every)
+        arrival_s = np.append(arrival_s, np.full(len(every), math.inf))
         order = np.argsort(numbers, kind="stable")
-        engine.adapters["first_arrival"] = numbers[order].searchsorted(range(len(engine.adapters)))
-        return engine._replace(all_arrival_s=arrival_s[order])
+        replica.adapter_options["first_arrival"] = numbers[order].searchsorted(every)
+        replica.all_arrival_s[: len(order)] = arrival_s[order]
 
 
 @inlined
-def victim(engine: Engine, tier: int) -> int:
-    chosen = number = rings.longest_idle(engine, tier)
-    if engine.options.eviction <= LRU:
+def victim(replica: Replica, tier: int) -> int:
+    chosen = number = idle_adapters.longest_idle(replica, tier)
+    if replica.options.eviction <= LRU:
         return chosen
     least = math.inf
-    while number != rings.anchor_of(engine, tier):
-        worth = _worth(engine, number)
+    while number != idle_adapters.anchor_of(replica, tier):
+        worth = _worth(replica, number)
         if worth < least:
             chosen, least = number, worth
-        number = engine.adapters[number].newer
+        number = replica.adapters[number].newer
     return chosen
 
 
 @inlined
-def _worth(engine: Engine, number: int) -> float:
-    adapter, policy = engine.adapters[number], engine.options.eviction
+def _worth(replica: Replica, number: int) -> float:
+    adapter, policy = replica.adapters[number], replica.options.eviction
     if policy == FIFO:
-        return float(adapter.loaded_at_step)
+        return float(replica.adapter_options[number].loaded_at_step)
     if policy == LFU:
         return float(adapter.arrived)
     if adapter.first_waiting != NONE:
-        return 2.0**40 - engine.requests[adapter.first_waiting].order
+        return 2.0**40 - replica.requests[adapter.first_waiting].order
     if policy == CLAIRVOYANT:
-        return -engine.all_arrival_s[adapter.first_arrival + adapter.arrived]
+        return -replica.all_arrival_s[
+            replica.adapter_options[number].first_arrival + adapter.arrived
+        ]
     return 0.0

@@ -1,15 +1,18 @@
 """Skip-join multi-level feedback, with preemption by recompute (after FastServe)."""
 
+import math
+
 from pydantic import Field
 
 from loratwin.compiled import inlined
 from loratwin.profile import Profile
-from loratwin.twin import batch, queue
+from loratwin.twin import kv_cache, waiting_queue
 from loratwin.twin.mechanisms.base import Mechanism
-from loratwin.twin.mechanisms.levels import level_of
 from loratwin.twin.mechanisms.pool import blocks_to_pin
-from loratwin.twin.state import BASE, NONE, Engine
+from loratwin.twin.state import BASE, NONE, Replica
 from loratwin.workload import Traffic
+
+LOWEST_LEVEL = 12
 
 
 class Feedback(Mechanism):
@@ -23,87 +26,81 @@ class Feedback(Mechanism):
     decides = "the order of admission"
     quantum_s: float = Field(default=2.0, gt=0)
 
-    def configure(self, engine: Engine, profile: Profile, traffic: Traffic) -> Engine:
-        engine.options["quantum_s"] = self.quantum_s
-        engine.options["reorders"] = True
-        return engine
+    def configure(self, replica: Replica, profile: Profile, traffic: Traffic) -> None:
+        replica.options["quantum_s"] = self.quantum_s
+        replica.options["reorders"] = True
 
 
 @inlined
-def make_room(engine: Engine) -> None:
-    scheduler = engine.scheduler
-    with_slot = queue.first_of(engine, queue.HAS_SLOT)
-    first = queue.earlier(engine, with_slot, queue.first_of(engine, queue.NEEDS_SLOT))
-    request = engine.requests[first]
-    level = level_of(engine, first, request.generated)
-    if first != with_slot and scheduler.active_adapters == engine.limits.slots:
-        adapter = _cheapest_lower_adapter(engine, level)
-        if adapter == BASE:
-            return
-        _displace(engine, adapter)
-    tokens = batch.tokens_to_prefill(engine, first)
-    while (
-        scheduler.running == engine.limits.sequences
-        or batch.blocks_for(engine, tokens) + blocks_to_pin(engine, request.adapter)
-        > scheduler.free_blocks
-    ):
-        lowest = _lowest_running(engine, level)
-        if lowest == NONE:
-            return
-        _preempt(engine, lowest)
+def level_of(replica: Replica, index: int, generated: int) -> int:
+    """Each level's quantum is twice the last. A long prompt skips those it would use up."""
+    costs = replica.costs
+    prefill_s = replica.requests[index].prompt_tokens * costs.prefill_token_s
+    quanta = (prefill_s + (generated + 1) * costs.fixed_s) / replica.options.quantum_s
+    return 0 if quanta <= 1 else min(LOWEST_LEVEL, math.ceil(math.log2(quanta)))
 
 
 @inlined
-def _running_level(engine: Engine, index: int) -> int:
+def victim(replica: Replica) -> int:
+    """The next running request that must make way for the first waiting one, or NONE."""
+    scheduler = replica.scheduler
+    with_slot = waiting_queue.first_of(replica, waiting_queue.HAS_SLOT)
+    without = waiting_queue.first_of(replica, waiting_queue.NEEDS_SLOT)
+    first = waiting_queue.earlier(replica, with_slot, without)
+    request = replica.requests[first]
+    level = level_of(replica, first, request.generated)
+    if first != with_slot and scheduler.active_adapters == replica.limits.slots:
+        return _newest_running_of(replica, _cheapest_lower_adapter(replica, level))
+    blocks = kv_cache.blocks_for(replica, request.prompt_tokens + request.generated)
+    has_blocks = blocks + blocks_to_pin(replica, first) <= replica.kv_cache.free_blocks
+    if has_blocks and scheduler.running < replica.limits.sequences:
+        return NONE
+    return _lowest_running(replica, level)
+
+
+@inlined
+def _running_level(replica: Replica, index: int) -> int:
     """A request that prefills, or whose last step is in flight, is left alone."""
-    request = engine.requests[index]
-    if index == engine.scheduler.prefilling or request.last_step < engine.step.number:
+    request = replica.requests[index]
+    if index == replica.scheduler.prefilling or request.last_step < replica.step.number:
         return -1
-    generated = request.output_tokens - (request.last_step - engine.step.number + 1)
-    return level_of(engine, index, generated)
+    generated = request.output_tokens - (request.last_step - replica.step.number + 1)
+    return level_of(replica, index, generated)
 
 
 @inlined
-def _lowest_running(engine: Engine, above_level: int) -> int:
-    lowest, lowest_level, index = NONE, above_level, engine.scheduler.newest_running
+def _lowest_running(replica: Replica, above_level: int) -> int:
+    lowest, lowest_level, index = NONE, above_level, replica.scheduler.newest_running
     while index != NONE:
-        level = _running_level(engine, index)
+        level = _running_level(replica, index)
         if level > lowest_level:
             lowest, lowest_level = index, level
-        index = engine.requests[index].older
+        index = replica.requests[index].older
     return lowest
 
 
 @inlined
-def _cheapest_lower_adapter(engine: Engine, level: int) -> int:
+def _cheapest_lower_adapter(replica: Replica, level: int) -> int:
     """Of the adapters whose running requests are all of lower levels, the one with the fewest."""
-    step_number, index = engine.step.number, engine.scheduler.newest_running
+    step_number, index = replica.step.number, replica.scheduler.newest_running
     while index != NONE:
-        if _running_level(engine, index) <= level:
-            engine.adapters[engine.requests[index].adapter].spared_at_step = step_number
-        index = engine.requests[index].older
-    cheapest, fewest, index = BASE, 2**31, engine.scheduler.newest_running
+        if _running_level(replica, index) <= level:
+            replica.adapter_options[replica.requests[index].adapter].spared_at_step = step_number
+        index = replica.requests[index].older
+    cheapest, fewest, index = BASE, 2**31, replica.scheduler.newest_running
     while index != NONE:
-        number = engine.requests[index].adapter
-        adapter = engine.adapters[number]
-        if number != BASE and adapter.spared_at_step != step_number and adapter.running < fewest:
+        number = replica.requests[index].adapter
+        adapter = replica.adapters[number]
+        is_spared = replica.adapter_options[number].spared_at_step == step_number
+        if number != BASE and not is_spared and adapter.running < fewest:
             cheapest, fewest = number, adapter.running
-        index = engine.requests[index].older
+        index = replica.requests[index].older
     return cheapest
 
 
 @inlined
-def _displace(engine: Engine, adapter: int) -> None:
-    index = engine.scheduler.newest_running
-    while index != NONE:
-        older = engine.requests[index].older
-        if engine.requests[index].adapter == adapter:
-            _preempt(engine, index)
-        index = older
-
-
-@inlined
-def _preempt(engine: Engine, index: int) -> None:
-    # Unlike a preemption for lack of blocks, this one does not hold up admission.
-    engine.totals.preemptions += 1
-    batch.preempt(engine, index)
+def _newest_running_of(replica: Replica, adapter: int) -> int:
+    index = NONE if adapter == BASE else replica.scheduler.newest_running
+    while index != NONE and replica.requests[index].adapter != adapter:
+        index = replica.requests[index].older
+    return index

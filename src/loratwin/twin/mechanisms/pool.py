@@ -5,9 +5,9 @@ import numpy as np
 from loratwin.compiled import inlined
 from loratwin.errors import InputError
 from loratwin.profile import Profile
-from loratwin.twin import rings
+from loratwin.twin import idle_adapters, kv_cache
 from loratwin.twin.mechanisms.base import Mechanism
-from loratwin.twin.state import Engine
+from loratwin.twin.state import Replica
 from loratwin.workload import Traffic
 
 
@@ -27,47 +27,45 @@ class Pool(Mechanism):
             return profile
         return profile.with_changes(memory={"kv_tokens_per_slot": 0, "kv_tokens_per_slot_rank": 0})
 
-    def configure(self, engine: Engine, profile: Profile, traffic: Traffic) -> Engine:
+    def configure(self, replica: Replica, profile: Profile, traffic: Traffic) -> None:
         if not self.enabled:
-            return engine
+            return
         memory, block_tokens = profile.memory, profile.engine.block_tokens
         tokens = memory.kv_tokens_per_slot + traffic.ranks * memory.kv_tokens_per_slot_rank
         blocks = np.ceil(tokens / block_tokens)
-        room_tokens = (engine.limits["blocks"] - blocks.max(initial=0)) * block_tokens + 1
+        room_tokens = (replica.limits["blocks"] - blocks.max(initial=0)) * block_tokens + 1
         if traffic.longest_request_tokens > room_tokens:
             raise InputError(
                 f"A request of {traffic.longest_request_tokens:,} tokens can never fit in the pool "
                 "beside the largest adapter. Shorten the request, or lower the rank."
             )
-        engine.adapters["pool_blocks"][1 : len(blocks) + 1] = blocks
-        is_on_gpu = engine.adapters["tier"] == rings.GPU
-        engine.scheduler["idle_blocks"] = engine.adapters["pool_blocks"][is_on_gpu].sum()
-        engine.options["pins_batch"] = True
-        if self.sized_kernels:
-            _charge_slot_costs_to_adapters(engine, profile)
-        return engine
+        replica.adapter_options["pool_blocks"][1:] = blocks
+        is_on_gpu = replica.adapters["tier"][1 : len(blocks) + 1] == idle_adapters.GPU
+        replica.options["idle_blocks"] = blocks[is_on_gpu].sum()
+        replica.options["pins_batch"] = True
 
-
-def _charge_slot_costs_to_adapters(engine: Engine, profile: Profile) -> None:
-    costs, slots = engine.costs, engine.limits["slots"]
-    slot_s, slot_token_s = profile.step.slot_ms / 1e3, profile.step.slot_token_ms / 1e3
-    costs["fixed_s"] -= slots * slot_s
-    costs["adapter_s"] += slot_s
-    costs["decode_token_s"] -= slots * slot_token_s
-    costs["prefill_token_s"] -= slots * slot_token_s
-    costs["adapter_token_s"] += slot_token_s
-    costs["small_token_s"] = 0
-    costs["small_adapter_token_s"] = profile.step.small_slot_token_ms / 1e3
+    @property
+    def kernels_follow_batch(self) -> bool:
+        return self.enabled and self.sized_kernels
 
 
 @inlined
-def blocks_to_pin(engine: Engine, number: int) -> int:
-    adapter = engine.adapters[number]
-    return adapter.pool_blocks * (adapter.running == 0)
+def blocks_to_pin(replica: Replica, index: int) -> int:
+    number = replica.requests[index].adapter
+    return replica.adapter_options[number].pool_blocks * (replica.adapters[number].running == 0)
 
 
 @inlined
-def reclaim(engine: Engine) -> None:
+def count_blocks(replica: Replica, number: int, pinned: int, idle: int) -> None:
+    blocks = replica.adapter_options[number].pool_blocks
+    kv_cache.allocate(replica, pinned * blocks)
+    replica.options.idle_blocks += idle * blocks
+
+
+@inlined
+def reclaim(replica: Replica) -> None:
     """Idle adapters' blocks count as free, so drop those whose blocks have now been taken."""
-    while engine.scheduler.idle_blocks > engine.scheduler.free_blocks:
-        rings.move_to_cpu(engine, rings.longest_idle(engine, rings.GPU))
+    while replica.options.idle_blocks > replica.kv_cache.free_blocks:
+        number = idle_adapters.longest_idle(replica, idle_adapters.GPU)
+        idle_adapters.move_to_cpu(replica, number)
+        count_blocks(replica, number, 0, -1)

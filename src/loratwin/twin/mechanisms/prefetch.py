@@ -3,7 +3,7 @@
 from loratwin.compiled import inlined
 from loratwin.profile import Profile
 from loratwin.twin.mechanisms.base import Mechanism
-from loratwin.twin.state import Engine
+from loratwin.twin.state import Replica
 from loratwin.workload import Traffic
 
 
@@ -20,16 +20,15 @@ class Prefetch(Mechanism):
         kv_tokens = memory.kv_tokens_without_slots - self.enabled * buffer_tokens
         return profile.with_changes(memory={"kv_tokens_without_slots": kv_tokens})
 
-    def configure(self, engine: Engine, profile: Profile, traffic: Traffic) -> Engine:
-        engine.options["prefetches"] = self.enabled
-        return engine
+    def configure(self, replica: Replica, profile: Profile, traffic: Traffic) -> None:
+        replica.options["prefetches"] = self.enabled
 
 
 @inlined
-def stall_s(engine: Engine, load_s: float, wanted_since_s: float) -> float:
+def stall_s(replica: Replica, load_s: float, wanted_since_s: float) -> float:
     """What is left of a load that began once it was wanted and the buffer was free."""
-    scheduler = engine.scheduler
-    now_s = engine.step.end_s + engine.step.load_s
-    left_s = max(0.0, max(wanted_since_s, scheduler.loader_free_s) + load_s - now_s)
-    scheduler.loader_free_s = now_s + left_s
+    options = replica.options
+    now_s = replica.step.end_s + replica.step.load_s
+    left_s = max(0.0, max(wanted_since_s, options.loader_free_s) + load_s - now_s)
+    options.loader_free_s = now_s + left_s
     return left_s

@@ -2,9 +2,9 @@
 
 from loratwin.compiled import inlined
 from loratwin.profile import Profile
-from loratwin.twin import queue, rings
+from loratwin.twin import idle_adapters, waiting_queue
 from loratwin.twin.mechanisms.base import Mechanism
-from loratwin.twin.state import NONE, Engine
+from loratwin.twin.state import NONE, Replica
 from loratwin.workload import Traffic
 
 
@@ -13,17 +13,16 @@ class ResidentFirst(Mechanism):
     decides = "the order of admission"
     enabled: bool = True
 
-    def configure(self, engine: Engine, profile: Profile, traffic: Traffic) -> Engine:
-        engine.options["resident_first"] = self.enabled
-        engine.options["reorders"] |= self.enabled
-        return engine
+    def configure(self, replica: Replica, profile: Profile, traffic: Traffic) -> None:
+        replica.options["resident_first"] = self.enabled
+        replica.options["reorders"] |= self.enabled
 
 
 @inlined
-def first_resident(engine: Engine, otherwise: int) -> int:
-    first = queue.first_of(engine, queue.HAS_SLOT)
-    number = rings.longest_idle(engine, rings.GPU)
-    while number != rings.anchor_of(engine, rings.GPU):
-        first = queue.earlier(engine, first, engine.adapters[number].first_waiting)
-        number = engine.adapters[number].newer
+def first_resident(replica: Replica, otherwise: int) -> int:
+    first = waiting_queue.first_of(replica, waiting_queue.HAS_SLOT)
+    number = idle_adapters.longest_idle(replica, idle_adapters.GPU)
+    while number != idle_adapters.anchor_of(replica, idle_adapters.GPU):
+        first = waiting_queue.earlier(replica, first, replica.adapters[number].first_waiting)
+        number = replica.adapters[number].newer
     return otherwise if first == NONE else first

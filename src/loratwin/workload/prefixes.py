@@ -1,0 +1,114 @@
+"""Which requests begin alike.
+
+Prompts form a tree, whose edges are strands. A strand continues its parent from token
+`start_tokens` on. A request names the last strand that it shares, and how far. Strand 0 is none.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from loratwin.compiled import kernel
+from loratwin.errors import InputError, require_whole
+from loratwin.workload.draws import splitmix
+from loratwin.workload.requests import MAX_TOKENS, Prefixes, Requests, whole_numbers_between
+
+STRAND = np.dtype([("parent", "i4"), ("start_tokens", "i4")])
+NO_STRANDS, ONE_STRAND = np.zeros(1, STRAND), np.zeros(2, STRAND)
+MOONCAKE_HASH_TOKENS = 512
+
+
+def with_system_prompts(requests: Requests, tokens: int | NDArray) -> Requests:
+    """Each prompt's first `tokens` are shared within its adapter.
+
+    One strand serves all adapters, since they share no blocks.
+    """
+    if not np.any(tokens):
+        return requests
+    strand, shared_tokens = np.ones((2, len(requests.adapter)), np.int32)
+    shared_tokens[:] = tokens
+    return requests.with_prefixes(Prefixes(strand, shared_tokens, ONE_STRAND))
+
+
+def prefixes_from_ids(ids: ArrayLike, tokens: ArrayLike, count: int) -> Prefixes:
+    """Requests with one id share their leading `tokens`. None, NaN, "" and -1 are no id."""
+    import pandas as pd
+
+    labels = pd.Series(np.asarray(ids, object) if isinstance(ids, list) else ids)
+    tokens = np.full(count, tokens) if np.ndim(tokens) == 0 else tokens
+    shared_tokens = whole_numbers_between("prefix_tokens", tokens, 0, MAX_TOKENS)
+    if not len(labels) == len(shared_tokens) == count:
+        raise InputError("Give a prefix_id and prefix_tokens for every request.")
+    codes, distinct = pd.factorize(labels.mask(labels.isin([-1, ""])))
+    strand = (codes + 1).astype(np.int32)
+    return Prefixes(strand, shared_tokens * (strand > 0), np.zeros(len(distinct) + 1, STRAND))
+
+
+def prefixes_from_chains(chains: Sequence[Sequence], hash_tokens: int, count: int) -> Prefixes:
+    """From a list for each request, with a hash for every `hash_tokens` of its prompt."""
+    import pandas as pd
+
+    try:
+        lengths = np.array([len(chain) for chain in chains], np.int64)
+        hashes = pd.factorize(pd.Series([each for chain in chains for each in chain]))[0]
+    except TypeError as error:
+        raise InputError(
+            "block_hashes must be a list of numbers or texts for each request."
+        ) from error
+    if len(lengths) != count:
+        raise InputError("Give a list of block_hashes for every request, even an empty one.")
+    return prefixes_from_hashes(hashes, lengths, hash_tokens)
+
+
+def prefixes_from_hashes(hashes: NDArray, lengths: NDArray, hash_tokens: int) -> Prefixes:
+    """`hashes` are all the chains in a row. Two requests share as far as their chains agree."""
+    require_whole("hash_tokens", hash_tokens, 1, MAX_TOKENS)
+    count = len(lengths)
+    offsets = np.concatenate(([0], np.cumsum(lengths, dtype=np.int64)))
+    strand, strands = np.zeros(count, np.int32), np.zeros(count + 1, STRAND)
+    owner, children = np.zeros(count + 1, np.int64), np.zeros(2 << count.bit_length(), np.int32)
+    used = _grow_tree(hashes.astype(np.int64), offsets, strand, strands, owner, children)
+    strands = strands[:used].copy()
+    # The tree was grown in hashes.
+    strands["start_tokens"] = np.minimum(
+        strands["start_tokens"] * np.int64(hash_tokens), MAX_TOKENS
+    )
+    shared_tokens = np.minimum(np.diff(offsets) * hash_tokens, MAX_TOKENS)
+    return Prefixes(strand, shared_tokens.astype(np.int32), strands)
+
+
+@kernel
+def _grow_tree(
+    hashes: NDArray,
+    offsets: NDArray,
+    last_strand: NDArray,
+    strands: NDArray,
+    owner: NDArray,
+    children: NDArray,
+) -> int:
+    """A strand is the rest of the first chain to take it. `children` is a hash table of strands."""
+    used, mask = 1, len(children) - 1
+    for row in range(len(last_strand)):
+        chain, strand, matched = hashes[offsets[row] : offsets[row + 1]], 0, 0
+        while matched < len(chain):
+            mixed = splitmix(splitmix(np.uint64(chain[matched]), strand), matched)
+            place = np.int64(mixed & np.uint64(mask))
+            while True:
+                child = np.int64(children[place])
+                if child == 0:
+                    break
+                is_here = strands[child].parent == strand and strands[child].start_tokens == matched
+                if is_here and hashes[offsets[owner[child]] + matched] == chain[matched]:
+                    break
+                place = (place + 1) & mask
+            if child == 0:
+                child = children[place] = used
+                strands[child].parent, strands[child].start_tokens = strand, matched
+                owner[child] = row
+                used += 1
+            strand, known = child, hashes[offsets[owner[child]] : offsets[owner[child] + 1]]
+            while matched < min(len(chain), len(known)) and chain[matched] == known[matched]:
+                matched += 1
+        last_strand[row] = strand
+    return used
