@@ -1,6 +1,7 @@
 # Needs Python 3.11+ and make. Give Snakemake arguments as in: make ARGS="paper --config seed=1"
 PYTHON ?= python3
 ARGS ?=
+AGAINST ?=
 
 BIN := .venv/bin
 ENV := .venv/.installed
@@ -78,9 +79,10 @@ expected: $(ENV)
 	cp results/h100-64gb-llama-3.1-8b/figures/*.png results/expected/h100-64gb-llama-3.1-8b
 	cp results/cpu-micro-llama/figures/fig7.png results/expected/cpu-micro-llama
 
+# `make bench AGAINST=COMMIT` also times that commit's twin, in turns with this one.
 # The comparison with aisimulate runs once `make bench-aisimulate` has built its 1.3 GB environment.
 bench: $(ENV)
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py $(if $(AGAINST),--against $(AGAINST))
 	$(BIN)/python benchmarks/planning.py
 	@if [ -x $(AISIMULATE) ]; then echo; $(BIN)/python benchmarks/against_aisimulate.py $(AISIMULATE); \
 	else echo; echo "To time NVIDIA's aisimulate too: make bench-aisimulate"; fi

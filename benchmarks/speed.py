@@ -59,7 +59,7 @@ def stock(case: Case, seconds: float = SECONDS_PER_TURN) -> tuple[float, int]:
 
 def with_system_prompts(case: Case, caching: bool) -> tuple[float, int]:
     profile, server = lt.load_profile(PROFILE), lt.ServerConfig(case.slots, prefix_caching=caching)
-    draw = partial(SCENARIO.workload, shared_prefix_tokens=SYSTEM_PROMPT_TOKENS)
+    draw = lt.Scenario(SCENARIO.rates_per_s, SCENARIO.ranks, SYSTEM_PROMPT_TOKENS).workload
     return timed(
         lambda: lt.simulate(profile, draw(case.adapters, profile.lengths), server), SECONDS_PER_TURN
     )

@@ -62,7 +62,7 @@ def announce_compiling(function: Any) -> None:
         return
     folder = function.stats.cache_path
     if not folder or not any(Path(folder).glob(f"*.{function.__name__}-*.nbc")):
-        print("Compiling the twin. This takes about 20 s, once.", file=sys.stderr)
+        print("Compiling the twin. This takes about 30 s, once.", file=sys.stderr)
 
 
 @cache

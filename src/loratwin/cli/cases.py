@@ -13,7 +13,12 @@ from loratwin.errors import InputError
 from loratwin.files import write_text
 from loratwin.profile import Profile, load_profile
 from loratwin.progress import note, progress
-from loratwin.search.cautions import outside_calibration, too_short, unmeasured_attention
+from loratwin.search.cautions import (
+    outside_calibration,
+    too_short,
+    uncached_prefixes,
+    unmeasured_attention,
+)
 from loratwin.tables.numerals import whole_number
 from loratwin.twin import Outcome, ServerConfig, simulate
 from loratwin.twin.simulation import scenario_setting
@@ -24,6 +29,17 @@ if TYPE_CHECKING:
 
 REQUIRED_COLUMNS = ("profile", "rates", "ranks", "adapters", "slots")
 MAX_CASES = 100_000
+
+
+@dataclass(frozen=True)
+class Common:
+    """What the flags set for every case."""
+
+    duration_s: float
+    seed: int
+    server: dict[str, Any]  # further fields of the ServerConfig
+    prefix_caching: bool | None = None
+    shared_prefix_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -41,20 +57,18 @@ class Case:
     def from_cells(
         cls,
         cells: dict[str, str],
-        duration_s: float,
-        seed: int,
-        server: dict[str, Any],
+        common: Common,
         find_profile: Callable[[str], Profile] = load_profile,
     ) -> "Case":
         case = cls(
             cells,
-            find_profile(cells["profile"]),
-            Scenario.parse(cells["rates"], cells["ranks"]),
+            find_profile(cells["profile"]).with_prefix_caching(common.prefix_caching),
+            Scenario.parse(cells["rates"], cells["ranks"], common.shared_prefix_tokens),
             whole_number("adapters", cells["adapters"]),
             whole_number("slots", cells["slots"]),
-            duration_s,
-            whole_number("seed", cells["seed"]) if cells.get("seed") else seed,
-            server,
+            common.duration_s,
+            whole_number("seed", cells["seed"]) if cells.get("seed") else common.seed,
+            common.server,
         )
         case._setting()  # refuse a bad case before any has run
         return case
@@ -67,6 +81,7 @@ class Case:
         return [
             *outside_calibration(self.profile, *extent),
             *unmeasured_attention(self.profile, self.profile.lengths.prompt_tokens),
+            *uncached_prefixes(self.profile, self.scenario.shared_prefix_tokens > 0),
             *too_short(outcome),
         ]
 
@@ -81,9 +96,7 @@ class Case:
         return workload, replace(server, **self.server)
 
 
-def read_cases(
-    path: Path, duration_s: float, seed: int, server: dict[str, Any], encoding: str | None = None
-) -> list[Case]:
+def read_cases(path: Path, common: Common, encoding: str | None = None) -> list[Case]:
     from loratwin.tables.read import read_tables  # one case from flags starts sooner without it
 
     tables, assumed = read_tables(
@@ -115,7 +128,7 @@ def read_cases(
                     f"rates is {cells['rates']!r}: separate rates with spaces, and write decimals "
                     "with a point."
                 )
-            cases.append(Case.from_cells(cells, duration_s, seed, server, find_profile))
+            cases.append(Case.from_cells(cells, common, find_profile))
         except (InputError, OSError) as error:
             raise table.refuse(line, str(error)) from error
     return cases

@@ -21,6 +21,20 @@ Encoding = Annotated[
     str | None, typer.Option("--encoding", metavar="NAME", help="Of the tables, such as cp1252.")
 ]
 
+PrefixCaching = Annotated[
+    bool | None,
+    typer.Option("--prefix-caching/--no-prefix-caching", help="By default, as in the profile."),
+]
+SharedPrefix = Annotated[
+    int,
+    typer.Option(
+        "--shared-prefix",
+        metavar="TOKENS",
+        min=0,
+        help="This many leading tokens of each prompt are its adapter's system prompt.",
+    ),
+]
+
 TtftP99 = Annotated[str | None, typer.Option("--ttft-p99", metavar="2s", help="The TTFT target.")]
 Tpot = Annotated[str | None, typer.Option("--tpot", metavar="100ms", help="The mean TPOT target.")]
 Headroom = Annotated[

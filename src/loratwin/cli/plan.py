@@ -66,6 +66,8 @@ def plan(
         bool,
         typer.Option("--exact-times", help="Do not spread times that look rounded to minutes."),
     ] = False,
+    prefix_caching: options.PrefixCaching = None,
+    shared_prefix: options.SharedPrefix = 0,
 ) -> None:
     """Find the fewest GPUs that serve your traffic within a latency target.
 
@@ -82,6 +84,7 @@ def plan(
 
     slo, stretch_s = options.slo_of(ttft_p99, tpot, headroom), parse_ms("--stretch", stretch) / 1e3
     testbed = as_served(load_profile(profile), model, max_model_len)
+    testbed = testbed.with_prefix_caching(prefix_caching)
     mapping = parse_mapping(columns)
     other_inputs = [profile_path(profile), *([options.input_file(adapters)] if adapters else [])]
     require_plan_folder(out, list(map(options.input_file, traffic)), other_inputs)
@@ -102,6 +105,7 @@ def plan(
             only=only or (),
             exclude=exclude or (),
             exact_times=exact_times,
+            shared_prefix=shared_prefix,
             report=report,
         )
     output.print_pairs(describe_traffic(log), say)

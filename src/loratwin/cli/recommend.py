@@ -21,6 +21,8 @@ def recommend(
     headroom: options.Headroom = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
+    prefix_caching: options.PrefixCaching = None,
+    shared_prefix: options.SharedPrefix = 0,
 ) -> None:
     """Find how many adapters one GPU can carry, and how many slots to give them.
 
@@ -32,7 +34,8 @@ def recommend(
 
     has_target = (ttft_p99, tpot, headroom) != (None, None, None)
     slo = options.slo_of(ttft_p99, tpot, headroom) if has_target else None
-    advice = advise(load_profile(profile), Scenario.parse(rates, ranks), model, slo, seed)
+    server = load_profile(profile).with_prefix_caching(prefix_caching)
+    advice = advise(server, Scenario.parse(rates, ranks, shared_prefix), model, slo, seed)
     output.print_warnings(advice.warnings)
     if as_json:
         cell = {"adapters": advice.adapters, "slots": advice.slots, "vllm_flags": advice.vllm_flags}

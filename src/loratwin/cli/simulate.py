@@ -34,6 +34,8 @@ def simulate(
     cpu_slots: Annotated[int | None, typer.Option(help="Fewer than N spill to disk.")] = None,
     as_json: options.AsJson = False,
     encoding: options.Encoding = None,
+    prefix_caching: options.PrefixCaching = None,
+    shared_prefix: options.SharedPrefix = 0,
 ) -> None:
     """Simulate a server, or each row of a table of cases."""
     flags = dict(profile=profile, rates=rates, ranks=ranks, adapters=adapters, slots=slots)  # noqa: C408
@@ -43,15 +45,16 @@ def simulate(
     if not cases and (missing := [name for name in flags if name not in given]):
         raise InputError(f"Give --{', --'.join(missing)}, or a table with --cases.")
 
-    from loratwin.cli.cases import Case, read_cases, result_rows, write_results
+    from loratwin.cli.cases import Case, Common, read_cases, result_rows, write_results
     from loratwin.outputs import require_replaceable_file
     from loratwin.twin.mechanisms.catalogue import parse_mechanism
 
     server = {"mechanisms": tuple(map(parse_mechanism, mechanism or ())), "cpu_slots": cpu_slots}
+    common = Common(duration, seed, server, prefix_caching, shared_prefix)
     if cases:
-        chosen = read_cases(cases, duration, seed, server, encoding)
+        chosen = read_cases(cases, common, encoding)
     else:
-        chosen = [case := Case.from_cells(given, duration, seed, server)]
+        chosen = [case := Case.from_cells(given, common)]
     if out:
         require_replaceable_file(out, _input_files(chosen, cases))
     if cases:
@@ -91,6 +94,7 @@ def _print_outcome(case: "Case", outcome: "Outcome") -> None:
             f"tokens, and max_model_len needs {case.profile.engine.max_model_len:,}."
         )
         return
+    hits = {"Prefix cache": f"{outcome.prefix_hit_share:.0%} of the prompt tokens are hits"}
     output.print_pairs(
         {
             "Status": f"{outcome.status} (by throughput alone, however long requests wait)",
@@ -100,6 +104,7 @@ def _print_outcome(case: "Case", outcome: "Outcome") -> None:
             "on average",
             "KV cache": f"{outcome.kv_tokens:,} tokens, {outcome.mean_kv_share:.0%} used on "
             f"average and {outcome.peak_kv_share:.0%} at peak; {outcome.preemptions:,} preemptions",
+            **(hits if case.profile.engine.prefix_caching else {}),
             "Adapter loads": f"{outcome.cpu_loads:,} from CPU, {outcome.disk_loads:,} from disk, "
             f"{outcome.reloads:,.0f} reloads",
         }

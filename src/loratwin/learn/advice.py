@@ -7,7 +7,12 @@ from loratwin.errors import InputError
 from loratwin.learn import load_model
 from loratwin.profile import Profile, slot_rank
 from loratwin.search import Criterion, Grid, Optimum, ServedShare, best_cell, grid_for
-from loratwin.search.cautions import outside_calibration, slow_first_token, unmeasured_attention
+from loratwin.search.cautions import (
+    outside_calibration,
+    slow_first_token,
+    uncached_prefixes,
+    unmeasured_attention,
+)
 from loratwin.search.criteria import rerun_of
 from loratwin.twin import Outcome
 from loratwin.workload import Scenario
@@ -43,6 +48,7 @@ def advise(
         profile, cell.adapters, cell.slots, max_rank, cell.outcome.offered_req_s
     )
     warnings += unmeasured_attention(profile, profile.lengths.prompt_tokens)
+    warnings += uncached_prefixes(profile, scenario.shared_prefix_tokens > 0)
     flags = (
         f"--enable-lora --max-loras {cell.slots} --max-cpu-loras {cell.adapters} "
         f"--max-lora-rank {max_rank}"

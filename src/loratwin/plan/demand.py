@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from loratwin.profile import Profile, StepShape
 from loratwin.traces.log import TrafficLog
 from loratwin.workload import BASE_MODEL, Replay, Requests
+from loratwin.workload.prefixes import has_distinct_prefixes, joined_laps, reusable_tokens
+from loratwin.workload.requests import BATCH_REQUESTS
 
 DEFAULT_WINDOW_S = 600.0
 _BINS_PER_WINDOW = 10
@@ -52,6 +54,9 @@ class Demand:
     def __init__(self, log: TrafficLog, profile: Profile, window_s: float) -> None:
         self.log = log
         requests = log.requests
+        if not profile.engine.prefix_caching:
+            requests = requests.with_prefixes(None)
+        self._logged = requests
         self._is_one_window = log.is_drawn or log.span_s <= window_s
         self._window_s = log.span_s if self._is_one_window else window_s
         self._bins_per_window = 1 if self._is_one_window else _BINS_PER_WINDOW
@@ -67,7 +72,7 @@ class Demand:
         first_rows = np.flatnonzero(np.diff(keys, prepend=-1))
         self._cell_keys, self._cell_rows = keys[first_rows], np.append(first_rows, len(keys))
         del keys
-        work_s = np.concatenate([_least_work_s(batch, profile) for batch in requests.batches()])
+        work_s = _least_work_s(requests, profile)
         self._cell_work_s = np.add.reduceat(work_s[self._rows], first_rows)
         del work_s, first_rows
 
@@ -105,7 +110,8 @@ class Demand:
     def requests(self, group: Group, window: PeakWindow, seed: int | list[int]) -> Requests:
         """One lap from time zero, by adapter, with adapters numbered within the group.
 
-        Seed 0 is the log as it was. Any other deals each adapter's lengths afresh to its arrivals.
+        Seed 0 is the log as it was. Any other deals each adapter's lengths afresh to its arrivals,
+        unless that would tear conversations apart.
         """
         generator = np.random.Generator(np.random.SFC64(seed))
         start = round(window.start_s / self._bin_s)
@@ -114,17 +120,16 @@ class Demand:
         places, member = _sample(first, last, np.array([p.weight for p in group]), generator)
         rows = length_rows = self._rows[places]
         del places
-        if seed != 0:
+        if seed != 0 and not has_distinct_prefixes(self._logged):
             picks = (generator.random(len(rows)) * (last - first)[member]).astype(int)
             length_rows = self._rows[first[member] + picks]
-        logged = self.log.requests
+        logged = self._logged
         if seed != 0 and self.log.is_drawn:
             arrival_s = generator.random(len(rows)) * window.length_s
         else:
             arrival_s = np.maximum(logged.arrival_s[rows] - window.start_s, 0)
         adapter = member - np.int32(group[0].adapter == BASE_MODEL)
-        lengths = logged.prompt_tokens[length_rows], logged.output_tokens[length_rows]
-        return Requests(arrival_s, adapter, *lengths)
+        return logged.take(length_rows)._replace(arrival_s=arrival_s, adapter=adapter)
 
     def replay(self, group: Group, load: float, seed: int) -> Replay:
         """The group's peak window, lap after lap, with time compressed by `load`."""
@@ -142,8 +147,7 @@ class Demand:
             pair[lap % 2]._replace(arrival_s=pair[lap % 2].arrival_s / load + lap * lap_s)
             for lap in range(2 * min(most_pairs, math.ceil(_REPLAY_S / lap_s / 2)))
         ]
-        requests = Requests(*map(np.concatenate, zip(*laps, strict=True)))
-        return Replay(*requests, ranks=self.ranks(group))
+        return Replay.of(joined_laps(laps), self.ranks(group))
 
     def ranks(self, group: Group) -> NDArray[np.int32]:
         return self.log.ranks[[adapter for adapter, _ in group if adapter != BASE_MODEL]]
@@ -193,13 +197,21 @@ def _ranges(first: NDArray, last: NDArray) -> NDArray:
 
 def _least_work_s(requests: Requests, profile: Profile) -> NDArray:
     """The GPU time that each request takes however it is batched."""
+    reusable, work_s = reusable_tokens(requests), np.empty(len(requests.adapter))
+    for start in range(0, len(work_s), BATCH_REQUESTS):  # in batches, to bound the memory
+        rows = slice(start, start + BATCH_REQUESTS)
+        work_s[rows] = _least_ms(requests.take(rows), reusable[rows], profile) / 1e3
+    return work_s
+
+
+def _least_ms(requests: Requests, cached_tokens: NDArray, profile: Profile) -> NDArray:
     prompt, decodes = requests.prompt_tokens, requests.output_tokens - 1.0
     shape = StepShape(
         slots=requests.adapter != BASE_MODEL,
         max_rank=0,
         decode_tokens=decodes,
-        prefill_tokens=prompt,
+        prefill_tokens=prompt - cached_tokens,
         context_tokens=decodes * (prompt + decodes / 2),
-        prefill_pairs=profile.prompt_pairs(prompt),
+        prefill_pairs=profile.prompt_pairs(prompt) - profile.prompt_pairs(cached_tokens),
     )
-    return profile.least_ms(shape) / 1e3
+    return profile.least_ms(shape)

@@ -111,7 +111,7 @@ class GpuEvaluator:
         sample = sample._replace(
             arrival_s=_IDLE_GAP_S * np.arange(len(sample.arrival_s), dtype=float)
         )
-        return self.run_replay(Replay(*sample, ranks=self.demand.ranks(group)), slots=1)
+        return self.run_replay(Replay.of(sample, self.demand.ranks(group)), slots=1)
 
     def tune_slots(self, group: Group, load: float, slots: int, enough_ratio: float) -> int:
         """The slots with the least SLO ratio, or the first found with at most `enough_ratio`.

@@ -6,11 +6,11 @@ from pathlib import PurePosixPath
 from loratwin.plan.demand import MAX_LAP_REQUESTS
 from loratwin.plan.stored import Plan
 from loratwin.profile import Profile
-from loratwin.search.cautions import outside_calibration, unmeasured_attention
+from loratwin.search.cautions import outside_calibration, uncached_prefixes, unmeasured_attention
 from loratwin.traces.log import TrafficLog
 from loratwin.units import format_ms
 
-NOT_MODELLED = "The twin does not model prefix caching or speculative decoding."
+NOT_MODELLED = "The twin does not model speculative decoding."
 _NOTICEABLE_STALL_MS = 50
 
 
@@ -30,6 +30,7 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
             f"{plan.model!r}. If their shapes differ, profile yours; if not, give --model."
         )
     warnings += unmeasured_attention(profile, log.requests.prompt_tokens)
+    warnings += uncached_prefixes(profile, log.requests.prefixes is not None)
     if any(gpu.stretch.rate_per_s * gpu.stretch.length_s > MAX_LAP_REQUESTS for gpu in plan.gpus):
         warnings.append(
             f"A GPU gets over {MAX_LAP_REQUESTS:,} requests in its busiest stretch, so it was "

@@ -48,9 +48,18 @@ class EngineSettings(Frozen):
 
 def caches_prefixes(server_args: Iterable[str], default: bool = True) -> bool:
     """Whether `vllm serve` caches prefixes with these arguments, of which the last one wins."""
-    for word in reversed(list(server_args)):
-        flag = word.replace("_", "-")
-        for full, is_on in _PREFIX_FLAGS.items():
-            if "enable-pre" in flag and full.startswith(flag):  # vLLM accepts abbreviations
-                return is_on
-    return default
+    settings = [is_on for is_on in map(_prefix_setting, server_args) if is_on is not None]
+    return settings[-1] if settings else default
+
+
+def with_prefix_flag(server_args: Iterable[str], is_on: bool) -> tuple[str, ...]:
+    others = (word for word in server_args if _prefix_setting(word) is None)
+    return (*others, *(flag for flag in _PREFIX_FLAGS if _PREFIX_FLAGS[flag] == is_on))
+
+
+def _prefix_setting(word: str) -> bool | None:
+    flag = word.replace("_", "-")
+    for full, is_on in _PREFIX_FLAGS.items():
+        if "enable-pre" in flag and full.startswith(flag):  # vLLM accepts abbreviations
+            return is_on
+    return None

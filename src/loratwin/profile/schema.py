@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from loratwin.errors import InputError
 from loratwin.files import Frozen, read_document, write_document
 from loratwin.profile.costs import LoadCosts, StepCosts
-from loratwin.profile.engine import EngineSettings, caches_prefixes
+from loratwin.profile.engine import EngineSettings, caches_prefixes, with_prefix_flag
 from loratwin.profile.memory import MemoryModel, slot_rank
 from loratwin.profile.shapes import ModelShape
 from loratwin.profile.step_time import (
@@ -143,6 +143,13 @@ class Profile(Setup):
             name: getattr(self, name).model_copy(update=keys) for name, keys in sections.items()
         }
         return self.model_copy(update=changed)
+
+    def with_prefix_caching(self, is_on: bool | None) -> "Profile":
+        """For the twin and a plan's servers alike. None leaves it as it is."""
+        if is_on is None:
+            return self
+        changed = self.with_changes(engine={"prefix_caching": is_on})
+        return changed.model_copy(update={"server_args": with_prefix_flag(self.server_args, is_on)})
 
     def save(self, path: str | Path) -> None:
         write_document(path, self)

@@ -60,3 +60,9 @@ def too_short(outcome: Outcome) -> list[str]:
     if not is_cut_off:
         return []
     return ["Nothing queues: the run ends before its requests do. Raise --duration."]
+
+
+def uncached_prefixes(profile: Profile, has_prefixes: bool) -> list[str]:
+    if profile.engine.prefix_caching or not has_prefixes:
+        return []
+    return ["Prompts share prefixes, but prefix caching is off. To use it, give --prefix-caching."]

@@ -86,7 +86,7 @@ def drifting_traffic(profile: Profile, duration_s: float, gap_cv: float, seed: i
     names = np.array([generator.permutation(MIX.adapters) for _ in range(_DRIFTS + 1)])
     requests = requests._replace(adapter=names[era, requests.adapter])
     is_kept = generator.random(len(era)) < 0.25 + 0.75 * share_done
-    return Replay(*requests.take(is_kept), workload.ranks, duration_s)
+    return Replay.of(requests.take(is_kept), workload.ranks, duration_s)
 
 
 def _phases(traffic: Replay, method: str) -> list[tuple[float, float]]:
@@ -121,7 +121,7 @@ def _in_phase(
         return 0
     requests = traffic.requests.take(traffic.requests.arrival_s >= start_s)
     requests = requests._replace(arrival_s=requests.arrival_s - start_s)
-    phase = Replay(*requests, traffic.ranks, end_s - start_s)
+    phase = Replay.of(requests, traffic.ranks, end_s - start_s)
     mechanisms = [] if method == "Admit all" else [_controller(phase, method, setting)]
     done = trials.run_warm(profile, phase, setting.slots, mechanisms=mechanisms).requests
     is_late = (done["ttft_ms"] > trials.SLO.ttft_ms) | (done["tpot_ms"] > trials.SLO.tpot_ms)

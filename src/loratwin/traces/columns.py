@@ -13,7 +13,7 @@ from loratwin.traces.layouts import ADAPTER_WORDS, LAYOUTS, NAMES, Layout
 
 NO_COLUMN = "-"  # `--columns rate=-` says that no column has that role
 # Where records spell these differently, each takes the first that it has.
-_FROM_SEVERAL_KEYS = ("model", "prompt_tokens", "output_tokens")
+_FROM_SEVERAL_KEYS = ("model", "prompt_tokens", "output_tokens", "cached_tokens")
 # Any one of several columns may mark a failure, or tell two servers apart.
 _FROM_EVERY_KEY = ("status", "errors", "instance")
 _MAIN_ROLES = ("time", "adapter", "prompt_tokens", "output_tokens")

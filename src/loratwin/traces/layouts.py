@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from loratwin.workload.prefixes import MOONCAKE_HASH_TOKENS
+
 # For each role, its names with the preferred first. Letter case and underscores do not matter.
 # A name with a dot is also found at the end of a nested key, as in `response.usage.prompt_tokens`.
 _NAMES = {
@@ -34,6 +36,12 @@ _NAMES = {
     "metadata.was_cancelled",
     "success": "success",
     "cache_hit": "cache_hit",
+    "hash_ids": "hash_ids block_hashes",
+    "prefix_id": "prefix_id prefix_group prefix_hash",
+    "prefix_tokens": "prefix_tokens prefix_length prefix_len",
+    "cached_tokens": "cached_tokens usage.cached_tokens prompt_tokens_details.cached_tokens "
+    "input_tokens_details.cached_tokens num_cached_tokens cached_prompt_tokens "
+    "usage.cached_input_tokens usage.cache_read.input_tokens",
 }
 NAMES = {role: names.split() for role, names in _NAMES.items()}
 # Words that make any other column one of adapter names, such as `served_lora_name`.
@@ -46,12 +54,13 @@ class Layout(NamedTuple):
     name: str
     told_by: str  # the columns that it must have
     time_unit: str | None = None  # of whole numbers that are no epoch times
+    hash_tokens: int = MOONCAKE_HASH_TOKENS  # for each of its `hash_ids`
 
 
 # The first match wins. A layout whose columns have new names also adds them above.
 LAYOUTS = (
     Layout("an Azure trace", "timestamp context_tokens"),
-    Layout("a Qwen-Bailian trace", "timestamp input_length chat_id turn"),
+    Layout("a Qwen-Bailian trace", "timestamp input_length chat_id turn", hash_tokens=16),
     Layout("a Mooncake trace", "timestamp input_length hash_ids", "ms"),
     Layout("a request log", "timestamp input_length output_length", "ms"),
     Layout("a Vidur trace", "arrived_at num_prefill_tokens"),

@@ -18,7 +18,8 @@ from loratwin.traces.names import MAX_PLANNED_ADAPTERS, Naming
 from loratwin.traces.rates import drawn_requests, holds_rates
 from loratwin.traces.requests import logged_requests
 from loratwin.traces.times import SECONDS_PER_UNIT, TimeOptions
-from loratwin.workload.requests import MAX_RANK
+from loratwin.workload.prefixes import has_distinct_prefixes, with_system_prompts
+from loratwin.workload.requests import MAX_RANK, MAX_TOKENS
 
 ASSUMED_RANK = 16  # vLLM's default --max-lora-rank
 _NUMBER_ROLES = ("time", "prompt_tokens", "output_tokens", "rank", "rate")
@@ -39,10 +40,12 @@ def read_traffic(
     only: Sequence[str] = (),
     exclude: Sequence[str] = (),
     exact_times: bool = False,
+    shared_prefix: int = 0,
     report: Callable[[str], None] = lambda _: None,
 ) -> TrafficLog:
     """Read request logs or tables of rates. The arguments are `loratwin plan`'s flags."""
     require_between("--zipf", zipf, 0, 10)
+    require_whole("--shared-prefix", shared_prefix, 0, MAX_TOKENS)
     if rank is not None:
         require_whole("--rank", rank, 1, MAX_RANK)
     if spread is not None:
@@ -60,6 +63,9 @@ def read_traffic(
     options = TimeOptions(time_unit, time_format, exact_times)
     log = _traffic_of(rows, "rate" in (columns or {}), naming, options, profile)
     log = replace(log, columns=rows.describe(), notes=(*log.notes, *rows.notes, *notes))
+
+    if shared_prefix:
+        log = _with_system_prompts(log, shared_prefix)
 
     logged = set(log.names)
     known = {name: known[name] for name in known if name in logged or naming.is_wanted(name)}
@@ -122,6 +128,12 @@ def _noting(log: TrafficLog, note: str) -> TrafficLog:
     return replace(log, notes=(*log.notes, note))
 
 
+def _with_system_prompts(log: TrafficLog, tokens: int) -> TrafficLog:
+    instead = "" if log.requests.prefixes is None else ", in place of the log's own prefixes"
+    note = f"The first {tokens:,} tokens of each prompt are its adapter's system prompt{instead}."
+    return _noting(replace(log, requests=with_system_prompts(log.requests, tokens)), note)
+
+
 def _names_to_spread_over(spread: int | None, known: dict[str, KnownAdapter]) -> list[str]:
     if not known:
         return [f"adapter-{number:0{len(str(spread))}}" for number in range(1, (spread or 0) + 1)]
@@ -141,6 +153,8 @@ def _spread_by_zipf(log: TrafficLog, names: list[str], exponent: float) -> Traff
         ranks=np.full(len(names), np.nan),
     )
     law = f"the k-th gets a share proportional to 1/k^{exponent:g}"
+    if has_distinct_prefixes(log.requests):
+        law += ". Adapters share no prefixes, so some of the log's reuse is lost"
     return _noting(spread, f"Requests are dealt to {len(names):,} adapters at random: {law}.")
 
 

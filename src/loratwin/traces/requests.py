@@ -11,6 +11,7 @@ from loratwin.traces.columns import Rows, layout_of
 from loratwin.traces.layouts import NAMES
 from loratwin.traces.log import TrafficLog
 from loratwin.traces.names import Naming, names_without_requests, read_names, some_of, unwanted_rows
+from loratwin.traces.prefixes import with_logged_prefixes
 from loratwin.traces.times import TimeOptions, read_times, spread_rounded, time_column
 from loratwin.workload import Requests
 from loratwin.workload.requests import MAX_TOKENS
@@ -80,6 +81,7 @@ def logged_requests(
     if len(rows.keys) > 1 and times.started_at is None:
         notes.append("The files' times are taken to be on one clock.")
     requests = Requests(times.seconds, adapter, lengths[0][kept.mask], lengths[1][kept.mask])
+    requests, prefix_notes = with_logged_prefixes(requests, rows, kept.mask, numbers)
     return TrafficLog(
         requests=requests.take(np.argsort(times.seconds, kind="stable")),
         names=names,
@@ -89,7 +91,7 @@ def logged_requests(
         started_at=times.started_at,
         source=" and ".join(dict.fromkeys(layout_of(table).name for table in rows.keys)),
         left_out=kept.left_out,
-        notes=(times.note, *notes),
+        notes=(times.note, *notes, *prefix_notes),
         ignored_columns=rows.ignored_keys([role for role in NAMES if role not in _OTHER_ROLES]),
     )
 

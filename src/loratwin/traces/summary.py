@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from loratwin.traces.log import TrafficLog
 from loratwin.units import format_duration
+from loratwin.workload.prefixes import reusable_tokens
 
 _PEAK_OVER_S = 60
 _LISTED_COLUMNS = 30
@@ -29,6 +30,7 @@ def describe_traffic(log: TrafficLog) -> dict[str, str]:
         "Rate": rate,
         "Prompts": _lengths(requests.prompt_tokens),
         "Outputs": _lengths(requests.output_tokens),
+        **_prefixes(log),
         **_adapters(log),
         "Left out": left_out or "nothing",
         "Assumed": " ".join(log.notes) or "nothing",
@@ -63,6 +65,13 @@ def _lengths(tokens: NDArray) -> str:
         f"mean {tokens.mean():,.0f} tokens, median {median:,.0f}, p99 {p99:,.0f}, "
         f"longest {tokens.max():,}"
     )
+
+
+def _prefixes(log: TrafficLog) -> dict[str, str]:
+    if log.requests.prefixes is None:
+        return {}
+    share = reusable_tokens(log.requests).sum() / log.requests.prompt_tokens.sum()
+    return {"Prefixes": f"at most {share:.0%} of the prompt tokens repeat an earlier prompt's"}
 
 
 def _adapters(log: TrafficLog) -> dict[str, str]:

@@ -31,6 +31,50 @@ def with_system_prompts(requests: Requests, tokens: int | NDArray) -> Requests:
     return requests.with_prefixes(Prefixes(strand, shared_tokens, ONE_STRAND))
 
 
+def has_distinct_prefixes(requests: Requests) -> bool:
+    """Whether they have more than a system prompt for each adapter, as conversations do."""
+    return requests.prefixes is not None and len(requests.prefixes.strands) > len(ONE_STRAND)
+
+
+def reusable_tokens(requests: Requests) -> NDArray[np.int32]:
+    """The most that any cache could serve of each prompt. A strand's first request computes it."""
+    if requests.prefixes is None:
+        return np.zeros(len(requests.adapter), np.int32)
+    strand, shared_tokens, strands = requests.prefixes
+    tokens = np.minimum(shared_tokens, requests.prompt_tokens - 1)
+    first = np.unique(strand, return_index=True)[1]
+    tokens[first] = np.minimum(tokens[first], strands["start_tokens"][strand[first]])
+    return tokens
+
+
+def joined_laps(laps: Sequence[Requests]) -> Requests:
+    """Repeats of some traffic, as one. Only system prompts are shared from one lap to the next."""
+    requests = Requests(*map(np.concatenate, zip(*laps, strict=True)))
+    each = [lap.prefixes for lap in laps if lap.prefixes is not None]
+    if not each:
+        return requests
+    strand, strands = np.concatenate([lap.strand for lap in each]), each[0].strands
+    if has_distinct_prefixes(laps[0]):
+        used = _with_ancestors(strand, strands)
+        shifts = np.arange(len(each), dtype=np.int32) * len(used)
+        own = np.repeat(shifts, [len(lap.strand) for lap in each])
+        strand = (strand > 0) * (used.searchsorted(strand) + own).astype(np.int32)
+        strands = np.tile(strands[used], len(each))
+        parent = used.searchsorted(strands["parent"])
+        strands["parent"] = (parent > 0) * (parent + shifts.repeat(len(used)))
+    shared_tokens = np.concatenate([lap.shared_tokens for lap in each])
+    return requests.with_prefixes(Prefixes(strand, shared_tokens, strands))
+
+
+def _with_ancestors(strand: NDArray, strands: NDArray) -> NDArray:
+    is_used = np.zeros(len(strands), bool)
+    is_used[0] = True
+    while len(strand := strand[~is_used[strand]]):
+        is_used[strand] = True
+        strand = strands["parent"][strand]
+    return np.flatnonzero(is_used)
+
+
 def prefixes_from_ids(ids: ArrayLike, tokens: ArrayLike, count: int) -> Prefixes:
     """Requests with one id share their leading `tokens`. None, NaN, "" and -1 are no id."""
     import pandas as pd

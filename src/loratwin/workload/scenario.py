@@ -20,6 +20,7 @@ class Scenario:
 
     rates_per_s: tuple[float, ...]
     ranks: tuple[int, ...]
+    shared_prefix_tokens: int = 0  # of each prompt, as its adapter's system prompt
 
     def __post_init__(self) -> None:
         rates = numbers_between("rates", self.rates_per_s, 0, MAX_RATE_PER_S)
@@ -30,9 +31,9 @@ class Scenario:
         object.__setattr__(self, "ranks", tuple(sorted(ranks.tolist())))
 
     @classmethod
-    def parse(cls, rates: str, ranks: str) -> "Scenario":
+    def parse(cls, rates: str, ranks: str, shared_prefix_tokens: int = 0) -> "Scenario":
         """From lists separated by commas or spaces."""
-        return cls(_parse_list("rates", rates), _parse_list("ranks", ranks))
+        return cls(_parse_list("rates", rates), _parse_list("ranks", ranks), shared_prefix_tokens)
 
     @property
     def rates_text(self) -> str:
@@ -49,7 +50,6 @@ class Scenario:
         duration_s: float = 3600.0,
         seed: int = 0,
         gap_cv: float = 1.0,
-        shared_prefix_tokens: int = 0,
     ) -> Workload:
         require_whole("adapters", adapters, 1, MAX_ADAPTERS)
         require_whole("seed", seed, 0, MAX_SEED)
@@ -57,7 +57,8 @@ class Scenario:
         rates = np.take(self.rates_per_s, turn % len(self.rates_per_s))
         ranks = np.take(self.ranks[::-1], turn % len(self.ranks))
         np.random.Generator(np.random.SFC64([seed, 1])).shuffle(ranks)
-        return Workload(rates, ranks, lengths, duration_s, seed, gap_cv, 0, shared_prefix_tokens)
+        shared_tokens = self.shared_prefix_tokens
+        return Workload(rates, ranks, lengths, duration_s, seed, gap_cv, 0, shared_tokens)
 
 
 def _parse_list(name: str, text: str) -> tuple:
