@@ -1,7 +1,7 @@
 """What a run must achieve to count as serving its traffic."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from loratwin.errors import require_between
@@ -17,7 +17,7 @@ def rerun_of(
     profile: Profile, scenario: Scenario, adapters: int, slots: int, duration_s: float, seed: int
 ) -> Rerun:
     def rerun(load: float, seed_offset: int) -> Outcome:
-        scaled = Scenario(tuple(load * rate for rate in scenario.rates_per_s), scenario.ranks)
+        scaled = replace(scenario, rates_per_s=tuple(load * rate for rate in scenario.rates_per_s))
         return simulate_scenario(profile, scaled, adapters, slots, duration_s, seed + seed_offset)
 
     return rerun

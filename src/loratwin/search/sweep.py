@@ -1,6 +1,7 @@
 """Labels: the optimum of each scenario."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from loratwin.profile import Profile, slot_rank
@@ -41,7 +42,7 @@ def _equivalent(profile: Profile, scenario: Scenario) -> Scenario:
     """Slots and kernels work at the largest rank, so the others can matter only through loads."""
     if profile.load.cpu_rank_ms:
         return scenario
-    return Scenario(scenario.rates_per_s, (slot_rank(max(scenario.ranks)),))
+    return replace(scenario, ranks=(slot_rank(max(scenario.ranks)),))
 
 
 def _label(optimum: Optimum | None) -> dict:
