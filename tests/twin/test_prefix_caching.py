@@ -52,8 +52,11 @@ def test_late_tokens_of_a_long_prompt_cost_more_and_a_hit_saves_them():
     rows = [(0, 0, 4000, 1), (100, 0, 120_000, 1), (200, 0, 120_000, 1)]
     traffic = replay(*rows, prefix_id=[None, 1, 1], prefix_tokens=119_000)
     server = ServerConfig(1, cold_start=False, prefix_caching=True)
-    short_ms, long_ms, hit_ms = simulate(load_profile(LLAMA), traffic, server).requests["ttft_ms"]
-    assert long_ms / 120_000 > 2 * short_ms / 4000
+    profile = load_profile(LLAMA)
+    short_ms, long_ms, hit_ms = simulate(profile, traffic, server).requests["ttft_ms"]
+    attention_ms = profile.prefill_attention.pair_ms * profile.prompt_pairs(120_000)
+    assert attention_ms > long_ms / 3
+    assert (long_ms - attention_ms) / 120_000 == pytest.approx(short_ms / 4000, rel=0.25)
     assert hit_ms < long_ms / 30
 
 
