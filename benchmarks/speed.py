@@ -121,6 +121,7 @@ def print_sizes() -> None:
     # A fresh process for each case, so that the peak memory is its own.
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        pool.submit(stock, HEADLINE[0]).result()  # compiles
         for line in pool.map(size_line, CASES):
             print(line, flush=True)
 
@@ -157,11 +158,10 @@ def main() -> None:
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     print(f"{PROFILE}, rates {SCENARIO.rates_text}, ranks {SCENARIO.ranks_text}")
     print(f"Python {platform.python_version()} on {platform.machine()}")
-    stock(HEADLINE[0])  # compiles
+    print_sizes()  # first, since a new process inherits this one's peak memory
+    print_features()
     if arguments.against:
         print_against(arguments.against)
-    print_features()
-    print_sizes()
 
 
 if __name__ == "__main__":
