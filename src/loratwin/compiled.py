@@ -10,12 +10,17 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parent
+# numba needs these conversions for speed. To mypy, their results are plain integers.
+int64, uint32, uint64 = (
+    cast(Callable[[Any], int], kind) for kind in (np.int64, np.uint32, np.uint64)
+)
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 

@@ -4,16 +4,15 @@ No step visits every request. All decoding requests advance together, so each is
 last step. At most one request is part way through its prefill, and it is always the newest.
 """
 
-import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from loratwin.compiled import inlined
+from loratwin.compiled import inlined, int64, uint32, uint64
 from loratwin.profile.step_time import prefill_pairs
 from loratwin.twin import adapter_cache, hooks, kv_cache, waiting_queue
 from loratwin.twin.state import NONE, Replica
 
 RELEASED = -1  # as `computed`, of a finished request that has given back its blocks
-_ONE, _WORD_SHIFT, _IN_WORD = np.uint64(1), np.uint64(6), np.uint64(63)
+_ONE, _WORD_SHIFT, _IN_WORD = uint64(1), uint64(6), uint64(63)
 _prefill_pairs = inlined(prefill_pairs)
 
 
@@ -95,7 +94,7 @@ def finish(replica: Replica, index: int) -> None:
 @inlined
 def release_finished(replica: Replica) -> None:
     """The finished requests leave the batch, and become spare records."""
-    requests, scheduler, oldest = replica.requests, replica.scheduler, np.uint32(NONE)
+    requests, scheduler, oldest = replica.requests, replica.scheduler, uint32(NONE)
     while scheduler.finishing != NONE:  # from the newest
         index, request = scheduler.finishing, requests[scheduler.finishing]
         if request.computed != RELEASED:
@@ -128,17 +127,17 @@ def steps_to_next_finish(replica: Replica, most: int) -> int:
     while steps < min(most, len(replica.finishing_at)):
         bucket = _bucket_of(replica, replica.step.number + steps)
         word, place = bucket >> _WORD_SHIFT, bucket & _IN_WORD
-        following = words[(word + _ONE) & np.uint64(len(words) - 1)]
+        following = words[(word + _ONE) & uint64(len(words) - 1)]
         ahead = words[word] >> place | following << _ONE << (_IN_WORD - place)
         if ahead:
-            return min(most, steps + np.int64(trailing_zeros(ahead)))
+            return min(most, steps + int64(trailing_zeros(ahead)))  # type: ignore[call-arg]
         steps += 64
     return min(most, steps)
 
 
 @inlined
-def _bucket_of(replica: Replica, step_number: int) -> np.uint64:
-    return np.uint64(step_number & (len(replica.finishing_at) - 1))
+def _bucket_of(replica: Replica, step_number: int) -> int:
+    return uint64(step_number & (len(replica.finishing_at) - 1))
 
 
 @inlined

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from loratwin.compiled import inlined, kernel
+from loratwin.compiled import inlined, kernel, uint64
 from loratwin.twin import routing
 from loratwin.twin.replica import IDLE, REACHED_COUNT, advance, next_event_s, submit
 from loratwin.twin.routing import Routing
@@ -85,9 +85,9 @@ def _send(fleet: Fleet, router: Routing, arrivals: Arrivals, viewed_s: float) ->
         sent_s = _next_sent_s(fleet, arrivals)
         if kind == routing.SCORERS and routing.view_needed_at_s(router, sent_s) > viewed_s:
             return
-        row = np.uint64(clients.cursor)
-        number = routing.choose(router, fleet, arrivals, row) if count > 1 else 0  # type: ignore[arg-type]
-        submit(replica_of(fleet, number, False), arrivals, row, sent_s)  # type: ignore[arg-type]
+        row = uint64(clients.cursor)
+        number = routing.choose(router, fleet, arrivals, row) if count > 1 else 0
+        submit(replica_of(fleet, number, False), arrivals, row, sent_s)
         clients.cursor += 1
         clients.sent += 1
         clients.last_sent_s = sent_s
@@ -97,7 +97,7 @@ def _send(fleet: Fleet, router: Routing, arrivals: Arrivals, viewed_s: float) ->
 def _next_sent_s(fleet: Fleet, arrivals: Arrivals) -> float:
     """In a closed loop, a request also waits until the one `concurrency` places before is done."""
     clients = fleet.clients[0]
-    arrival_s = arrivals.arrival_s[np.uint64(clients.cursor)]
+    arrival_s = arrivals.arrival_s[uint64(clients.cursor)]
     if clients.concurrency == 0 or clients.sent < clients.concurrency:
         return arrival_s
     done_s = fleet.done_s[(clients.sent - clients.concurrency) & (len(fleet.done_s) - 1)]

@@ -3,9 +3,7 @@
 Each returns vLLM's own answer unless `has_hooks`, so a stock run is compiled without them.
 """
 
-import numpy as np
-
-from loratwin.compiled import inlined
+from loratwin.compiled import inlined, uint32
 from loratwin.twin import idle_adapters
 from loratwin.twin.mechanisms import ageing, eviction, feedback, pool, prefetch, resident_first
 from loratwin.twin.state import NONE, Replica
@@ -32,7 +30,7 @@ def next_to_admit(replica: Replica, next_in_line: int) -> int:
         return next_in_line
     if replica.options.resident_first:
         return resident_first.first_resident(replica, next_in_line)
-    return next_in_line if ageing.may_overtake(replica, next_in_line) else np.uint32(NONE)  # type: ignore[return-value]
+    return next_in_line if ageing.may_overtake(replica, next_in_line) else uint32(NONE)
 
 
 @inlined
@@ -48,8 +46,8 @@ def reorders(replica: Replica) -> bool:
 def request_to_displace(replica: Replica) -> int:
     """A running request to preempt before a step is made up, or NONE."""
     if replica.has_hooks and replica.options.quantum_s and replica.scheduler.waiting:
-        return np.uint32(feedback.victim(replica))  # type: ignore[return-value]
-    return np.uint32(NONE)  # type: ignore[return-value]
+        return uint32(feedback.victim(replica))
+    return uint32(NONE)
 
 
 @inlined

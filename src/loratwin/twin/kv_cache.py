@@ -6,9 +6,7 @@ only counted under the phase of the steps at which it needs a new block.
 
 from typing import NamedTuple
 
-import numpy as np
-
-from loratwin.compiled import inlined
+from loratwin.compiled import inlined, int64, uint32, uint64
 from loratwin.twin import prefix_cache
 from loratwin.twin.state import NONE, Replica
 
@@ -38,7 +36,7 @@ def allocate(replica: Replica, blocks: int) -> None:
 def look_up(replica: Replica, index: int) -> Hit:
     """The cached beginning of a waiting request. Its last token is always computed."""
     if not replica.limits.prefix_caching:
-        return Hit(0, 0, np.uint32(NONE))  # type: ignore[arg-type]
+        return Hit(0, 0, uint32(NONE))
     request, prefix = replica.requests[index], replica.request_prefixes[index]
     shift = replica.limits.block_shift
     prefix_cache.settle(replica)
@@ -51,7 +49,7 @@ def look_up(replica: Replica, index: int) -> Hit:
         if own != NONE:
             prefix_cache.set_parent_of_strand(replica, own, segment)
             segment = own
-    tokens = np.int64(replica.segments[segment].end) << shift
+    tokens = int64(replica.segments[segment].end) << shift
     return Hit(tokens, prefix_cache.free_blocks_up_to(replica, segment), segment)
 
 
@@ -159,7 +157,7 @@ def count_decoding(replica: Replica, index: int, change: int) -> None:
 
 @inlined
 def _phase(replica: Replica, step_number: int) -> int:
-    return np.uint64(step_number & ((1 << replica.limits.block_shift) - 1))  # type: ignore[return-value]
+    return uint64(step_number & ((1 << replica.limits.block_shift) - 1))
 
 
 @inlined

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.compiled import inlined, kernel
+from loratwin.compiled import inlined, int64, kernel, uint64
 
 _SHARES = (0.5, 0.9, 0.99)
 # The bits of a positive float are in its order. Their top 16 give 128 bins for each doubling, and
@@ -54,19 +54,19 @@ def _gather_candidates(
     for row in range(len(latency_ms)):
         value = latency_ms[row]
         if value == value:
-            top_bits = np.float32(value).view(np.int32) >> 16
+            top_bits = int64(np.float32(value).view(np.int32)) >> 16
             number = np.uint16(min(max(top_bits - _FIRST_BIN, 0), _BINS - 1))
             sum_ms += value
         else:
             number = np.uint16(_BINS)
         bins[row] = number
         counts[number] += 1
-    count, kept = len(latency_ms) - np.int64(counts[_BINS]), 0
+    count, kept = len(latency_ms) - int64(counts[_BINS]), 0
     if count == 0:
         return math.nan, 0
     _mark_bins(counts, count, places)
     for row in range(len(latency_ms)):
-        candidates[np.uint64(kept)] = latency_ms[row]
+        candidates[uint64(kept)] = latency_ms[row]
         kept += counts[bins[row]]
     return sum_ms / count, kept
 
@@ -78,7 +78,7 @@ def _mark_bins(counts: NDArray, count: int, places: NDArray) -> None:
     for i in range(len(_SHARES)):
         place = _SHARES[i] * (count - 1)
         while passed <= math.ceil(place):
-            inside = np.int64(counts[number])
+            inside = int64(counts[number])
             passed += inside
             counts[number] = is_kept = passed > int(place)
             dropped += 0 if is_kept else inside

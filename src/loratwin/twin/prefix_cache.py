@@ -11,9 +11,7 @@ Free blocks that nobody could hit are only counted, as the `gap` before a segmen
 lowers `free_blocks`, and `settle` evicts what it took when next that matters.
 """
 
-import numpy as np
-
-from loratwin.compiled import inlined
+from loratwin.compiled import inlined, int64, uint32, uint64
 from loratwin.twin.state import NONE, Replica
 
 _ADAPTER_BITS = 20
@@ -22,14 +20,14 @@ _ADAPTER_BITS = 20
 @inlined
 def key_of(strand: int, adapter: int) -> int:
     """Two adapters never share a block."""
-    return (np.int64(strand) << _ADAPTER_BITS) + adapter
+    return (int64(strand) << _ADAPTER_BITS) + adapter
 
 
 @inlined
 def hashed(key: int, size: int) -> int:
     """A place among `size`, a power of two."""
-    mixed = (np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
-    return mixed & np.uint64(size - 1)  # type: ignore[return-value]
+    mixed = (uint64(key) * uint64(0x9E3779B97F4A7C15)) >> uint64(32)
+    return mixed & uint64(size - 1)
 
 
 @inlined
@@ -63,7 +61,7 @@ def longest_hit(replica: Replica, strand: int, adapter: int, most_blocks: int) -
                 return _ending_by(replica, highest, most_blocks)
             most_blocks = first_block
         strand = replica.strands[strand].parent
-    return np.uint32(NONE)  # type: ignore[return-value]
+    return uint32(NONE)
 
 
 @inlined
@@ -129,7 +127,7 @@ def free_unshared(replica: Replica, front_blocks: int, back_blocks: int) -> None
 @inlined
 def publish(replica: Replica, held: int, strand: int, adapter: int, end: int) -> int:
     """Cache a request's blocks from its segment `held` to `end`. Returns the one it now holds."""
-    held_end, last, child = replica.segments[held].end, held, np.uint32(NONE)
+    held_end, last, child = replica.segments[held].end, held, uint32(NONE)
     while end > held_end:
         start = max(held_end, replica.strands[strand].start_tokens >> replica.limits.block_shift)
         if start < end:
@@ -138,7 +136,7 @@ def publish(replica: Replica, held: int, strand: int, adapter: int, end: int) ->
                 last = number
             else:
                 replica.segments[child].parent = number
-            child, end = number, start  # type: ignore[assignment]
+            child, end = number, start
         strand = replica.strands[strand].parent
     return last
 
@@ -202,7 +200,7 @@ def _drop(replica: Replica, number: int) -> None:
     _unqueue(replica, number)
     has_copy = segment.next_copy != number
     if not has_copy or highest_segment(replica, segment.key) == number:
-        below = np.uint32(NONE) if segment.is_lowest else segment.parent
+        below = uint32(NONE) if segment.is_lowest else segment.parent
         _replace_highest(replica, segment.key, number, segment.next_copy if has_copy else below)
     segments[segment.next_copy].previous_copy = segment.previous_copy
     segments[segment.previous_copy].next_copy = segment.next_copy

@@ -5,9 +5,7 @@
 
 import math
 
-import numpy as np
-
-from loratwin.compiled import inlined
+from loratwin.compiled import inlined, uint32, uint64
 from loratwin.twin import batch, hooks, waiting_queue
 from loratwin.twin.executor import run_step
 from loratwin.twin.scheduler import schedule_step
@@ -105,7 +103,7 @@ def _new_request(replica: Replica) -> int:
     index = clients.spare_request
     if index == NONE:
         clients.requests_in_use += 1
-        return np.uint32(clients.requests_in_use)  # type: ignore[return-value]
+        return uint32(clients.requests_in_use)
     clients.spare_request = replica.requests[index].next
     return index
 
@@ -171,7 +169,7 @@ def _record_finished(replica: Replica, index: int) -> None:
     request, totals, clients = replica.requests[index], replica.totals, replica.clients
     ttft_s = request.first_token_s - request.arrival_s + replica.costs.frontend_s
     decode_s = replica.step.end_s - request.first_token_s
-    row = replica.finished[np.uint64(clients.finished)]
+    row = replica.finished[uint64(clients.finished)]
     row.arrival_s, row.adapter = request.arrival_s, request.adapter + BASE_MODEL
     row.ttft_ms, row.e2e_ms = 1e3 * ttft_s, 1e3 * (ttft_s + decode_s)
     row.tpot_ms = 1e3 * decode_s / (request.output_tokens - 1)  # NaN for a single token

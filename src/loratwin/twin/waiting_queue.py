@@ -7,7 +7,7 @@ tree holds the adapters that have a slot, and the other those that would need on
 
 import numpy as np
 
-from loratwin.compiled import inlined, prefetch_record
+from loratwin.compiled import inlined, prefetch_record, uint32, uint64
 from loratwin.twin.state import BASE, NONE, Replica
 
 HAS_SLOT, NEEDS_SLOT = 0, 1
@@ -129,8 +129,8 @@ def _count(replica: Replica, number: int, change: int) -> None:
 @inlined
 def _request_of(replica: Replica, entry: int) -> int:
     if entry == NO_HEAD:
-        return np.uint32(NONE)  # type: ignore[return-value]
-    return replica.adapters[np.uint64(entry & _ADAPTER_MASK)].first_waiting
+        return uint32(NONE)
+    return replica.adapters[uint64(entry & _ADAPTER_MASK)].first_waiting
 
 
 @inlined
@@ -147,8 +147,8 @@ def _first_entry(replica: Replica, side: int) -> int:
 
 @inlined
 def _set_leaf(replica: Replica, side: int, number: int, entry: int) -> None:
-    tree, one = replica.queue_heads[np.uint64(side)], np.uint64(1)
-    node = np.uint64(len(tree) // 2 + number)
+    tree, one = replica.queue_heads[uint64(side)], uint64(1)
+    node = uint64(len(tree) // 2 + number)
     # Most requests are admitted at once, so one entry waits in place 0, outside the tree.
     if tree[0] & _ADAPTER_MASK == number or min(tree[0], tree[node]) == NO_HEAD:
         tree[0] = entry

@@ -34,7 +34,7 @@ def _pair_columns(keep: NDArray, alias: NDArray, ascending: NDArray) -> None:
 
 
 @inlined
-def splitmix(key: np.uint64, counter: int) -> np.uint64:
+def splitmix(key: np.uint64 | int, counter: int) -> np.uint64:
     bits = key + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from loratwin.compiled import kernel
+from loratwin.compiled import int64, kernel, uint64
 from loratwin.errors import InputError, require_whole
 from loratwin.workload.draws import splitmix
 from loratwin.workload.requests import MAX_TOKENS, Prefixes, Requests, whole_numbers_between
@@ -115,9 +115,7 @@ def prefixes_from_hashes(hashes: NDArray, lengths: NDArray, hash_tokens: int) ->
     used = _grow_tree(hashes.astype(np.int64), offsets, strand, strands, owner, children)
     strands = strands[:used].copy()
     # The tree was grown in hashes.
-    strands["start_tokens"] = np.minimum(
-        strands["start_tokens"] * np.int64(hash_tokens), MAX_TOKENS
-    )
+    strands["start_tokens"] = np.minimum(strands["start_tokens"] * int64(hash_tokens), MAX_TOKENS)
     shared_tokens = np.minimum(np.diff(offsets) * hash_tokens, MAX_TOKENS)
     return Prefixes(strand, shared_tokens.astype(np.int32), strands)
 
@@ -136,10 +134,10 @@ def _grow_tree(
     for row in range(len(last_strand)):
         chain, strand, matched = hashes[offsets[row] : offsets[row + 1]], 0, 0
         while matched < len(chain):
-            mixed = splitmix(splitmix(np.uint64(chain[matched]), strand), matched)
-            place = np.int64(mixed & np.uint64(mask))
+            mixed = splitmix(splitmix(uint64(chain[matched]), strand), matched)
+            place = int64(mixed & uint64(mask))
             while True:
-                child = np.int64(children[place])
+                child = int64(children[place])
                 if child == 0:
                     break
                 is_here = strands[child].parent == strand and strands[child].start_tokens == matched

@@ -61,7 +61,7 @@ class Requests(_Columns):
         requests.prefixes = prefixes
         return requests
 
-    def _replace(self, **columns: NDArray) -> "Requests":  # type: ignore[override,misc]
+    def _replace(self, **columns: NDArray) -> "Requests":  # type: ignore[override,misc,unused-ignore]
         return super()._replace(**columns).with_prefixes(self.prefixes)
 
     def take(self, rows: slice | NDArray) -> "Requests":
