@@ -15,7 +15,8 @@ download:
 # Seeds the simulated requests and the models.
 seed: 0
 
-# A shipped profile's name, or {name: ..., profile: FILE}, or {name: ..., measurements: FOLDER}.
+# A shipped profile's name, or {name: ..., profile: FILE}, or {name: ..., measurements: FOLDER},
+# or {name: ..., gpu_type: l40s, model: qwen3-8b} with any other argument of `estimate_profile`.
 # An entry of the long form may also override keys of `sweep` and `figures` for itself, unscaled.
 testbeds:
   - h100-64gb-llama-3.1-8b
@@ -70,3 +71,9 @@ studies:
   seeds: 3
   duration_s: 1200
   scenarios: 40
+
+# For the targets fit_estimates and table_estimates: a folder of public runs, and the wheel with the
+# kernel tables. A null wheel is downloaded when the fit is asked for.
+estimates:
+  runs: null
+  wheel: null

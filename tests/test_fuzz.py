@@ -12,15 +12,15 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from loratwin.profile.budget import estimate_from_config
 from measure.published.made_up import MODEL, write_checkout
 from support.toy import LLAMA
 
-from loratwin.cli.cases import read_cases
+from loratwin.cli.cases import Common, read_cases
 from loratwin.errors import InputError
 from loratwin.measure import Measurements
 from loratwin.measure.published import import_published
 from loratwin.profile import load_profile
-from loratwin.profile.budget import estimate_from_config
 from loratwin.traces import describe_traffic, read_traffic
 from loratwin.traces.adapters import read_adapters
 from loratwin.twin.mechanisms.catalogue import parse_mechanism
@@ -79,7 +79,7 @@ SAMPLES = {
     "rates": (traffic, b"adapter,rate,rank,prompt_tokens\na,0.5,8,100\nb,0.01,16,\n"),
     "adapters": (read_adapters, b"adapter,rank,path\na,8,x\nb,16,\n"),
     "cases": (
-        lambda path: read_cases(path, 60, 0, {}),
+        lambda path: read_cases(path, Common(60, 0, {})),
         f"profile,rates,ranks,adapters,slots\n{LLAMA},0.1 0.2,8 16,4,2\n".encode(),
     ),
     "profile": (lambda path: load_profile(path).lengths, PROFILE.model_dump_json().encode()),

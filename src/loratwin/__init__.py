@@ -15,6 +15,7 @@ _HOMES = {
     "Workload": "workload",
     "Profile": "profile",
     "load_profile": "profile",
+    "estimate_profile": "estimate",
     "Outcome": "twin",
     "ServerConfig": "twin",
     "mechanism": "twin.mechanisms.catalogue",

@@ -74,7 +74,13 @@ def announce_compiling(function: Any) -> None:
 def _cache_folder() -> Path | None:
     """A writable folder named after the sources, since numba misses changes in a callee's file."""
     digest = hashlib.sha256(numba.__version__.encode())
-    for pattern in ("compiled.py", "profile/step_time.py", "twin/**/*.py", "workload/*.py"):
+    for pattern in (
+        "compiled.py",
+        "profile/step_time.py",
+        "profile/physics.py",
+        "twin/**/*.py",
+        "workload/*.py",
+    ):
         for source in sorted(_PACKAGE.glob(pattern)):
             digest.update(source.read_bytes())
     chosen = os.environ.get("NUMBA_CACHE_DIR")

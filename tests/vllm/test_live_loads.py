@@ -23,6 +23,8 @@ SAMPLE = (
 def test_twin_counts_the_loads_of_vllms_lora_manager(version, hash_seed):
     keys = [(mode, name) for mode in MODES if MODES[mode][0] == version for name in SAMPLE]
     cases = [swapping_case(*key) for key in keys]
+    # One hash order's count can be a third from the mean, which is what the twin gives.
+    cases = [case | {"namings": max(case["namings"], 12)} for case in cases]
     for key, case, counts in zip(keys, cases, vllm_counts(cases, hash_seed), strict=True):
         activations, evictions, _ = counts.T
         assert (evictions == activations).all(), key  # the slots are full from the start

@@ -70,7 +70,7 @@ def test_config_change_reruns_only_what_it_affects(built):
     [
         ("report/memory_cost.py", "draw_fig2", {"draw_fig1", "sweep_shard", "train_models"}),
         ("learn/families.py", "train_models", {"draw_fig1", "sweep_shard"}),
-        ("twin/step.py", "sweep_shard", {"copy_profile"}),
+        ("twin/executor.py", "sweep_shard", {"copy_profile"}),
     ],
 )
 def test_code_change_reruns_only_what_it_affects(built, tmp_path, module, reruns, keeps):

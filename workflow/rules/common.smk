@@ -33,7 +33,8 @@ PUBLISHED = [testbed.name for testbed in CONFIG.testbeds if testbed.is_shipped a
 MEASURED = PUBLISHED + [
     testbed.name for testbed in CONFIG.testbeds if testbed.measurements or testbed.is_profiled
 ]
-UNMEASURED = [name for name in TESTBEDS if name not in MEASURED]
+ESTIMATED = [testbed.name for testbed in CONFIG.testbeds if testbed.estimate]
+UNMEASURED = [name for name in TESTBEDS if name not in MEASURED + ESTIMATED]
 
 RESULTS = str(CONFIG.results)
 LOGS = f"{RESULTS}/logs"
@@ -92,6 +93,29 @@ def validation(wildcards):
 
 def stored_profile(wildcards):
     return str(settings(wildcards).profile or SHIPPED_FOLDER / f"{wildcards.testbed}.json")
+
+
+def estimate_settings(wildcards):
+    return settings(wildcards).estimate
+
+
+def estimate_files(wildcards):
+    """The files on this machine that describe an estimated testbed's GPU and model."""
+    paths = [Path(estimate_settings(wildcards)[key]).expanduser() for key in ("gpu_type", "model")]
+    return [path for path in (*paths, paths[1] / "config.json") if path.is_file()]
+
+
+def public_runs(wildcards):
+    if CONFIG.estimates.runs is None:
+        sys.exit(
+            "This target needs the public runs: add --config 'estimates={runs: FOLDER}'. "
+            "docs/estimates.md describes the folder."
+        )
+    return CONFIG.estimates.runs
+
+
+def public_runs_digest(wildcards):
+    return source_digest(public_runs(wildcards))
 
 
 def any_of(names):

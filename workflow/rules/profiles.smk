@@ -1,4 +1,4 @@
-# Each testbed's profile: calibrated from its measurements, or else copied from a file.
+# Each testbed's profile: calibrated from its measurements, estimated, or copied from a file.
 
 
 rule copy_profile:
@@ -15,6 +15,25 @@ rule copy_profile:
         CONDA_ENV
     shell:
         "cat {input.profile:q} >{output.profile:q} 2>{log:q}"
+
+
+rule estimate_profile:
+    input:
+        estimate_files,
+    output:
+        profile=PROFILE,
+    log:
+        f"{TESTBED_LOGS}/estimate_profile.log",
+    wildcard_constraints:
+        testbed=any_of(ESTIMATED),
+    localrule: True  # a Hub id needs the internet
+    conda:
+        CONDA_ENV
+    params:
+        settings=estimate_settings,
+        code=code_of("estimate_profile.py"),
+    script:
+        "../scripts/estimate_profile.py"
 
 
 rule calibrate:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from loratwin import __version__
+from loratwin.cli.estimate import estimate, gpus
 from loratwin.cli.init import init
 from loratwin.cli.memory import memory
 from loratwin.cli.plan import plan
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (plan, memory, recommend, simulate, profile, replay, init):
+for command in (plan, memory, recommend, simulate, estimate, gpus, profile, replay, init):
     app.command()(command)
 
 

@@ -1,97 +1,114 @@
 """`loratwin memory`: what the slots cost, and whether vLLM starts."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from loratwin.cli import options, output
+from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 from loratwin.errors import InputError
 from loratwin.units import parse_bytes
 
-# The version whose memory use has been measured. It also leaves the least room.
-_MEASURED_VERSION = "0.8.5"
+if TYPE_CHECKING:
+    from loratwin.estimate.server import Server
 
 
+@chooses_profile("--model", "--base-model")
 def memory(
+    choice: ProfileChoice,
     slots: Annotated[int, typer.Option(help="G, vLLM's --max-loras.")],
     rank: Annotated[int, typer.Option(help="The largest adapter's rank.")],
-    profile: Annotated[str | None, options.PROFILE] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="DIR_OR_CONFIG_OR_HUB_ID", help="Instead of a profile.")
+    adapters: Annotated[
+        int | None, typer.Option(help="N, vLLM's --max-cpu-loras.  [default: the slots]")
     ] = None,
-    gpu_memory: Annotated[str | None, typer.Option(help="Of one GPU, such as 80GiB.")] = None,
-    max_model_len: Annotated[int | None, typer.Option(help="[default: the model's]")] = None,
-    tensor_parallel: Annotated[
-        int | None, typer.Option("--tensor-parallel", "--tensor-parallel-size", help="[default: 1]")
-    ] = None,
-    kv_dtype: Annotated[
-        str | None, typer.Option("--kv-dtype", "--kv-cache-dtype", metavar="auto|fp8")
-    ] = None,
-    utilisation: Annotated[
-        float | None, typer.Option("--gpu-memory-utilization", help="[default: vLLM's]")
-    ] = None,
-    sequences: Annotated[
-        int | None, typer.Option("--max-num-seqs", help="[default: vLLM's]")
-    ] = None,
-    vllm_version: Annotated[
-        str | None, typer.Option(help=f"[default: {_MEASURED_VERSION}]")
+    gpu_memory: Annotated[
+        str | None, typer.Option(help="Of one GPU, as vLLM logs it, such as 79.19GiB.")
     ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Say what the slots cost, how much KV cache is left, and whether vLLM starts."""
-    from loratwin.profile import load_profile
-    from loratwin.profile.budget import Budget, estimate_from_config
-    from loratwin.profile.shapes import find_model_config
+    from loratwin.estimate.budget import memory_figures
+    from loratwin.estimate.constants import shipped_constants
+    from loratwin.estimate.profile import profile_of
 
-    settings: dict[str, Any] = {
-        "tensor_parallel": tensor_parallel,
-        "kv_dtype": kv_dtype,
-        "utilisation": utilisation,
-        "sequences": sequences,
-        "vllm_version": vllm_version,
-    }
-    settings = {name: value for name, value in settings.items() if value is not None}
-    if profile and not (model or gpu_memory or settings):
-        testbed = load_profile(profile)
-        budget = Budget.of_profile(testbed)
-        basis = f"From the profile {testbed.name}, a fit to measured server starts."
-    elif model and gpu_memory and not profile:
-        gpu_bytes, config = parse_bytes("--gpu-memory", gpu_memory), find_model_config(model)
-        settings.setdefault("vllm_version", _MEASURED_VERSION)
-        estimate = estimate_from_config(config, model, gpu_bytes, **settings)
-        length = max_model_len or config.get("max_position_embeddings")
-        if length is None:
-            raise InputError(f"{model} has no max_position_embeddings. Give --max-model-len.")
-        budget = Budget(estimate.memory_model(), estimate.kv_bytes_per_token, length)
-        basis = (
-            f"Computed from the model's shape for vLLM {settings['vllm_version']}, with "
-            f"{estimate.utilisation:.0%} of each GPU: {estimate.weight_bytes / 2**30:.2f} GiB of "
-            f"weights. An estimate, not measured: {estimate.working_bytes / 2**30:.2f} GiB for "
-            f"activations and sampling at --max-num-seqs {estimate.sequences}."
+    refusal, warnings = None, list[str]()
+    if choice.profile and not gpu_memory:
+        profile, warnings = choice.load()
+        basis = f"From the profile {profile.name}, a fit to measured server starts."
+        if profile.estimate:
+            basis = f"From the profile {profile.name}. An estimate, not measured."
+    elif choice.model and (gpu_memory or choice.gpu_type) and not choice.profile:
+        server = _server(choice, choice.model, gpu_memory)
+        profile, refusal = profile_of(server, shipped_constants()), server.refusal
+        basis = _basis(server)
+    else:
+        raise InputError(
+            "Give --profile alone, or --model with --gpu-type or --gpu-memory and its settings."
         )
-    else:
-        raise InputError("Give --profile alone, or --model with --gpu-memory and its settings.")
-    if max_model_len is not None:
-        budget = budget._replace(max_model_len=max_model_len)
-    figures = budget.figures(slots, rank)
+    if profile.estimate:
+        basis += f" {shipped_constants().memory_error}"
+    figures = memory_figures(profile, slots, rank, adapters, refusal)
+    output.print_warnings(warnings)
     if as_json:
-        output.print_json(figures | {"is_estimate": not profile, "basis": basis})
+        output.print_json(figures | {"is_estimate": bool(profile.estimate), "basis": basis})
     else:
-        _print_figures(figures)
+        _print_figures(figures, profile.gpus_per_server)
         print(f"\n{basis}")
 
 
-def _print_figures(figures: dict[str, Any]) -> None:
-    needs = f"one sequence of max_model_len {figures['max_model_len']:,}"
-    mend = "Use fewer slots, or lower --max-model-len." if figures["kv_tokens"] else ""
+def _server(choice: ProfileChoice, model: str, gpu_memory: str | None) -> "Server":
+    from loratwin.estimate.gpus import find_gpu, gpu_with_memory
+    from loratwin.estimate.model_files import find_model
+    from loratwin.estimate.server import SIZE_FORM_VERSION, Options, Server
+
+    gpu = find_gpu(choice.gpu_type) if choice.gpu_type else None
+    settings = ({} if gpu else {"vllm_version": SIZE_FORM_VERSION}) | choice.settings
+    if gpu_memory or gpu is None:
+        gpu = gpu_with_memory(parse_bytes("--gpu-memory", str(gpu_memory)) / 2**30, gpu)
+    return Server(gpu, find_model(model), Options(**settings))
+
+
+def _basis(server: "Server") -> str:
+    from loratwin.estimate.memory import GIB, weight_bytes, working_bytes
+
+    return (
+        f"Computed from the model's shape for vLLM {server.vllm_version}, with "
+        f"{server.utilisation:.0%} of each GPU's {server.gpu.memory_gib:.2f} GiB: "
+        f"{weight_bytes(server) / GIB:.2f} GiB of weights. An estimate, not measured: "
+        f"{working_bytes(server) / GIB:.2f} GiB of working memory at --max-num-seqs "
+        f"{server.engine.max_sequences} and --max-num-batched-tokens "
+        f"{server.engine.max_batched_tokens}."
+    )
+
+
+def _print_figures(figures: dict[str, Any], gpus: int) -> None:
+    each = " on each GPU" if gpus > 1 else ""
     output.print_pairs(
         {
             "Slots": f"{figures['slots']:,} of rank {figures['max_lora_rank']} take "
-            f"{figures['slots_gib']:,.2f} GiB, at {figures['slot_mib']:,.1f} MiB each",
-            "KV cache": f"{figures['kv_tokens']:,} tokens, in {figures['kv_gib']:,.2f} GiB",
-            "Starts": f"yes: it holds {needs}"
-            if figures["starts"]
-            else f"no: it cannot hold {needs}. {mend}",
+            f"{figures['slots_gib']:,.2f} GiB{each}, at {figures['slot_mib']:,.1f} MiB each",
+            "KV cache": f"{figures['kv_tokens']:,} tokens, in {figures['kv_gib']:,.2f} GiB{each}",
+            "Starts": _verdict(figures),
             "Most slots that start": f"{figures['max_slots']:,}",
+            "Longest max_model_len": f"{figures['longest_model_len']:,}",
+            "Host memory": f"{figures['adapters']:,} adapters pin {figures['host_gib']:,.2f} GiB",
         }
     )
+
+
+def _verdict(figures: dict[str, Any]) -> str:
+    if figures["refusal"]:
+        return f"no: {figures['refusal']}"
+    needs = f"one sequence of max_model_len {figures['max_model_len']:,}"
+    mend = "Use fewer slots, or lower --max-model-len."
+    if figures["is_marginal"]:
+        likely, gap = ("yes", "to spare") if figures["starts"] else ("no", "too little")
+        return (
+            f"marginal, probably {likely}: {abs(figures['spare_gib']):.2f} GiB {gap} for {needs}, "
+            f"and real starts vary by more. {mend}"
+        )
+    if figures["starts"]:
+        return f"yes: it holds {needs}"
+    if not figures["kv_tokens"]:
+        mend = "Use fewer slots, quantised weights or more GPUs."
+    return f"no: it cannot hold {needs}. {mend}"

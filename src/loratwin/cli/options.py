@@ -10,7 +10,6 @@ from loratwin.units import parse_ms, parse_share
 if TYPE_CHECKING:
     from loratwin.search import Slo
 
-PROFILE = typer.Option("--profile", metavar="NAME_OR_FILE", help="A shipped profile, or a file.")
 RATES = typer.Option("--rates", metavar="LIST", help="Requests a second, dealt to the adapters.")
 RANKS = typer.Option("--ranks", metavar="LIST", help="LoRA ranks, dealt to the adapters.")
 

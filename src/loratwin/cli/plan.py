@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from loratwin.cli import options, output
+from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 from loratwin.progress import note, stages
 from loratwin.units import parse_ms
 
@@ -17,12 +18,13 @@ if TYPE_CHECKING:
 _PRINTED_LINES, _PRINTED_ADAPTERS = 4, 6
 
 
+@chooses_profile("--model", "--base-model")
 def plan(
+    choice: ProfileChoice,
     traffic: Annotated[
         list[Path],
         typer.Argument(help="Request logs or rates: files, folders, or - for standard input."),
     ],
-    profile: Annotated[str, options.PROFILE],
     adapters: Annotated[
         Path | None, typer.Option(metavar="FILE_OR_DIR", help="A table of ranks, or PEFT adapters.")
     ] = None,
@@ -42,12 +44,6 @@ def plan(
     zipf: Annotated[float, typer.Option(help="The skew of --spread; 0 is even.")] = 1.0,
     rank: Annotated[int | None, typer.Option(help="For adapters whose rank is not given.")] = None,
     stretch: Annotated[str, typer.Option(help="The length of the busiest stretch.")] = "10min",
-    model: Annotated[
-        str | None, typer.Option(help="The id or path to serve, of the profile's shape.")
-    ] = None,
-    max_model_len: Annotated[
-        int | None, typer.Option(help="The longest request, if not the profile's.")
-    ] = None,
     encoding: options.Encoding = None,
     time_format: Annotated[
         str | None, typer.Option(metavar="FORMAT", help="Of dates, such as '%d.%m.%Y %H:%M:%S'.")
@@ -74,19 +70,16 @@ def plan(
     Exits with 1 if the target cannot be met.
     """
     from loratwin.plan import make_plan, wording
-    from loratwin.plan.deploy import as_served
     from loratwin.plan.folder import require_plan_folder
-    from loratwin.profile import load_profile
-    from loratwin.profile.schema import profile_path
     from loratwin.traces import describe_traffic, read_traffic
     from loratwin.traces.columns import parse_mapping
     from loratwin.traces.summary import describe_stretch
 
     slo, stretch_s = options.slo_of(ttft_p99, tpot, headroom), parse_ms("--stretch", stretch) / 1e3
-    testbed = as_served(load_profile(profile), model, max_model_len)
+    testbed, warnings = choice.load()
     testbed = testbed.with_prefix_caching(prefix_caching)
     mapping = parse_mapping(columns)
-    other_inputs = [profile_path(profile), *([options.input_file(adapters)] if adapters else [])]
+    other_inputs = [*choice.input_files(), *([options.input_file(adapters)] if adapters else [])]
     require_plan_folder(out, list(map(options.input_file, traffic)), other_inputs)
     say = note if as_json else print
     with stages() as report:
@@ -111,6 +104,7 @@ def plan(
     output.print_pairs(describe_traffic(log), say)
     with stages() as report:
         made = make_plan(testbed, log, slo, gpus, stretch_s, report)
+        made = made.model_copy(update={"warnings": (*warnings, *made.warnings)})
         report("Writing the report")
         from loratwin.plan.save import save_plan
 
@@ -135,7 +129,7 @@ def _print_plan(made: "Plan", profile: "Profile", out: Path) -> None:
     from loratwin.plan.warnings import NOT_MODELLED
 
     if made.gpus:
-        output.print_table([wording.GPU_HEADINGS, *wording.gpu_rows(made)])
+        output.print_table([wording.gpu_headings(made), *wording.gpu_rows(made)])
         print()
     pairs = wording.findings(made)
     if counts := wording.baseline_counts(made):

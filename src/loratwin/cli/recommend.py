@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 from loratwin.cli import options, output
+from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 
 
+@chooses_profile("--base-model")
 def recommend(
-    profile: Annotated[str, options.PROFILE],
+    choice: ProfileChoice,
     rates: Annotated[str, options.RATES],
     ranks: Annotated[str, options.RANKS],
     model: Annotated[
@@ -29,20 +31,23 @@ def recommend(
     With a latency target, the answer meets it. Without, it only must not starve.
     """
     from loratwin.learn.advice import advise
-    from loratwin.profile import load_profile
     from loratwin.workload import Scenario
 
     has_target = (ttft_p99, tpot, headroom) != (None, None, None)
     slo = options.slo_of(ttft_p99, tpot, headroom) if has_target else None
-    server = load_profile(profile).with_prefix_caching(prefix_caching)
+    profile, warnings = choice.load()
+    server = profile.with_prefix_caching(prefix_caching)
     advice = advise(server, Scenario.parse(rates, ranks, shared_prefix), model, slo, seed)
-    output.print_warnings(advice.warnings)
+    warnings += advice.warnings
+    output.print_warnings(warnings)
     if as_json:
         cell = {"adapters": advice.adapters, "slots": advice.slots, "vllm_flags": advice.vllm_flags}
-        output.print_json({**cell, **advice.outcome.summary(), "warnings": advice.warnings})
+        output.print_json({**cell, **advice.outcome.summary(), "warnings": warnings})
         return
     chosen_by = f"the model in {model}" if model else "a search with the twin"
-    print(f"Chosen by {chosen_by}; the figures are simulated on {profile}.\n")
+    print(
+        f"Chosen by {chosen_by}; the figures are simulated on {choice.profile or profile.name}.\n"
+    )
     output.print_pairs(
         {
             "Adapters": str(advice.adapters),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from loratwin.cli import options, output
+from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 from loratwin.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,8 +14,9 @@ if TYPE_CHECKING:
     from loratwin.twin import Outcome
 
 
+@chooses_profile("--model", "--base-model")
 def simulate(
-    profile: Annotated[str | None, options.PROFILE] = None,
+    choice: ProfileChoice,
     rates: Annotated[str | None, options.RATES] = None,
     ranks: Annotated[str | None, options.RANKS] = None,
     adapters: Annotated[int | None, typer.Option(help="N, vLLM's --max-cpu-loras.")] = None,
@@ -38,6 +40,12 @@ def simulate(
     shared_prefix: options.SharedPrefix = 0,
 ) -> None:
     """Simulate a server, or each row of a table of cases."""
+    profile = choice.profile or choice.gpu_type
+    if cases and not (choice.profile or choice.is_empty):
+        raise InputError(
+            "--gpu-type and its settings do not go with --cases. Write a profile with `loratwin "
+            "estimate`, and name it in the table."
+        )
     flags = dict(profile=profile, rates=rates, ranks=ranks, adapters=adapters, slots=slots)  # noqa: C408
     given = {name: str(value) for name, value in flags.items() if value is not None}
     if cases and given:
@@ -47,6 +55,7 @@ def simulate(
 
     from loratwin.cli.cases import Case, Common, read_cases, result_rows, write_results
     from loratwin.outputs import require_replaceable_file
+    from loratwin.search.cautions import estimate_warnings
     from loratwin.twin.mechanisms.catalogue import parse_mechanism
 
     server = {"mechanisms": tuple(map(parse_mechanism, mechanism or ())), "cpu_slots": cpu_slots}
@@ -54,10 +63,22 @@ def simulate(
     if cases:
         chosen = read_cases(cases, common, encoding)
     else:
-        chosen = [case := Case.from_cells(given, common)]
+        loaded, warnings = choice.load()
+        output.print_warnings(warnings)
+        cells = given | {"profile": choice.profile or loaded.name}
+        chosen = [case := Case.from_cells(cells, common, lambda name: loaded)]
     if out:
-        require_replaceable_file(out, _input_files(chosen, cases))
+        require_replaceable_file(
+            out, _input_files(chosen, cases) if cases else choice.input_files()
+        )
     if cases:
+        output.print_warnings(
+            dict.fromkeys(
+                f"{each.profile.name}: {text}"
+                for each in chosen
+                for text in estimate_warnings(each.profile, has_lora=True)
+            )
+        )
         rows = result_rows(chosen, jobs)
     else:
         outcome = case.simulate()
@@ -71,14 +92,13 @@ def simulate(
         _print_outcome(case, outcome)
 
 
-def _input_files(cases: list["Case"], table: Path | None) -> list[Path]:
+def _input_files(cases: list["Case"], table: Path) -> list[Path]:
+    """A table may name the profiles that lie beside it."""
     from loratwin.profile.schema import profile_path
 
     names = sorted({case.cells["profile"] for case in cases})
-    files = list(map(profile_path, names))
-    if table:  # which may name the profiles that lie beside it
-        files += [options.input_file(table), *(table.parent / name for name in names)]
-    return files
+    beside = [table.parent / name for name in names]
+    return [*map(profile_path, names), options.input_file(table), *beside]
 
 
 def _print_outcome(case: "Case", outcome: "Outcome") -> None:
@@ -91,7 +111,8 @@ def _print_outcome(case: "Case", outcome: "Outcome") -> None:
     if outcome.status == "no_memory":
         print(
             f"Status  no_memory: vLLM will not start. The slots leave {outcome.kv_tokens:,} KV "
-            f"tokens, and max_model_len needs {case.profile.engine.max_model_len:,}."
+            f"tokens, and max_model_len needs {case.profile.tokens_to_start():,}. "
+            "Use fewer slots, or lower --max-model-len."
         )
         return
     hits = {"Prefix cache": f"{outcome.prefix_hit_share:.0%} of the prompt tokens are hits"}

@@ -37,6 +37,12 @@ def advise(
     seed: int = 0,
 ) -> Advice:
     criterion = criterion or ServedShare()
+    if not profile.starts(1, max(scenario.ranks)):
+        raise InputError(
+            f"On {profile.name}, one slot of rank {max(scenario.ranks)} leaves "
+            f"{profile.kv_tokens(1, max(scenario.ranks)):,} KV tokens, too few for a max_model_len "
+            f"of {profile.engine.max_model_len:,}. Lower --max-model-len."
+        )
     if model_path is None:
         cell, warnings = _search(profile, scenario, criterion, seed)
     else:
@@ -53,6 +59,8 @@ def advise(
         f"--enable-lora --max-loras {cell.slots} --max-cpu-loras {cell.adapters} "
         f"--max-lora-rank {max_rank}"
     )
+    if profile.estimate:  # these settings were chosen, and not found on a running server
+        flags = " ".join([flags, *profile.server_args])
     return Advice(cell.adapters, cell.slots, flags, cell.outcome, warnings)
 
 

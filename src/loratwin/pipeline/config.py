@@ -4,9 +4,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    DirectoryPath,
+    Field,
+    FilePath,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from loratwin.errors import InputError
+from loratwin.estimate.gpus import find_gpu
+from loratwin.estimate.server import OPTION_NAMES, Options
 from loratwin.files import Frozen, first_problem, read_document
 from loratwin.measure.live import ProfilingSettings
 from loratwin.measure.live.models import model_shape
@@ -39,6 +50,13 @@ class DownloadSettings(Frozen):
     commit: str | None = None
 
 
+class EstimatesSettings(Frozen):
+    """The inputs of the targets `fit_estimates` and `table_estimates`."""
+
+    runs: DirectoryPath | None = None
+    wheel: FilePath | None = None  # None is the pinned one, downloaded
+
+
 class TestbedSettings(Frozen):
     """One testbed, with everything that the top level of the config gives it by default."""
 
@@ -47,18 +65,39 @@ class TestbedSettings(Frozen):
     name: str = Field(pattern=f"^{TESTBED_NAME}$")
     profile: Path | None = None
     measurements: Path | None = None
+    # The arguments of `estimate_profile`, which the config gives beside the name.
+    estimate: dict[str, Any] | None = None
     is_profiled: bool = False  # measured in this run; `Config` sets it
     sweep: SweepSettings
     figures: FigureSettings
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_estimate(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        fields = dict(fields)
+        if "base_model" in fields and "model" not in fields:
+            fields["model"] = fields.pop("base_model")
+        names = {key: fields.pop(key) for key in ("gpu_type", "model") if key in fields}
+        given = {key: fields.pop(key) for key in OPTION_NAMES if key in fields}
+        if not (names or given or "estimate" in fields):
+            return fields
+        if not all(isinstance(names.get(key), str) for key in ("gpu_type", "model")):
+            raise ValueError("to estimate a profile, give gpu_type and model")
+        if isinstance(given.get("vllm_version"), float):
+            raise ValueError('vllm_version: give all three numbers, such as "0.30.0"')
+        find_gpu(names["gpu_type"])
+        options = TypeAdapter(Options).validate_python(given)
+        return fields | {"estimate": names | {key: getattr(options, key) for key in given}}
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if self.name in _RESERVED_NAMES:
             raise ValueError(f"the name {self.name!r} is taken by a folder of the results")
-        if self.is_profiled and (self.profile or self.measurements or self.name in shipped_names()):
+        sources = [source for source in (self.profile, self.measurements, self.estimate) if source]
+        if self.is_profiled and (sources or self.name in shipped_names()):
             raise ValueError(f"{self.name!r} is also profiling.name; rename one of them")
-        if self.profile and self.measurements:
-            raise ValueError("give a profile or measurements, not both")
+        if len(sources) > 1:
+            raise ValueError("give a profile or measurements, not both, or else a gpu_type")
         if self.profile:
             load_profile(self.profile.absolute())
         elif self.measurements and not (self.measurements / "testbed.json").is_file():
@@ -69,13 +108,13 @@ class TestbedSettings(Frozen):
         elif self.is_shipped and self.name not in shipped_names():
             raise ValueError(
                 f"{self.name!r} is no shipped profile ({', '.join(shipped_names())}); "
-                "give it a profile or measurements"
+                "give it a profile or measurements, or a gpu_type and a model"
             )
         return self
 
     @property
     def is_shipped(self) -> bool:
-        return not (self.profile or self.measurements or self.is_profiled)
+        return not (self.profile or self.measurements or self.estimate or self.is_profiled)
 
 
 class Config(Frozen):
@@ -87,6 +126,7 @@ class Config(Frozen):
     figures: FigureSettings
     learn: LearnSettings
     studies: StudySettings
+    estimates: EstimatesSettings = EstimatesSettings()
     measure: bool  # "auto" has been decided
     profiling: ProfilingSettings
     testbeds: tuple[TestbedSettings, ...]

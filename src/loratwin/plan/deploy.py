@@ -5,33 +5,16 @@ import re
 import shlex
 
 from loratwin.csvfile import csv_text
-from loratwin.errors import InputError, require_whole
 from loratwin.plan.stored import GpuPlan, Plan
-from loratwin.plan.wording import target_text, verdict
+from loratwin.plan.wording import target_text, unit, verdict
 from loratwin.profile import Profile
-from loratwin.workload.requests import MAX_TOKENS
+from loratwin.search.cautions import estimate_warnings
 
 FIRST_PORT = 8000
 # Where an adapter is taken to be when --adapters did not say.
 ASSUMED_FOLDER = "adapters"
 # Profiling passes these so that it needs no weights or tokenizer. Each has this many values.
 _PROFILING_ONLY = {"--skip-tokenizer-init": 0, "--load-format": 1, "--max-model-len": 1}
-
-
-def as_served(profile: Profile, model: str | None, max_model_len: int | None) -> Profile:
-    """Profiling needs only a model's shape and a short context. Serving may need others."""
-    if model is not None:
-        if not model.strip() or model.startswith("-"):
-            raise InputError(
-                f"--model is {model!r}. Give what `vllm serve` takes: an id or a path."
-            )
-        profile = profile.with_changes(model={"name": model})
-    if max_model_len is None:
-        return profile
-    require_whole("--max-model-len", max_model_len, 2, MAX_TOKENS)
-    server_args = (*profile.server_args, "--max-model-len", str(max_model_len))
-    profile = profile.with_changes(engine={"max_model_len": max_model_len})
-    return profile.model_copy(update={"server_args": server_args})
 
 
 def serve_words(plan: Plan, profile: Profile, number: int) -> list[str]:
@@ -46,15 +29,20 @@ def serve_words(plan: Plan, profile: Profile, number: int) -> list[str]:
 
 
 def serve_script(plan: Plan, profile: Profile) -> str:
+    own_gpus = f"{plan.gpus_per_server} GPUs" if plan.gpus_per_server > 1 else "a GPU"
     lines = [
         f"# {verdict(plan)} Simulated on the profile {plan.profile!r}.",
         f"# The target: {target_text(plan.target)}.",
-        "# Run each line on a GPU of its own. routing.csv says where to send each adapter.",
+        f"# Run each line on {own_gpus} of its own. routing.csv says where to send each adapter.",
+        *(
+            f"# {' '.join(text.split())}"
+            for text in estimate_warnings(profile, bool(plan.adapters))
+        ),
     ]
     if any(adapter.path is None for adapter in plan.adapters):
         lines.append(f"# Adapters whose place is not known are taken to be in {ASSUMED_FOLDER}/.")
     for number in range(len(plan.gpus)):
-        lines += ["", f"# GPU {number}", shlex.join(serve_words(plan, profile, number))]
+        lines += ["", f"# {unit(plan)} {number}", shlex.join(serve_words(plan, profile, number))]
     return "\n".join([*lines, ""])
 
 

@@ -43,13 +43,13 @@ class GpuEvaluator:
 
     def most_slots_that_start(self, max_rank: int) -> int:
         """With `max_model_len` lowered as far as the log allows."""
-        needed = self.max_model_len + self._spare_kv_tokens
+        needed = self.profile.tokens_to_start(self.max_model_len) + self._spare_kv_tokens
         counts = range(1, len(self.demand.log.names) * 2 + 1024)
         return bisect_left(counts, True, key=lambda n: self.profile.kv_tokens(n, max_rank) < needed)
 
     def starts_unshortened(self, slots: int, max_rank: int) -> bool:
         """With a margin for the memory model's error, since a refusal to start is costly."""
-        needed = self.profile.engine.max_model_len + self._spare_kv_tokens
+        needed = self.profile.tokens_to_start() + self._spare_kv_tokens
         return self.profile.kv_tokens(slots, max_rank) >= needed
 
     def most_slots(self, group: Group) -> int:

@@ -58,7 +58,8 @@ def limit_without_plan(evaluator: GpuEvaluator) -> Limit:
             )
     return Limit(
         binds="compute",
-        reason=f"The traffic or its bursts need more than {MAX_GPUS:,} GPUs at this target.",
+        reason="The traffic or its bursts need more than "
+        f"{MAX_GPUS * evaluator.profile.gpus_per_server:,} GPUs at this target.",
         advice="Check the log's time unit, relax the target, or plan parts of the log apart.",
     )
 

@@ -36,7 +36,9 @@ def make_plan(
 ) -> Plan:
     """The fewest GPUs that meet `slo`, or the best that `gpus` of them can do."""
     if gpus is not None:
-        require_whole("gpus", gpus, 1, MAX_GPUS)
+        each = profile.gpus_per_server
+        require_whole("gpus", gpus, each, each * MAX_GPUS)
+        gpus //= each  # from here on, one server is one GPU
     require_between("The stretch in seconds", stretch_s, 10, 86_400)
     evaluator = GpuEvaluator(profile, Demand(log, profile, stretch_s), slo or Slo())
     return _Planner(evaluator, report).plan(gpus)
@@ -65,10 +67,13 @@ class _Planner:
                 return self._document(confirmed, self._growth(chosen, load), None)
         growth = self._growth(chosen, load)
         group, slots = max(chosen, key=lambda pair: evaluator.slo_ratio(pair[0], pair[1], 1.0))
-        more_gpus = f"Use {max(len(fewest), len(groups) + 1)} GPUs"
+        more_gpus = f"Use {self._in_gpus(max(len(fewest), len(groups) + 1))} GPUs"
         limit = limits.limit_on_gpu(evaluator, group, slots, 1.0, more_gpus)
         # The search's seeds may see room that the confirming ones have just refuted.
         return self._document(confirmed, growth if growth < 0 else None, limit)
+
+    def _in_gpus(self, servers: int) -> int:
+        return servers * self._evaluator.profile.gpus_per_server
 
     def _against_baselines(self, fewest: list[Group] | None) -> list[Group] | None:
         """Count what each simple rule needs, and take its placement if that is fewer."""
@@ -77,7 +82,7 @@ class _Planner:
         for baseline in BASELINES:
             self._report("Trying simple rules")
             groups = baseline.fewest_gpus(self._evaluator, self._load, self._baselines_up_to)
-            self._baselines[baseline.name] = len(groups) if groups else None
+            self._baselines[baseline.name] = self._in_gpus(len(groups)) if groups else None
             if groups and (fewest is None or len(groups) < len(fewest)):
                 fewest = groups
         return fewest
@@ -143,9 +148,10 @@ class _Planner:
             worst_adapter=worst.name if worst and worst.p99_ttft_ms else None,
             growth=None if growth is None else round(growth, 3),
             limit=limit,
-            lower_bound_gpus=lower_bound(demand, self._load),
+            gpus_per_server=evaluator.profile.gpus_per_server,
+            lower_bound_gpus=self._in_gpus(lower_bound(demand, self._load)),
             baselines=self._baselines,
-            baselines_up_to=self._baselines_up_to,
+            baselines_up_to=self._in_gpus(self._baselines_up_to),
         )
         return plan.model_copy(
             update={"warnings": plan_warnings(plan, evaluator.profile, demand.log)}

@@ -63,13 +63,14 @@ class Limit(Frozen):
 
 
 class Plan(Frozen):
-    format_version: int = Field(default=1, ge=1)
+    format_version: int = Field(default=2, ge=1)
     profile: str
     model: str
     target: SloInPlan
     stretch: LogWindow  # the busiest of the whole log
     meets_target: bool
-    gpus: tuple[GpuPlan, ...]  # empty if no number of GPUs would do
+    gpus: tuple[GpuPlan, ...]  # one for each server; empty if no number of GPUs would do
+    gpus_per_server: int = Field(default=1, ge=1)
     adapters: tuple[AdapterPlan, ...]
     worst_adapter: str | None = None
     # How much more traffic fits with the headroom kept: 0.5 is 50% more, and below 0 must be shed.
@@ -80,6 +81,10 @@ class Plan(Frozen):
     baselines: dict[str, int | None] = Field(default_factory=dict)
     baselines_up_to: int = 0
     warnings: tuple[str, ...] = ()
+
+    @property
+    def total_gpus(self) -> int:
+        return len(self.gpus) * self.gpus_per_server
 
     def save(self, path: str | Path) -> None:
         write_document(path, self)

@@ -1,12 +1,15 @@
 """What an operator should know before trusting a plan."""
 
-import re
-from pathlib import PurePosixPath
-
+from loratwin.estimate.served import names_are_alike
 from loratwin.plan.demand import MAX_LAP_REQUESTS
 from loratwin.plan.stored import Plan
 from loratwin.profile import Profile
-from loratwin.search.cautions import outside_calibration, uncached_prefixes, unmeasured_attention
+from loratwin.search.cautions import (
+    estimate_warnings,
+    outside_calibration,
+    uncached_prefixes,
+    unmeasured_attention,
+)
 from loratwin.traces.log import TrafficLog
 from loratwin.units import format_ms
 
@@ -16,7 +19,7 @@ _NOTICEABLE_STALL_MS = 50
 
 def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, ...]:
     if not plan.gpus:
-        return ()
+        return tuple(estimate_warnings(profile, has_lora=bool(plan.adapters)))
     warnings = outside_calibration(
         profile,
         max(gpu.max_cpu_loras for gpu in plan.gpus),
@@ -24,10 +27,10 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
         max(gpu.max_lora_rank for gpu in plan.gpus),
         max(gpu.stretch.rate_per_s for gpu in plan.gpus),
     )
-    if others := sorted(name for name in log.base_models if not _is_alike(name, plan.model)):
+    if others := sorted(name for name in log.base_models if not names_are_alike(name, plan.model)):
         warnings.append(
             f"Some adapters were trained on {others[0][:200]!r}, but the plan is for "
-            f"{plan.model!r}. If their shapes differ, profile yours; if not, give --model."
+            f"{plan.model!r}. If their shapes differ, give --gpu-type with yours; if not, give --model."
         )
     warnings += unmeasured_attention(profile, log.requests.prompt_tokens)
     warnings += uncached_prefixes(profile, log.requests.prefixes is not None)
@@ -50,9 +53,3 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
             "request. The plan is for a warm server: send every adapter one request after a start."
         )
     return tuple(warnings)
-
-
-def _is_alike(name: str, other: str) -> bool:
-    """Owners, folders and endings such as -Instruct differ between copies of one model."""
-    first, second = (re.sub(r"[\W_]", "", PurePosixPath(n).name.lower()) for n in (name, other))
-    return first in second or second in first

@@ -6,10 +6,18 @@ from loratwin.plan.stored import Plan
 from loratwin.search.slo import Slo
 from loratwin.units import format_ms
 
-GPU_HEADINGS = (
-    "GPU", "Adapters", "max_loras", "max_lora_rank", "max_model_len",
-    "Requests/s", "p99 TTFT", "Mean TPOT",
+_HEADINGS = (
+    "Adapters", "max_loras", "max_lora_rank", "max_model_len", "Requests/s", "p99 TTFT", "Mean TPOT",
 )  # fmt: skip
+
+
+def unit(plan: Plan) -> str:
+    """What one entry of the plan is."""
+    return "Server" if plan.gpus_per_server > 1 else "GPU"
+
+
+def gpu_headings(plan: Plan) -> tuple[str, ...]:
+    return (unit(plan), *_HEADINGS)
 
 
 def counted(count: int, noun: str) -> str:
@@ -24,8 +32,11 @@ def verdict(plan: Plan) -> str:
     if not plan.gpus:
         return "No number of GPUs meets the target."
     verb = "meet" if plan.meets_target else "miss"
-    ending = "" if len(plan.gpus) > 1 else ("s" if plan.meets_target else "es")
-    return f"{counted(len(plan.gpus), 'GPU')} {verb}{ending} the target."
+    ending = "" if plan.total_gpus > 1 else ("s" if plan.meets_target else "es")
+    servers = ""
+    if plan.gpus_per_server > 1:
+        servers = f", as {counted(len(plan.gpus), 'server')} of {plan.gpus_per_server},"
+    return f"{counted(plan.total_gpus, 'GPU')}{servers} {verb}{ending} the target."
 
 
 def target_text(target: Slo) -> str:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from loratwin.files import Frozen
 from loratwin.profile.shapes import ModelShape, weight_bytes
-from loratwin.profile.step_time import StepShape, server_costs, step_time
+from loratwin.profile.step_time import StepShape, linear_time, server_costs
 
 Cost = Annotated[float, Field(ge=0, le=1e6)]
 
@@ -64,7 +65,7 @@ def step_terms(shape: StepShape, graph_tokens: int) -> dict[str, Any]:
 
 
 def _step_ms(costs: dict[str, float], shape: StepShape, graph_tokens: int) -> Any:
-    return 1e3 * step_time(server_costs(costs, shape.slots, shape.max_rank, graph_tokens), shape)
+    return 1e3 * linear_time(server_costs(costs, shape.slots, shape.max_rank, graph_tokens), shape)
 
 
 class LoadCosts(Frozen):
@@ -72,6 +73,9 @@ class LoadCosts(Frozen):
 
     cpu_ms: Cost = 0
     cpu_rank_ms: Cost = 0
+    # The GPU's side of the same load, which runs beside the host's.
+    copy_ms: Cost = 0
+    copy_rank_ms: Cost = 0
     disk_ms: Cost = 0
     disk_rank_ms: Cost = 0
     # Scales the expected reloads of adapters that vLLM evicts while they are in the batch.
@@ -80,7 +84,8 @@ class LoadCosts(Frozen):
     first_use_ms: Cost = 0
 
     def from_cpu_ms(self, rank: Any) -> Any:
-        return self.cpu_ms + self.cpu_rank_ms * rank
+        host_ms = self.cpu_ms + self.cpu_rank_ms * rank
+        return np.maximum(host_ms, self.copy_ms + self.copy_rank_ms * rank)
 
     def from_disk_ms(self, rank: Any) -> Any:
         return self.disk_ms + self.disk_rank_ms * rank

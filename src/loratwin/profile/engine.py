@@ -9,6 +9,7 @@ from loratwin.files import Frozen
 from loratwin.profile.versions import scheduler_behaviour
 
 _PREFIX_FLAGS = {"--enable-prefix-caching": True, "--no-enable-prefix-caching": False}
+_PARALLEL_FLAGS = (("--tensor-parallel-size", "-tp"), ("--pipeline-parallel-size", "-pp"))
 
 
 class EngineSettings(Frozen):
@@ -27,6 +28,10 @@ class EngineSettings(Frozen):
     finishing_holds_slot: bool = False
     # Requests that begin alike share those KV blocks, which outlive them while there is room.
     prefix_caching: bool = False
+    # LoRA's kernels are launched for the adapters in a step, and not for every slot.
+    specialize_active_lora: bool = False
+    # A step of the base model alone has CUDA graphs of its own, without LoRA's kernels.
+    skips_lora_without_adapters: bool = False
     # The testbed turns away requests beyond this many unfinished ones.
     max_open_requests: int | None = Field(default=None, ge=1, le=2**30)
 
@@ -63,3 +68,22 @@ def _prefix_setting(word: str) -> bool | None:
         if "enable-pre" in flag and full.startswith(flag):  # vLLM accepts abbreviations
             return is_on
     return None
+
+
+def flags_of(words: tuple[str, ...]) -> dict[str, str]:
+    flags = {}
+    for word, following in zip(words, (*words[1:], ""), strict=False):
+        if word.startswith("-"):
+            flag, equals, value = word.partition("=")
+            flags[flag.replace("_", "-")] = value if equals else following
+    return flags
+
+
+def gpu_count(words: tuple[str, ...]) -> int:
+    flags, count = flags_of(words), 1
+    for flag, short in _PARALLEL_FLAGS:
+        size = flags.get(flag, flags.get(short, "1"))
+        if not (size.isdecimal() and int(size) > 0):
+            raise ValueError(f"{flag} needs a whole number above 0")
+        count *= int(size)
+    return count

@@ -4,18 +4,20 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import Field, model_validator
+import numpy as np
+from pydantic import Field, field_validator, model_validator
 
 from loratwin.errors import InputError
 from loratwin.files import Frozen, read_document, write_document
 from loratwin.profile.costs import LoadCosts, StepCosts
-from loratwin.profile.engine import EngineSettings, caches_prefixes, with_prefix_flag
+from loratwin.profile.engine import EngineSettings, caches_prefixes, gpu_count, with_prefix_flag
 from loratwin.profile.memory import MemoryModel, slot_rank
-from loratwin.profile.shapes import ModelShape
+from loratwin.profile.physics import NO_PHYSICS, Physics
+from loratwin.profile.shapes import ModelShape, weight_bytes
 from loratwin.profile.step_time import (
-    EMPTY_STEP,
     StepShape,
     least_time,
+    linear_time,
     prefill_pairs,
     server_costs,
     step_time,
@@ -63,6 +65,16 @@ class Setup(Frozen):
             fields = fields | {"engine": {"prefix_caching": is_on} | engine}
         return fields | {"format_version": 2}
 
+    @field_validator("server_args")
+    @classmethod
+    def _name_whole_gpus(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+        gpu_count(words)
+        return words
+
+    @property
+    def gpus_per_server(self) -> int:
+        return gpu_count(self.server_args)
+
     @property
     def description(self) -> str:
         return f"{self.model.name} on {self.device}, vLLM {self.engine.vllm_version}"
@@ -86,16 +98,49 @@ class CalibratedRange(Frozen):
     max_rate_per_s: float
 
 
+class EstimateBasis(Frozen):
+    """What an estimated profile rests on. Sizes are for one GPU."""
+
+    gpu_type: str
+    has_experts: bool
+    # That it is an estimate, with the errors measured on the set-ups most like it.
+    statement: str
+    # What no real run backs: in any case, and where the server has adapters.
+    cautions: tuple[str, ...] = ()
+    lora_cautions: tuple[str, ...] = ()
+    weights_gib: float = Field(ge=0)
+    kv_bytes_per_token: int = Field(ge=1)
+    # How much less, and how much more, KV cache a real start may have.
+    less_kv_gib: float = Field(ge=0)
+    more_kv_gib: float = Field(ge=0)
+    pinned_bytes_per_rank: float = Field(ge=0)
+    longest_model_len: int | None = Field(default=None, ge=2)
+
+
 class Profile(Setup):
     """A set-up with its memory model and costs, which may or may not have been calibrated."""
 
     memory: MemoryModel
     step: StepCosts
     load: LoadCosts
+    physics: Physics | None = None
+    # Only a profile that was estimated, and not fitted to measurements, has this.
+    estimate: EstimateBasis | None = None
     request_lengths: ShareGptShape = ShareGptShape()
     # Only a profile that was fitted to measurements has these two.
     calibrated: CalibratedRange | None = None
     held_out_errors: dict[str, float] = Field(default_factory=dict)
+
+    @property
+    def description(self) -> str:
+        return super().description + (" (estimated, not measured)" if self.estimate else "")
+
+    @property
+    def weights_gib(self) -> float:
+        """On each GPU of the server. A measured profile does not say if they are quantised."""
+        if self.estimate:
+            return self.estimate.weights_gib
+        return weight_bytes(self.model) / 2**30 / self.gpus_per_server
 
     @property
     def lengths(self) -> Lengths:
@@ -104,7 +149,7 @@ class Profile(Setup):
 
     @property
     def prefill_attention(self) -> PrefillAttention:
-        if self.step.prefill_pair_ms:
+        if self.step.prefill_pair_ms or self.physics:
             return PrefillAttention(self.step.prefill_pair_ms, 0, is_measured=True)
         pair_ms = self.step.prefill_token_ms / self.model.pairs_per_token_of_work
         return PrefillAttention(pair_ms, _SHORT_CONTEXT_TOKENS, is_measured=False)
@@ -114,7 +159,12 @@ class Profile(Setup):
     ) -> dict[str, float]:
         """What `step_time` takes."""
         costs = vars(self.step) | {"prefill_pair_ms": self.prefill_attention.pair_ms}
-        return server_costs(costs, slots, max_rank, self.engine.graph_tokens, kernels_follow_batch)
+        engine, physics = self.engine, self.physics or NO_PHYSICS
+        linear = server_costs(costs, slots, max_rank, engine.graph_tokens, kernels_follow_batch)
+        return linear | physics.server_costs(slots, max_rank, engine, kernels_follow_batch)
+
+    def curve_ms(self, tokens: Any) -> Any:
+        return self.physics.curve.ms_at(tokens, self.engine.graph_tokens) if self.physics else 0.0
 
     def prompt_pairs(self, prompt_tokens: Any) -> Any:
         """What a whole prompt adds to `StepShape.prefill_pairs`, however it is cut into chunks."""
@@ -122,20 +172,40 @@ class Profile(Setup):
 
     def step_ms(self, shape: StepShape) -> Any:
         """The time of a step of `shape`, as the twin prices it."""
-        return 1e3 * step_time(self.server_costs(shape.slots, shape.max_rank), shape)
+        costs = self.server_costs(shape.slots, shape.max_rank)
+        if self.physics is None:
+            return 1e3 * linear_time(costs, shape)
+        curve_s = self.curve_ms(shape.decode_tokens + shape.prefill_tokens) / 1e3
+        return 1e3 * step_time(costs, shape, curve_s)
 
     def least_ms(self, shape: StepShape) -> Any:
         """A lower bound on the time of the work in `shape`, in any steps and on any slots."""
         costs = self.server_costs(shape.slots, shape.max_rank, kernels_follow_batch=True)
-        token_share_s = self.step_ms(EMPTY_STEP) / 1e3 / self.engine.max_batched_tokens
+        most = self.engine.max_batched_tokens
+        sizes = np.minimum([*(self.physics or NO_PHYSICS).curve.tokens, most], most)
+        token_share_s = float(np.min((self.step.base_ms + self.curve_ms(sizes)) / 1e3 / sizes))
         return 1e3 * least_time(costs, shape, token_share_s)
 
     def kv_tokens(self, slots: int, max_rank: int) -> int:
         return self.memory.kv_tokens(slots, slot_rank(max_rank), self.engine.block_tokens)
 
     def starts(self, slots: int, max_rank: int, max_model_len: int | None = None) -> bool:
+        return self.kv_tokens(slots, max_rank) >= self.tokens_to_start(max_model_len)
+
+    def tokens_to_start(self, max_model_len: int | None = None) -> int:
         """vLLM refuses to start unless the KV cache holds one sequence of `max_model_len`."""
-        return self.kv_tokens(slots, max_rank) >= (max_model_len or self.engine.max_model_len)
+        length, window = max_model_len or self.engine.max_model_len, self.memory.window
+        return window.tokens_to_start(length, self.engine.max_batched_tokens) if window else length
+
+    @property
+    def kv_bytes_per_token(self) -> float:
+        """On each GPU of the server."""
+        if self.estimate:
+            return self.estimate.kv_bytes_per_token
+        token_bytes = self.model.kv_bytes_per_token / min(self.gpus_per_server, self.model.kv_heads)
+        if quantised := _QUANTISED_KV.search(" ".join(self.server_args)):
+            token_bytes *= int(quantised["bits"]) / (8 * self.model.dtype_bytes)
+        return token_bytes
 
     def with_changes(self, **sections: dict[str, object]) -> "Profile":
         """A copy with some keys replaced, as in `with_changes(step={"base_ms": 5})`."""
@@ -181,11 +251,8 @@ def load_profile(name_or_path: str | Path) -> Profile:
 
 def _require_kv_cache_fits(profile: Profile, path: Path) -> None:
     """The weights are left out, since a profile does not say whether they are quantised."""
-    token_bytes: float = profile.model.kv_bytes_per_token
-    if quantised := _QUANTISED_KV.search(" ".join(profile.server_args)):
-        token_bytes *= int(quantised["bits"]) / (8 * profile.model.dtype_bytes)
     tokens, device_gib = profile.memory.kv_tokens_without_slots, profile.device_memory_gib
-    if (kv_gib := tokens * token_bytes / 2**30) > device_gib:
+    if (kv_gib := tokens * profile.kv_bytes_per_token / 2**30) > device_gib:
         raise InputError(
             f"{path}: memory.kv_tokens_without_slots is {tokens:,.0f}, which takes "
             f"{kv_gib:,.2f} GiB for this model, but device_memory_gib is {device_gib:g}. "

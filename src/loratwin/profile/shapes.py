@@ -1,7 +1,7 @@
-"""A model's shape, and reading it from a `config.json` on disk or on the Hugging Face Hub."""
+"""A model's shape, and reading it from a `config.json`."""
 
 import json
-import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,24 +9,26 @@ from pydantic import Field, ValidationError
 
 from loratwin.errors import InputError
 from loratwin.files import MAX_DOCUMENT_BYTES, Frozen, first_problem, read_bytes
-from loratwin.progress import note
 
 # Far beyond any real model, and small enough that no product of them overflows.
 _Count = Annotated[int, Field(ge=1, le=2**14)]
 _Width = Annotated[int, Field(ge=1, le=2**24)]
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _DTYPE_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
-_NOT_DENSE_DECODERS = {
-    "a mixture of experts": ("num_local_experts", "num_experts", "n_routed_experts"),
+EXPERTS_KEYS = ("num_local_experts", "num_experts", "n_routed_experts")
+_GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+_NOT_PLAIN_DECODERS: dict[str, tuple[str, ...]] = {
     "a model with latent attention": ("kv_lora_rank",),
     "a state-space or hybrid model": ("state_size", "mamba_d_state", "linear_num_key_heads"),
     "an encoder-decoder": ("is_encoder_decoder",),
+}
+_NOT_DENSE_TEXT: dict[str, tuple[str, ...]] = {
+    "a mixture of experts": EXPERTS_KEYS,
     "a multimodal model": ("vision_config", "audio_config", "text_config"),
 }
 
 
 class ModelShape(Frozen):
-    """A dense decoder."""
+    """The main sizes of a decoder. `estimate.Architecture` adds experts and windows."""
 
     name: str
     layers: _Count
@@ -58,27 +60,6 @@ def weight_bytes(shape: ModelShape, is_gated: bool = True) -> float:
     return (shape.layers * layer + embeddings) * shape.dtype_bytes
 
 
-def find_model_config(source: str) -> dict[str, Any]:
-    """Only a name of the form owner/model, which is no path here, goes to the network."""
-    path = Path(source).expanduser()
-    is_path = path.exists() or path.parent.is_dir() or source.endswith(".json")
-    if is_path or not _HUB_ID.fullmatch(source):
-        return read_model_config(path)
-
-    from huggingface_hub import hf_hub_download
-
-    note(f"Looking up {source} on the Hugging Face Hub, or in its cache.")
-    try:
-        downloaded = hf_hub_download(source, "config.json")
-    except Exception as error:  # its HTTP client's errors share no narrower base
-        reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
-        raise InputError(
-            f"Cannot fetch {source} ({reason}). Check the name, the connection and HF_HUB_OFFLINE; "
-            "for a gated model, run `hf auth login` or set HF_TOKEN; or give its config.json."
-        ) from error
-    return read_model_config(downloaded)
-
-
 def read_model_config(path_or_dir: str | Path) -> dict[str, Any]:
     path = Path(path_or_dir)
     path = path / "config.json" if path.is_dir() else path
@@ -92,15 +73,34 @@ def read_model_config(path_or_dir: str | Path) -> dict[str, Any]:
 
 
 def shape_of(config: dict[str, Any], name: str) -> ModelShape:
-    _require_dense_decoder(config, name)
+    """Of a model that the profiler can measure, which is a dense decoder of text."""
+    _refuse(config, name, _NOT_PLAIN_DECODERS | _NOT_DENSE_TEXT, "a dense decoder")
+    return decoder_shape(config, name)
 
-    def size(*keys: str, default: int | None = None) -> int:
-        key = next((key for key in keys if config.get(key) is not None), keys[0])
-        value = default if config.get(key) is None else config[key]
-        if not isinstance(value, int) or isinstance(value, bool) or value < 1:
-            raise InputError(f"{name}: {key} is {value}. Give a whole number in its config.json.")
-        return value
 
+def require_decoder(config: dict[str, Any], name: str) -> None:
+    _refuse(config, name, _NOT_PLAIN_DECODERS, "a decoder with ordinary attention")
+
+
+def has_experts(config: dict[str, Any]) -> bool:
+    return any(map(config.get, EXPERTS_KEYS))
+
+
+def config_size(
+    config: dict[str, Any], name: str, *keys: str, default: int | None = None, least: int = 1
+) -> int:
+    """The value of the first of `keys` that the config has."""
+    key = next((key for key in keys if config.get(key) is not None), keys[0])
+    value = default if config.get(key) is None else config[key]
+    if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= 2**30:
+        raise InputError(
+            f"{name}: {key} is {str(value)[:80]}. Give a whole number in its config.json."
+        )
+    return value
+
+
+def decoder_shape(config: dict[str, Any], name: str) -> ModelShape:
+    size = partial(config_size, config, name)
     hidden_size = size("hidden_size", "n_embd")
     heads = size("num_attention_heads", "n_head")
     try:
@@ -122,14 +122,14 @@ def shape_of(config: dict[str, Any], name: str) -> ModelShape:
         raise InputError(f"{name}: {first_problem(error)}. Mend its config.json.") from error
 
 
-def _require_dense_decoder(config: dict[str, Any], name: str) -> None:
-    architectures = config.get("architectures")
-    architecture = (
-        str(architectures[0]) if architectures and isinstance(architectures, list) else ""
-    )
-    kinds = [kind for kind, keys in _NOT_DENSE_DECODERS.items() if any(map(config.get, keys))]
-    if architecture and not architecture.endswith(("ForCausalLM", "LMHeadModel")):
+def _refuse(
+    config: dict[str, Any], name: str, keys_by_kind: dict[str, tuple[str, ...]], wanted: str
+) -> None:
+    classes = config.get("architectures")
+    its_class = str(classes[0])[:80] if classes and isinstance(classes, list) else ""
+    kinds = [kind for kind, keys in keys_by_kind.items() if any(map(config.get, keys))]
+    if its_class and not its_class.endswith(_GENERATORS):
         kinds.append("not a text generator")
     if kinds:
-        label = f"{name} ({architecture})" if architecture else name
-        raise InputError(f"{label} is {kinds[0]}. Give a dense decoder, such as Llama or Qwen2.5.")
+        label = f"{name} ({its_class})" if its_class else name
+        raise InputError(f"{label} is {kinds[0]}. Give {wanted}, such as Llama or Qwen2.5.")

@@ -1,4 +1,4 @@
-"""How long an engine step takes. The twin, the fit and every bound call `step_time`."""
+"""How long an engine step takes. The twin, the fit and every bound call these functions."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,6 +8,9 @@ import numpy as np
 # vLLM's LoRA kernels work on tiles of this rank, and split their sums more finely in small steps.
 TILE_RANK = 16
 SMALL_STEP_TOKENS = 128
+SMALL_STEP_SPLITS, LARGE_STEP_SPLITS = 64, 8
+# The tokens that one thread block of each LoRA kernel covers.
+SHRINK_TOKENS, EXPAND_TOKENS = 32, 64
 
 
 class StepShape(NamedTuple):
@@ -45,7 +48,7 @@ def server_costs(
     graph_tokens: int,
     kernels_follow_batch: bool = False,
 ) -> dict[str, Any]:
-    """A profile's step costs in seconds, with what is fixed for one server multiplied in.
+    """A profile's `StepCosts` in seconds, with what is fixed for one server multiplied in.
 
     With `kernels_follow_batch`, the costs of a slot are paid only for the adapters in a step.
     """
@@ -72,8 +75,8 @@ def server_costs(
     return {name: ms / 1e3 for name, ms in costs_ms.items()} | {"graph_tokens": graph_tokens}
 
 
-def step_time(costs: Any, shape: StepShape) -> Any:
-    """In seconds, from `server_costs`. numba compiles this very function into the twin."""
+def linear_time(costs: Any, shape: StepShape) -> Any:
+    """In seconds, from `server_costs`. numba compiles this and the next three into the twin."""
     tokens = shape.decode_tokens + shape.prefill_tokens
     small_adapter_s = costs["small_adapter_s"] + costs["small_adapter_token_s"] * tokens
     small_s = small_adapter_s * shape.adapters + costs["small_token_s"] * tokens
@@ -91,12 +94,63 @@ def step_time(costs: Any, shape: StepShape) -> Any:
     )
 
 
+def window_time(costs: Any, shape: StepShape) -> Any:
+    """Attention in sliding windows: exact if a step's contexts all fit theirs, or none does."""
+    context_tokens = np.minimum(shape.context_tokens, shape.decode_tokens * costs["window_tokens"])
+    pairs = np.minimum(shape.prefill_pairs, shape.prefill_tokens * costs["window_tokens"])
+    return costs["window_token_s"] * context_tokens + costs["window_pair_s"] * pairs
+
+
+def lora_time(costs: Any, shape: StepShape) -> Any:
+    """The kernels launch a block for each slot and tile. It is busy if its adapter has tokens."""
+    tokens, adapters = shape.decode_tokens + shape.prefill_tokens, shape.adapters
+    slots = costs["lora_slots"]
+    if costs["lora_follows_batch"]:
+        slots = np.minimum(slots, 2.0 ** np.ceil(np.log2(np.maximum(adapters, 1))))
+    is_small = tokens < SMALL_STEP_TOKENS
+    splits = LARGE_STEP_SPLITS + is_small * (SMALL_STEP_SPLITS - LARGE_STEP_SPLITS)
+    launched_s = (slots + 1) * (
+        costs["launched_shrink_s"] * splits * np.ceil(tokens / SHRINK_TOKENS)
+        + costs["launched_expand_s"] * np.ceil(tokens / EXPAND_TOKENS)
+    )
+    # Decodes are spread over the adapters, whose last tiles are half empty. A prompt has one.
+    shrink_tiles = np.maximum(adapters, shape.decode_tokens / SHRINK_TOKENS + adapters / 2)
+    expand_tiles = np.maximum(adapters, shape.decode_tokens / EXPAND_TOKENS + adapters / 2)
+    busy_s = (
+        costs["busy_shrink_s"] * splits * (shrink_tiles + shape.prefill_tokens / SHRINK_TOKENS)
+        + costs["busy_expand_s"] * (expand_tiles + shape.prefill_tokens / EXPAND_TOKENS)
+        + costs["lora_activation_s"] * tokens
+        + costs["lora_weights_s"] * adapters
+    )
+    is_launched = (adapters > 0) | (costs["lora_always_runs"] > 0)
+    return is_launched * (costs["lora_kernels_s"] + launched_s) + (adapters > 0) * busy_s
+
+
+def host_times(costs: Any, shape: StepShape) -> tuple[Any, Any]:
+    """The host's time that the GPU must wait for, and all of it, which no step can beat."""
+    work_s = costs["host_s"] + costs["host_request_s"] * shape.decode_tokens
+    is_eager = shape.decode_tokens + shape.prefill_tokens > costs["graph_tokens"]
+    launch_s = np.maximum(
+        np.maximum(costs["decode_launch_s"], costs["mixed_launch_s"] * (shape.prefill_tokens >= 1)),
+        is_eager * (costs["eager_launch_s"] + costs["lora_launch_s"] * (shape.adapters > 0)),
+    )
+    return costs["host_waited_share"] * work_s, work_s + launch_s
+
+
+def step_time(costs: Any, shape: StepShape, curve_s: Any) -> Any:
+    """The whole step, where `curve_s` is the part that follows from its token count alone."""
+    waited_s, floor_s = host_times(costs, shape)
+    kernels_s = curve_s + window_time(costs, shape) + lora_time(costs, shape)
+    return np.maximum(linear_time(costs, shape) + kernels_s + waited_s, floor_s)
+
+
 def least_time(costs: Mapping[str, Any], shape: StepShape, token_share_s: float) -> Any:
     """`step_time` less all that another batching could avoid, for work that spans many steps.
 
-    In place of a step's fixed cost, each token pays `token_share_s`, its part of a full step's.
+    In place of a step's fixed cost, each token pays `token_share_s`, its least part of a step's.
     """
     avoidable = ("eager_s", "small_adapter_s", "small_token_s", "small_adapter_token_s")
-    fixed_s = token_share_s * (shape.decode_tokens + shape.prefill_tokens)
+    tokens = shape.decode_tokens + shape.prefill_tokens
+    fixed_s = (token_share_s + costs["lora_activation_s"]) * tokens
     unavoidable = {**costs, **dict.fromkeys(avoidable, 0.0), "fixed_s": fixed_s}
-    return step_time(unavoidable, shape._replace(adapters=0, waiting=0, skipped=0))
+    return linear_time(unavoidable, shape._replace(adapters=0, waiting=0, skipped=0))

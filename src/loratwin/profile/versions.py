@@ -53,8 +53,9 @@ def _position(version: str) -> int | None:
     return 1000 * int(found[1]) + int(found[2]) if found else None
 
 
-def is_before(version: str, other: str) -> bool:
-    position = _position(version)
-    if position is None:
+def release(version: str) -> tuple[int, ...]:
+    """Its three numbers, for comparing."""
+    found = re.fullmatch(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?[\w.+-]{0,60}", version)
+    if not found:
         raise InputError(f"The vLLM version is {version!r}. Give one such as 0.32.0.")
-    return position < (_position(other) or 0)
+    return tuple(int(number or 0) for number in found.groups())

@@ -42,6 +42,9 @@ def write_twin_error(inputs: FigureInputs, validation: str | Path | None, path: 
         caption += "Errors are from simulating each measured run again in this pipeline run. "
         if "WARNING" in (verdict := describe_errors(profile)):
             caption += f"{verdict.splitlines()[-1]} "
+    elif profile.estimate:
+        rows = []
+        caption += f"{profile.estimate.statement} "
     else:
         rows = _stored_error_rows(profile.held_out_errors)
         caption += (
@@ -59,8 +62,10 @@ def write_twin_error(inputs: FigureInputs, validation: str | Path | None, path: 
         )
     caption += (
         f"Times are measured on one core of this machine ({platform.machine()}), which other jobs "
-        f"may have shared. {measured(profile, 'Runs: measured')}"
+        "may have shared."
     )
+    if not profile.estimate:
+        caption += f" {measured(profile, 'Runs: measured')}"
     save_table(table, path, caption, shown)
 
 

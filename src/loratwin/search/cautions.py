@@ -12,10 +12,19 @@ _SLOW_TTFT_MS = 5000
 _LONG_PROMPTS_SHARE = 0.01
 
 
+def estimate_warnings(profile: Profile, has_lora: bool) -> list[str]:
+    basis = profile.estimate
+    if basis is None:
+        return []
+    return [basis.statement, *basis.cautions, *(basis.lora_cautions if has_lora else ())]
+
+
 def outside_calibration(
     profile: Profile, adapters: int, slots: int, max_rank: int, rate_per_s: float
 ) -> list[str]:
     known = profile.calibrated
+    if profile.estimate:
+        return estimate_warnings(profile, has_lora=slots > 0)
     if known is None:
         return [f"{profile.name} was not calibrated on a real server. To do so: loratwin profile."]
     pairs = {

@@ -44,7 +44,7 @@ def useful_slots(profile: Profile) -> float:
     """No more than fit in memory at the lowest rank, or than requests that can run at once."""
     memory = profile.memory
     slot_tokens = memory.slot_tokens(SLOT_RANKS[0])
-    spare_tokens = memory.kv_tokens_without_slots - profile.engine.max_model_len
+    spare_tokens = memory.kv_tokens_without_slots - profile.tokens_to_start()
     fitting = spare_tokens / slot_tokens if slot_tokens else math.inf
     return max(1.0, min(fitting, _largest_batch(profile)))
 

@@ -8,12 +8,13 @@ import pandas as pd
 
 from loratwin.calibrate import direct, held_out_errors, validate
 from loratwin.calibrate.fit import fit_profile
+from loratwin.estimate.architecture import Architecture
 from loratwin.measure import Measurements
 from loratwin.profile import Profile
-from loratwin.profile.estimate import Estimate
 from loratwin.report.provenance import measured, simulated
 from loratwin.studies import trials
 from loratwin.studies.frame import Context, Finding, short_name
+from loratwin.studies.memory_estimate import estimated_for_memory
 from loratwin.theme import new_figure
 from loratwin.twin import simulate_scenario
 
@@ -62,21 +63,17 @@ def run(context: Context) -> Finding:
 
 def scaled_profile(known: Profile, wanted: Profile) -> Profile:
     """`known`'s costs, scaled to `wanted`'s shape. Of `wanted` it takes no fitted cost."""
-    ours, theirs = (_estimate(profile) for profile in (wanted, known))
-    kv = wanted.model.kv_bytes_per_token / known.model.kv_bytes_per_token
-    lora = kv * (
-        replace(ours, slots_hold_embeddings=False).memory_model().kv_tokens_per_slot_rank
-        / replace(theirs, slots_hold_embeddings=False).memory_model().kv_tokens_per_slot_rank
-    )
+    lora = _adapter_values(wanted) / _adapter_values(known)
     step = known.step.scaled(known.model, wanted.model, lora).model_dump()
     load = {name: cost * (lora if name[:3] in ("cpu", "dis") else 1) for name, cost in known.load}
-    return wanted.with_changes(step=step, load=load, memory=ours.memory_model().model_dump())
+    memory = estimated_for_memory(wanted, wanted.engine.max_sequences).memory
+    return wanted.with_changes(step=step, load=load, memory=dict(memory))
 
 
-def _estimate(profile: Profile) -> Estimate:
-    family = "llama" if short_name(profile) == "Llama" else "qwen2"
-    gpu_bytes, sequences = profile.device_memory_gib * 2**30, profile.engine.max_sequences
-    return Estimate(profile.model, family, gpu_bytes, 0.9, sequences, slots_hold_embeddings=True)
+def _adapter_values(profile: Profile) -> int:
+    return sum(
+        each.layers * each.lora_values for each in Architecture.dense(profile.model).linears()
+    )
 
 
 def _profiles_from_fewer(

@@ -2,7 +2,13 @@
 
 import pandas as pd
 
-from loratwin.profile.budget import Budget, estimate_from_config
+from loratwin.estimate.budget import memory_figures
+from loratwin.estimate.constants import shipped_constants
+from loratwin.estimate.gpus import gpu_with_memory
+from loratwin.estimate.model_files import ModelFiles
+from loratwin.estimate.profile import profile_of
+from loratwin.estimate.server import Options, Server
+from loratwin.profile import Profile
 from loratwin.profile.shapes import ModelShape
 from loratwin.report.provenance import measured
 from loratwin.studies.frame import Context, Finding, short_name
@@ -13,15 +19,10 @@ def run(context: Context) -> Finding:
     rows = []
     for profile, measurements in context.require_measured():
         engine, name = profile.engine, short_name(profile)
-        config = _config_of(profile.model, "llama" if name == "Llama" else "qwen2")
-        arguments = (config, name, profile.device_memory_gib * 2**30, engine.vllm_version)
         for label, sequences in (("as run", engine.max_sequences), ("left out", None)):
-            estimate = estimate_from_config(*arguments, sequences=sequences)
-            budget = Budget(
-                estimate.memory_model(), estimate.kv_bytes_per_token, engine.max_model_len
-            )
+            estimated = estimated_for_memory(profile, sequences)
             for real in measurements.capacity.itertuples():
-                figures = budget.figures(real.slots, real.max_rank)
+                figures = memory_figures(estimated, real.slots, real.max_rank)
                 rows.append(
                     {"model": name, "max_num_seqs": label, "slots": real.slots}
                     | {"max_rank": real.max_rank, "estimated_kv_tokens": figures["kv_tokens"]}
@@ -61,6 +62,20 @@ def run(context: Context) -> Finding:
         )
     )
     return Finding(figure, data, table, provenance, headings)
+
+
+def estimated_for_memory(profile: Profile, sequences: int | None) -> Profile:
+    """What `loratwin memory --gpu-memory` makes of one of the paper's two set-ups."""
+    config = _config_of(profile.model, "llama" if short_name(profile) == "Llama" else "qwen2")
+    options = Options(
+        vllm_version=profile.engine.vllm_version,
+        max_num_seqs=sequences,
+        max_model_len=profile.engine.max_model_len,
+    )
+    gpu = gpu_with_memory(profile.device_memory_gib)
+    return profile_of(
+        Server(gpu, ModelFiles(profile.model.name, config), options), shipped_constants()
+    )
 
 
 def _config_of(shape: ModelShape, family: str) -> dict:

@@ -3,12 +3,14 @@
 import math
 
 from loratwin.compiled import inlined
-from loratwin.profile.step_time import StepShape, step_time
+from loratwin.profile import step_time
+from loratwin.profile.step_time import StepShape
 from loratwin.twin import batch, hooks, kv_cache
 from loratwin.twin.reloads import expected_reloads
 from loratwin.twin.state import Replica
 
-_step_time = inlined(step_time)
+_linear_time, _window_time = inlined(step_time.linear_time), inlined(step_time.window_time)
+_lora_time, _host_times = inlined(step_time.lora_time), inlined(step_time.host_times)
 # So a router sees the use of the KV cache at most this many steps late.
 _MOST_QUIET_STEPS = 64
 
@@ -46,9 +48,11 @@ def _repeat(
     """Run the same batch on, until a request ends or arrives or the blocks run out."""
     step, scheduler = replica.step, replica.scheduler
     repeats = batch.steps_to_next_finish(replica, until_step - step.number)
+    growth_s = scheduler.decoding * replica.costs.context_token_s
+    if replica.costs.has_physics:
+        repeats, growth_s = _while_growth_is_even(replica, repeats, growth_s)
     if repeats <= 0:
         return
-    growth_s = scheduler.decoding * replica.costs.context_token_s
     if replica.limits.async_scheduling:  # the next step is made up when this one starts
         wait_s = next_arrival_s - step.start_s
         repeats = _steps_to_cover(wait_s, length_s - growth_s, growth_s, repeats)
@@ -73,6 +77,19 @@ def _repeat(
 
 
 @inlined
+def _while_growth_is_even(replica: Replica, repeats: int, growth_s: float) -> tuple[int, float]:
+    """Steps grow evenly until the sliding windows are full, or the GPU gets slower than the host."""
+    scheduler, costs = replica.scheduler, replica.costs
+    room_tokens = scheduler.decoding * costs.window_tokens - scheduler.context_tokens
+    if room_tokens > 0:
+        repeats = min(repeats, int(room_tokens / scheduler.decoding))
+        growth_s += scheduler.decoding * costs.window_token_s
+    if replica.step.gpu_idle_s > 0 and growth_s > 0:
+        return int(min(repeats, replica.step.gpu_idle_s / growth_s)), 0.0
+    return repeats, growth_s
+
+
+@inlined
 def _steps_s(steps: float, last_s: float, growth_s: float) -> float:
     """The time of further steps after one of `last_s`, each `growth_s` longer than the last."""
     return steps * (last_s + growth_s / 2 * (steps + 1))
@@ -90,8 +107,10 @@ def _steps_to_cover(wait_s: float, last_s: float, growth_s: float, most: int) ->
 
 @inlined
 def _compute_s(replica: Replica) -> float:
-    step, scheduler = replica.step, replica.scheduler
-    if step.decode_tokens + step.prefill_tokens == 0:
+    """`step_time.step_time`, without the terms that the profile does not have."""
+    step, scheduler, costs = replica.step, replica.scheduler, replica.costs
+    tokens = step.decode_tokens + step.prefill_tokens
+    if tokens == 0:
         return 0.0
     shape = StepShape(
         slots=0,  # the costs have the slots and the rank multiplied in
@@ -104,7 +123,15 @@ def _compute_s(replica: Replica) -> float:
         skipped=step.skipped,
         prefill_pairs=step.prefill_pairs,
     )
-    return _step_time(replica.costs, shape)
+    busy_s = _linear_time(costs, shape)
+    if not costs.has_physics:
+        return busy_s
+    waited_s, floor_s = _host_times(costs, shape)
+    busy_s += waited_s + replica.curves_s[costs.curve_start + tokens] + _window_time(costs, shape)
+    if costs.lora_slots:
+        busy_s += _lora_time(costs, shape)
+    step.gpu_idle_s = max(0.0, floor_s - busy_s)
+    return max(busy_s, floor_s)
 
 
 @inlined

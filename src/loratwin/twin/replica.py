@@ -36,6 +36,9 @@ def submit(replica: Replica, arrivals: Arrivals, row: int, sent_s: float) -> Non
     if adapter.first_use_s:
         scheduler.frontend_free_s = max(scheduler.frontend_free_s, sent_s) + adapter.first_use_s
         adapter.first_use_s = 0
+    if replica.costs.has_physics:
+        intake_s = replica.costs.intake_s + replica.costs.intake_token_s * request.prompt_tokens
+        scheduler.frontend_free_s = max(scheduler.frontend_free_s, sent_s) + intake_s
     request.first_token_s, request.next = max(scheduler.frontend_free_s, sent_s), NONE
     if scheduler.first_in_inbox == NONE:
         scheduler.first_in_inbox = index

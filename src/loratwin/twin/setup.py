@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loratwin.compiled import kernel
 from loratwin.errors import InputError
-from loratwin.profile import Profile, slot_rank
+from loratwin.profile import EngineSettings, Profile, slot_rank
+from loratwin.profile.physics import TokenCurve
 from loratwin.profile.versions import frees_unkeyed_blocks_first
 from loratwin.twin import idle_adapters, routing, state
 from loratwin.twin.routers import Router
@@ -39,9 +41,9 @@ class Deployed:
 
     @classmethod
     def of(
-        cls, profile: Profile, server: ServerConfig, ranks: NDArray, is_registered: NDArray
+        cls, profile: Profile, server: ServerConfig, traffic: Traffic, is_registered: NDArray
     ) -> "Deployed":
-        largest = int(ranks[is_registered].max(initial=0))
+        largest = int(traffic.ranks[is_registered].max(initial=0))
         if server.slots == 0 and largest:
             raise InputError("slots is 0, so no adapter can run. Give at least 1 slot.")
         if server.max_rank is not None and server.max_rank < largest:
@@ -54,6 +56,8 @@ class Deployed:
         caching = server.prefix_caching
         caching = profile.engine.prefix_caching if caching is None else caching
         kv_tokens = adjusted.kv_tokens(server.slots, max_rank)
+        if kv_tokens and adjusted.memory.window:
+            kv_tokens = _with_windows(kv_tokens, adjusted, traffic)
         return cls(server, profile, adjusted, is_registered, max_rank, kv_tokens, bool(caching))
 
     @property
@@ -77,6 +81,34 @@ class Deployed:
             )
 
 
+def _with_windows(kv_tokens: int, profile: Profile, traffic: Traffic) -> int:
+    """Sliding windows free old blocks. The twin holds them, in a cache that is that much larger."""
+    window, engine = profile.memory.window, profile.engine
+    sample = next(traffic.batches(), None)
+    if window is None or sample is None:
+        return kv_tokens
+    tokens = kv_tokens / window.held_share(sample.prompt_tokens, sample.output_tokens)
+    longest = traffic.longest_request_tokens
+    if window.tokens_to_start(longest, engine.max_batched_tokens) <= kv_tokens:
+        tokens = max(tokens, longest + 2 * engine.block_tokens)
+    return int(tokens // engine.block_tokens) * engine.block_tokens
+
+
+def _curves_s(servers: Sequence[Deployed]) -> tuple[NDArray, list[int]]:
+    """The table of each distinct profile, end to end, and where each server's starts."""
+    tables, start_by_profile = [np.zeros(1)], {}
+    for profile in (each.profile for each in servers):
+        if profile.physics and id(profile) not in start_by_profile:
+            start_by_profile[id(profile)] = sum(map(len, tables))
+            tables.append(_curve_s(profile.physics.curve, profile.engine))
+    return np.concatenate(tables), [start_by_profile.get(id(each.profile), 0) for each in servers]
+
+
+@lru_cache(16)
+def _curve_s(curve: TokenCurve, engine: EngineSettings) -> NDArray:
+    return curve.ms_at(np.arange(engine.max_batched_tokens + 1), engine.graph_tokens) / 1e3
+
+
 def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
     count, adapters = len(servers), len(traffic.ranks)
     mechanisms = [mechanism for each in servers for mechanism in each.server.mechanisms]
@@ -95,8 +127,10 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
     foreseen = any(mechanism.needs_all_arrivals for mechanism in mechanisms)
     concurrency = min(traffic.concurrency or 0, traffic.expected_requests)
     steps_ahead = max(64, _power_of_two_above(traffic.longest_output_tokens))
+    curves_s, curve_starts = _curves_s(servers)
+    replicas = list(map(_replica, servers, [traffic] * count, curve_starts))
     fleet = Fleet(
-        replicas=np.array([_replica(each, traffic) for each in servers], state.REPLICA),
+        replicas=np.array(replicas, state.REPLICA),
         adapters=np.zeros((count, 1 + adapters + idle_adapters.ANCHORS), state.ADAPTER),
         adapter_options=np.zeros((count, 1 + adapters if mechanisms else 0), state.ADAPTER_OPTIONS),
         queue_heads=np.full((count, 2, 2 * _power_of_two_above(adapters)), NO_HEAD),
@@ -106,6 +140,7 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
         # Every segment has a block, and untouched pages take no memory.
         segments=np.zeros((count, cached_blocks + 2), state.SEGMENT),
         segment_buckets=np.zeros((count, buckets), np.uint32),
+        curves_s=curves_s,
         clients=np.array([_values(state.CLIENTS, concurrency=concurrency)], state.CLIENTS),
         requests=state.request_pool(pool_rows),
         request_prefixes=np.empty(pool_rows if cached_blocks else 0, state.REQUEST_PREFIX),
@@ -143,7 +178,7 @@ def new_routing(router: Router, weights: NDArray, fleet: Fleet, traffic: Traffic
     return Routing(rule, weights.cumsum(axis=1), np.zeros(count, routing.VIEW), sent_strands)
 
 
-def _replica(deployed: Deployed, traffic: Traffic) -> tuple:
+def _replica(deployed: Deployed, traffic: Traffic, curve_start: int) -> tuple:
     profile, server, blocks = deployed.profile, deployed.server, deployed.blocks
     settings, ranks = profile.engine, traffic.ranks[deployed.is_registered]
     cpu_slots = max(len(ranks), server.slots) if server.cpu_slots is None else server.cpu_slots
@@ -171,6 +206,8 @@ def _replica(deployed: Deployed, traffic: Traffic) -> tuple:
         state.COSTS,
         **profile.server_costs(server.slots, deployed.max_rank, follow_batch),
         free_context_tokens=profile.prefill_attention.free_tokens,
+        has_physics=profile.physics is not None,
+        curve_start=curve_start,
         reload_s=load.reload_factor * (load.from_cpu_ms(mean_rank) + from_disk_ms) / 1e3,
         frontend_s=profile.step.frontend_ms / 1e3,
     )

@@ -117,7 +117,7 @@ def _deploy(
     if len(weights) > 1:
         is_registered[:] = weights[1:].T > 0
     return [
-        Deployed.of(profile, server, traffic.ranks, its_adapters)
+        Deployed.of(profile, server, traffic, its_adapters)
         for profile, server, its_adapters in zip(profiles, servers, is_registered, strict=True)
     ], weights
 

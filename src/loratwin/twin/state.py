@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loratwin.compiled import pasted
-from loratwin.profile import StepCosts
+from loratwin.profile import EngineSettings, StepCosts
+from loratwin.profile.physics import NO_PHYSICS
 from loratwin.profile.step_time import server_costs
 
 NONE = 0
@@ -29,8 +30,14 @@ LIMITS = _record(
 )
 
 # What `step_time` takes, and the costs outside it.
+_ANY_ENGINE = EngineSettings.model_construct()  # type: ignore[call-arg]
 _STEP_COSTS = server_costs(vars(StepCosts(base_ms=1)), 0, 0, 0)
-COSTS = _record(f8=" ".join(_STEP_COSTS) + " reload_s frontend_s", i8="free_context_tokens")
+_STEP_COSTS |= NO_PHYSICS.server_costs(0, 0, _ANY_ENGINE)
+COSTS = _record(
+    f8=" ".join(_STEP_COSTS) + " reload_s frontend_s",
+    i8="free_context_tokens curve_start",
+    b1="has_physics",
+)
 
 # Mechanisms that are switched on. All zero is stock vLLM.
 OPTIONS = _record(
@@ -41,11 +48,12 @@ OPTIONS = _record(
 
 # The step in flight, which runs from start_s to end_s. `misses` are adapters that it must load,
 # and `departures` those of the last completed step that it no longer holds. Before `quiet_until_s`
-# the batch only decodes on, so a router has no need to advance the replica.
+# the batch only decodes on, so a router has no need to advance the replica. The GPU waits
+# `gpu_idle_s` for a host that is slower than it.
 STEP = _record(
     i8="""number last_completed decode_tokens prefill_tokens prefills_done preempted
     misses departures""",
-    f8="start_s end_s quiet_until_s load_s stall_s skipped prefill_pairs",
+    f8="start_s end_s quiet_until_s load_s stall_s gpu_idle_s skipped prefill_pairs",
     b1="in_flight",
 )
 
@@ -154,6 +162,8 @@ class Fleet(NamedTuple):
     segments: Any
     segment_buckets: Any
 
+    # The profiles' token curves, one after another: seconds by the tokens in a step.
+    curves_s: Any
     clients: Any
     requests: Any
     request_prefixes: Any
@@ -186,6 +196,7 @@ class Replica(NamedTuple):
     blocks_due: Any
     segments: Any
     segment_buckets: Any
+    curves_s: Any
     clients: Any
     requests: Any
     request_prefixes: Any
@@ -216,6 +227,7 @@ def replica_of(fleet: Fleet, number: int, has_hooks: bool = True) -> Replica:
         fleet.blocks_due[number],
         fleet.segments[number],
         fleet.segment_buckets[number],
+        fleet.curves_s,
         fleet.clients[0],
         fleet.requests,
         fleet.request_prefixes,

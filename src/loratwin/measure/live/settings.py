@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from loratwin.files import Frozen
+from loratwin.profile.engine import flags_of, gpu_count
 
 # The plan varies these, or the measurements depend on them.
 _OWN_FLAGS = {
@@ -13,7 +14,6 @@ _OWN_FLAGS = {
     *("--enable-lora", "--no-enable-lora", "--lora-modules", "--scheduler-cls"),
     *("--max-loras", "--max-cpu-loras", "--max-lora-rank", "--data-parallel-size", "-dp"),
 }
-_PARALLEL_FLAGS = (("--tensor-parallel-size", "-tp"), ("--pipeline-parallel-size", "-pp"))
 
 
 class ProfilingSettings(Frozen):
@@ -48,19 +48,19 @@ class ProfilingSettings(Frozen):
     @field_validator("server_args")
     @classmethod
     def _leave_own_flags(cls, words: tuple[str, ...]) -> tuple[str, ...]:
-        for flag in _flags(words):
+        for flag in flags_of(words):
             # vLLM accepts abbreviations.
             if flag in _OWN_FLAGS or (
                 len(flag) > 3 and any(own.startswith(flag) for own in _OWN_FLAGS)
             ):
                 raise ValueError(f"profiling sets {flag} itself, so leave it out")
-        _gpu_count(words)
+        gpu_count(words)
         return words
 
     @property
     def flags(self) -> dict[str, str]:
         """Each flag among the server's arguments, with the word that follows it."""
-        return _flags(self.server_args)
+        return flags_of(self.server_args)
 
     @property
     def memory_utilisation(self) -> float | None:
@@ -91,23 +91,4 @@ class ProfilingSettings(Frozen):
     @property
     def gpus(self) -> int:
         """How many GPUs one server takes."""
-        return _gpu_count(self.server_args) if self.device == "gpu" else 0
-
-
-def _flags(words: tuple[str, ...]) -> dict[str, str]:
-    flags = {}
-    for word, following in zip(words, (*words[1:], ""), strict=False):
-        if word.startswith("-"):
-            flag, equals, value = word.partition("=")
-            flags[flag.replace("_", "-")] = value if equals else following
-    return flags
-
-
-def _gpu_count(words: tuple[str, ...]) -> int:
-    flags, count = _flags(words), 1
-    for flag, short in _PARALLEL_FLAGS:
-        size = flags.get(flag, flags.get(short, "1"))
-        if not (size.isdecimal() and int(size) > 0):
-            raise ValueError(f"{flag} needs a whole number above 0")
-        count *= int(size)
-    return count
+        return gpu_count(self.server_args) if self.device == "gpu" else 0

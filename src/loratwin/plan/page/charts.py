@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from loratwin.plan.stored import GpuPlan, Plan
+from loratwin.plan.wording import unit
 from loratwin.theme import GREY, PALETTE, new_figure
 from loratwin.traces.log import TrafficLog
 
@@ -55,7 +56,7 @@ def slots_svg(plan: Plan) -> str:
         axis.remove()
     for axis, number in zip(axes, numbers, strict=False):
         _draw_slots(axis, plan, plan.gpus[number])
-        axis.set_title(f"GPU {number}: {plan.gpus[number].max_cpu_loras} adapters")
+        axis.set_title(f"{unit(plan)} {number}: {plan.gpus[number].max_cpu_loras} adapters")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     return _svg(figure)
 

@@ -10,7 +10,6 @@ from loratwin.plan.page import charts
 from loratwin.plan.stored import GpuPlan, Plan
 from loratwin.plan.warnings import NOT_MODELLED
 from loratwin.profile import Profile
-from loratwin.profile.shapes import weight_bytes
 from loratwin.traces import TrafficLog, describe_traffic
 from loratwin.traces.summary import describe_stretch
 
@@ -43,9 +42,9 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
 
 
 def _memory_gib(profile: Profile, gpu: GpuPlan) -> dict[str, float]:
-    gib_per_token = profile.model.kv_bytes_per_token / 2**30
+    gib_per_token = profile.kv_bytes_per_token / 2**30
     parts = {
-        "Weights": weight_bytes(profile.model) / 2**30,
+        "Weights": profile.weights_gib,
         "Slots": (profile.memory.kv_tokens_without_slots - gpu.kv_tokens) * gib_per_token,
         "KV cache, used at peak": gpu.kv_tokens * gib_per_token * gpu.peak_kv_share,
         "KV cache, spare": gpu.kv_tokens * gib_per_token * (1 - gpu.peak_kv_share),

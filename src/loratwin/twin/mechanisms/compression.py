@@ -23,8 +23,10 @@ class Compression(Mechanism):
     def adjust(self, profile: Profile, slots: int, max_rank: int) -> Profile:
         fixed, per_rank = f"{self.tier}_ms", f"{self.tier}_rank_ms"
         load = profile.load.model_dump()
+        copies = ("copy_ms", "copy_rank_ms") if self.tier == "cpu" else ()
         return profile.with_changes(
             load={
+                **{name: load[name] * self.size_share for name in copies},
                 fixed: load[fixed] * self.size_share,
                 per_rank: load[per_rank] * self.size_share + self.decode_ms_per_rank,
             }

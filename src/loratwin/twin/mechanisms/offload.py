@@ -29,6 +29,8 @@ class Offload(Mechanism):
                 "kv_tokens_without_slots": self.remote_gib * 2**30 / model.kv_bytes_per_token,
                 "kv_tokens_per_slot": 0,
                 "kv_tokens_per_slot_rank": 0,
+                "kv_tokens_for_lora": 0,
+                "slot_tensors": None,
             },
             step={
                 "context_token_ms": step.context_token_ms / self.remote_speed,

@@ -25,7 +25,8 @@ class Pool(Mechanism):
     def adjust(self, profile: Profile, slots: int, max_rank: int) -> Profile:
         if not self.enabled:
             return profile
-        return profile.with_changes(memory={"kv_tokens_per_slot": 0, "kv_tokens_per_slot_rank": 0})
+        no_slots = {"kv_tokens_per_slot": 0, "kv_tokens_per_slot_rank": 0, "slot_tensors": None}
+        return profile.with_changes(memory=dict(no_slots))
 
     def configure(self, replica: Replica, profile: Profile, traffic: Traffic) -> None:
         if not self.enabled:

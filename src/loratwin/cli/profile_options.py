@@ -1,0 +1,135 @@
+"""The options that choose a profile: a stored one, or a GPU type and a model to estimate it for."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from loratwin.errors import InputError
+
+if TYPE_CHECKING:
+    from loratwin.profile import Profile
+
+_MODEL_HELP = "A built-in name, a config.json or its folder, or a Hub id."
+_VLLMS = "[default: vLLM's]"
+
+
+def _option(kind: Any, *flags: str, **more: Any) -> Any:
+    return Annotated[kind | None, typer.Option(*flags, show_default=False, **more)]
+
+
+_PROFILE = _option(str, "--profile", metavar="NAME_OR_FILE", help="A shipped profile, or a file.")
+_GPU_TYPE = _option(
+    str,
+    "--gpu-type",
+    metavar="NAME_OR_FILE",
+    help="Estimate a profile for it: see `loratwin gpus`.",
+)
+# By the names that `estimate_profile` takes.
+_SETTINGS = {
+    "tensor_parallel": _option(
+        int, "--tensor-parallel", "--tensor-parallel-size", help="GPUs in one server.  [default: 1]"
+    ),
+    "quantization": _option(
+        str, metavar="TYPE", help="fp8, fp4, mxfp4, w8a8, w8a16 or w4a16.  [default: the model's]"
+    ),
+    "kv_dtype": _option(str, "--kv-dtype", "--kv-cache-dtype", metavar="auto|fp8"),
+    "dtype": _option(str, "--dtype", metavar="auto|bfloat16|float16|float32"),
+    "vllm_version": _option(str, metavar="0.35.0", help="Whose defaults and costs apply."),
+    "max_model_len": _option(int, help="The longest request.  [default: the model's]"),
+    "max_num_seqs": _option(int, help=_VLLMS),
+    "max_num_batched_tokens": _option(int, help=_VLLMS),
+    "gpu_memory_utilization": _option(float, help=_VLLMS),
+    "async_scheduling": _option(bool, "--async-scheduling/--no-async-scheduling", help=_VLLMS),
+    "enforce_eager": _option(bool, "--enforce-eager", help="Run without CUDA graphs."),
+    "lora_target_modules": _option(
+        list[str], metavar="LIST", help="Such as qkv_proj,o_proj.  [default: all]"
+    ),
+    "fully_sharded_loras": _option(
+        bool, "--fully-sharded-loras", help="Split both LoRA matrices over the GPUs."
+    ),
+    "specialize_active_lora": _option(
+        bool, "--specialize-active-lora", help="Launch LoRA's kernels for active adapters only."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class ProfileChoice:
+    profile: str | None
+    gpu_type: str | None
+    model: str | None
+    settings: dict[str, Any]  # those that were given
+    model_flag: str = "--model"
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.profile or self.gpu_type or self.model or self.settings)
+
+    def load(self) -> tuple["Profile", list[str]]:
+        """The profile, and any warnings about the choice."""
+        from loratwin.estimate import estimate_profile
+        from loratwin.estimate.budget import require_room_for_weights
+        from loratwin.estimate.served import as_served, check_same_model
+        from loratwin.profile import load_profile
+        from loratwin.profile.versions import warn_once_if_unchecked
+
+        if self.profile and self.gpu_type:
+            raise InputError("Give --profile or --gpu-type, not both.")
+        if self.gpu_type and self.model:
+            estimated = estimate_profile(self.gpu_type, self.model, **self.settings)
+            require_room_for_weights(estimated)
+            warn_once_if_unchecked(estimated.engine.vllm_version)
+            return estimated, []
+        if not self.profile:
+            raise InputError(f"Give --gpu-type with {self.model_flag}, or give --profile.")
+        if others := [name for name in self.settings if name != "max_model_len"]:
+            raise InputError(
+                f"--{others[0].replace('_', '-')} cannot change a stored profile. Give --profile "
+                f"alone, or --gpu-type with {self.model_flag} and its settings."
+            )
+        stored = load_profile(self.profile)
+        served = as_served(stored, self.model, self.settings.get("max_model_len"))
+        return served, check_same_model(stored, self.model) if self.model else []
+
+    def input_files(self) -> list[Path]:
+        """What an output must not replace."""
+        from loratwin.profile.schema import profile_path
+
+        paths = [Path(name).expanduser() for name in (self.gpu_type, self.model) if name]
+        paths += [path / "config.json" for path in paths]
+        files = [path for path in paths if path.is_file()]
+        return files + ([profile_path(self.profile)] if self.profile else [])
+
+
+def chooses_profile(*model_flags: str, may_be_stored: bool = True) -> Callable[[Any], Any]:
+    """Give a command these options in place of its parameter `choice`, a `ProfileChoice`."""
+    options = {
+        **({"profile": _PROFILE} if may_be_stored else {}),
+        "gpu_type": _GPU_TYPE,
+        "base_model": _option(str, *model_flags, metavar="MODEL", help=_MODEL_HELP),
+        **_SETTINGS,
+    }
+
+    def decorate(command: Any) -> Any:
+        @wraps(command)
+        def with_choice(**arguments: Any) -> None:
+            given = {name: arguments.pop(name) for name in options}
+            settings = {name: given[name] for name in _SETTINGS if given[name] not in (None, [])}
+            names = (given.get("profile"), given["gpu_type"], given["base_model"])
+            command(choice=ProfileChoice(*names, settings, model_flags[0]), **arguments)
+
+        kind = inspect.Parameter.KEYWORD_ONLY
+        own = [each.replace(kind=kind) for each in inspect.signature(command).parameters.values()]
+        added = [inspect.Parameter(n, kind, default=None, annotation=a) for n, a in options.items()]
+        first = len(added) - len(_SETTINGS)
+        parameters = [*added[:first], *own[1:], *added[first:]]
+        with_choice.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_choice.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_choice
+
+    return decorate

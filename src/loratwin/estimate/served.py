@@ -1,0 +1,78 @@
+"""Serving another model, or another context length, than the one in a profile."""
+
+import re
+from pathlib import PurePosixPath
+
+from loratwin.errors import InputError, require_whole
+from loratwin.estimate.architecture import text_side
+from loratwin.estimate.model_files import find_model_here
+from loratwin.profile import Profile
+from loratwin.profile.shapes import decoder_shape, has_experts
+from loratwin.workload.requests import MAX_TOKENS
+
+# Fine-tunes add tokens, so the vocabulary may differ.
+_SIZES = ("layers", "hidden_size", "intermediate_size", "heads", "kv_heads", "head_size")
+
+
+def as_served(profile: Profile, model: str | None, max_model_len: int | None) -> Profile:
+    """Profiling needs only a model's shape and a short context. Serving may need others."""
+    if model is not None:
+        if not model.strip() or model.startswith("-"):
+            raise InputError(
+                f"--model is {model!r}. Give what `vllm serve` takes: an id or a path."
+            )
+        profile = profile.with_changes(model={"name": model})
+    if max_model_len is None:
+        return profile
+    require_whole("--max-model-len", max_model_len, 2, MAX_TOKENS)
+    longest = profile.estimate.longest_model_len if profile.estimate else None
+    if longest and max_model_len > longest:
+        raise InputError(
+            f"--max-model-len is {max_model_len:,}, over the model's max_position_embeddings. "
+            f"Give at most {longest:,}."
+        )
+    server_args = (*profile.server_args, "--max-model-len", str(max_model_len))
+    profile = profile.with_changes(engine={"max_model_len": max_model_len})
+    return profile.model_copy(update={"server_args": server_args})
+
+
+def check_same_model(profile: Profile, model: str) -> list[str]:
+    """Refuse a model of another shape. If only its name is known, and differs, give a warning."""
+    differences = _differences(profile, model)
+    if differences:
+        raise InputError(
+            f"{model} is not of the shape that {profile.name} describes: {differences[0]}. "
+            "Give --gpu-type in place of --profile, to estimate its own costs."
+        )
+    if differences is not None or names_are_alike(model, profile.model.name):
+        return []
+    return [
+        f"{profile.name} has the costs of {profile.model.name}, and the shape of {model} was not "
+        "checked. If it differs, give --gpu-type in place of --profile."
+    ]
+
+
+def names_are_alike(name: str, other: str) -> bool:
+    """Owners, folders and endings such as -Instruct differ between copies of one model."""
+    first, second = (re.sub(r"[\W_]", "", PurePosixPath(n).name.lower()) for n in (name, other))
+    return first in second or second in first
+
+
+def _differences(profile: Profile, model: str) -> list[str] | None:
+    """None if there is no config to read here: the path may be the server's."""
+    try:
+        files = find_model_here(model)
+        if files is None:
+            return None
+        text = text_side(files.config)
+        shape = decoder_shape(text, model)
+    except InputError:
+        return None
+    differences = [
+        f"{size} is {getattr(shape, size):,}, not {getattr(profile.model, size):,}"
+        for size in _SIZES
+        if getattr(shape, size) != getattr(profile.model, size)
+    ]
+    if has_experts(text) != bool(profile.estimate and profile.estimate.has_experts):
+        differences.append("only one of the two is a mixture of experts")
+    return differences

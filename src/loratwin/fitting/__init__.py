@@ -1,0 +1,1 @@
+"""Fitting the constants of `loratwin.estimate` to public measurements, and scoring them."""
