@@ -32,7 +32,7 @@ class Overheads(Frozen):
     mxfp4_slowdown: float = 1.2
     unfused_quantization_share: float = 0.5
     # The arithmetic of weight-only kernels, against that of 16-bit ones.
-    unpacking_factor: float = 1.3
+    unpacking_slowdown: float = 1.3
     expert_skew: float = 0.5
     # The host's work for a step and for each request in it, by vLLM's generation.
     v0_step_ms: float = 2

@@ -77,7 +77,7 @@ class Efficiency:
             if name in own:
                 return own[name]
         if kernel == WEIGHT_ONLY and not has_experts:  # no table has these
-            share = own[BF16].flops_share / self._overheads.unpacking_factor
+            share = own[BF16].flops_share / self._overheads.unpacking_slowdown
             return own[BF16].model_copy(update={"flops_share": share})
         if kernel not in other:
             return self._roofline(_NEAREST_KERNEL[kernel], has_experts)

@@ -1,5 +1,6 @@
 """Kernel efficiencies, fitted to the times that NVIDIA publishes in its `aisimulate` wheel."""
 
+import fnmatch
 import io
 import zipfile
 from collections.abc import Callable
@@ -37,7 +38,6 @@ _FOLDERS = {
     "l40s": ("l40s", "0.24.0"),
     "rtx-pro-6000-server": ("rtx_pro_6000_server", "0.24.0"),
 }
-_OTHER_VERSIONS = {("l40s", "comm"): "0.22.0"}
 # The tables' weight types, as our kernel and its bytes for each weight.
 _TYPES = {
     "bfloat16": (BF16, 2.0),
@@ -108,9 +108,12 @@ class _Fitter:
 
     def _read(self, family: str, name: str) -> pd.DataFrame:
         folder, version = _FOLDERS[self._gpu.name]
-        version = _OTHER_VERSIONS.get((folder, family), version)
+        # An all-reduce depends on the machine's links, so it takes every machine that was timed.
+        version = "*" if family == "comm" else version
         path = f"aisimulate_core/systems/data/{folder}/{family}/vllm/{version}/{name}_perf.parquet"
-        return pd.read_parquet(io.BytesIO(self._archive.read(path)))
+        paths = fnmatch.filter(self._archive.namelist(), path) or [path]
+        tables = [pd.read_parquet(io.BytesIO(self._archive.read(each))) for each in sorted(paths)]
+        return pd.concat(tables, ignore_index=True)
 
     def _by_type(self, rows: pd.DataFrame, column: str, fit: Callable) -> dict[str, Roofline]:
         known = rows[rows[column].isin(_TYPES)]

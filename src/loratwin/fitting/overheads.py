@@ -20,7 +20,7 @@ _SOURCE_WEIGHTS = {
     "gpustack": 1,
     "rtx4090-lora": 1.5,
     "a10-lora": 0.5,
-    "accelmark": 1.5,
+    "accelmark": 2,
     "nvidia": 0.1,
 }
 # How far, as a log, a constant may stray from its prior for one unit of misfit. Those that correct

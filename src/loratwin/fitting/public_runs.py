@@ -160,10 +160,14 @@ def _caveat(row: Any) -> str:
 
 
 def _can_be_replayed(row: Any) -> bool:
-    """AccelMark's old engine schedules otherwise, so only its runs of few clients are taken."""
+    """AccelMark's old engine schedules otherwise, so only its runs without a queue are taken."""
     if row.gpu not in known_gpus() or (row.replicas_dp or 1) > 1 or row.flags == "requests_failed":
         return False
-    return row.source != "accelmark" or (row.load_kind == "concurrency" and row.load <= 8)
+    if row.source != "accelmark":
+        return True
+    if row.load_kind == "batch":  # these compare the weight types, on a GPU with room for them all
+        return "suite_C" in row.note and known_gpus()[row.gpu].memory_gib > 24
+    return row.load_kind == "concurrency" and row.load <= 8
 
 
 def _measured(row: Any, has_medians: bool) -> Figures:
@@ -198,7 +202,7 @@ def _server(row: Any, folder: Path, longest_tokens: int) -> Server:
 def _replay(row: Any) -> Replay:
     generator = np.random.default_rng(0)
     count = int(row.requests or _REQUESTS_PER_CLIENT * row.load)
-    if row.source == "accelmark":
+    if row.source == "accelmark" and row.load_kind == "concurrency":
         count = _MOST_LONE_REQUESTS * int(row.load)
     elif row.load_kind == "rate" and row.mean_ttft_ms < 10_000:
         count = min(count, _MOST_STEADY_REQUESTS)
