@@ -10,6 +10,7 @@ from support.toy import LLAMA
 from loratwin.calibrate import calibrate, error_table, validate
 from loratwin.calibrate.fit import fit_profile
 from loratwin.errors import InputError
+from loratwin.estimate import estimate_profile
 from loratwin.measure import Measurements
 from loratwin.measure.measurements import COLUMNS
 from loratwin.profile import StepShape, Testbed, load_profile
@@ -26,6 +27,10 @@ def truth():
 
 @pytest.fixture(scope="module")
 def measurements(truth):
+    return made_up_measurements(truth)
+
+
+def made_up_measurements(truth):
     capacity = [
         {"slots": g, "max_rank": r, "starts": True, "kv_tokens": truth.kv_tokens(g, r)}
         for g, r in product((8, 64), (8, 32))
@@ -112,3 +117,16 @@ def test_error_table_gives_plain_errors_and_the_papers_half_scale_smape(truth, m
 def test_runs_whose_client_fell_behind_are_not_fitted_on(measurements):
     with pytest.raises(InputError, match="no timed run"):
         calibrate(replace(measurements, runs=measurements.runs.assign(client_behind=True)))
+
+
+def test_known_gpu_starts_from_its_estimate_and_corrects_it():
+    estimated = estimate_profile("h100-sxm", "llama-3.1-8b", vllm_version="0.32.0")
+    truth = estimated.with_prefix_caching(False).model_copy(
+        update={"physics": estimated.physics.scaled(curve=1.3, lora=0.8), "estimate": None}
+    )
+    fitted = fit_profile(made_up_measurements(truth))
+    assert fitted.curve_ms(4096) == pytest.approx(truth.curve_ms(4096), rel=0.1)
+    assert fitted.kv_tokens(100, 8) == pytest.approx(truth.kv_tokens(100, 8), abs=32)
+    # Far from every measured step, where linear costs alone would be lost.
+    for shape in (StepShape(8, 8, 0, 200, 200, 1), StepShape(200, 64, 100, 0, 9000, 20)):
+        assert fitted.step_ms(shape) == pytest.approx(truth.step_ms(shape), rel=0.1)

@@ -63,7 +63,7 @@ def test_smaller_kv_values_and_more_gpus_hold_more_tokens(memory):
 @pytest.mark.parametrize(
     ("flags", "changes", "message"),
     [
-        ("", {"model_type": "mixtral", "num_local_experts": 8}, "mixtral"),
+        ("", {"model_type": "mixtral", "num_local_experts": 8}, "num_experts_per_tok"),
         ("", {"model_type": "falcon"}, "'falcon'"),
         ("", {"quantization_config": {"bits": 4}}, "quantised"),
         ("--tensor-parallel 3", {}, "does not divide"),
@@ -84,7 +84,10 @@ class Hub(BaseHTTPRequestHandler):
         is_known = self.path == "/owner/model/resolve/main/config.json"
         is_allowed = is_known and self.headers["Authorization"] == "Bearer saved"
         body = json.dumps(CONFIG).encode()
-        self.send_response(200 if is_allowed else 401)
+        is_absent = self.path.endswith("/hf_quant_config.json")
+        self.send_response(200 if is_allowed else 404 if is_absent else 401)
+        if is_absent:
+            self.send_header("X-Error-Code", "EntryNotFound")
         self.send_header("X-Repo-Commit", "a" * 40)
         self.send_header("ETag", '"abc"')
         self.send_header("Content-Length", str(len(body)))

@@ -5,6 +5,8 @@ import pytest
 from measure.published.made_up import write_archive, write_checkout
 from workflow.checkout import LLAMA, ROOT, Checkout
 
+from loratwin import load_profile
+
 IMPORTED = f"results/quick/published/measurements/{LLAMA}"
 
 
@@ -33,6 +35,19 @@ def test_published_runs_replace_the_shipped_profile(checkout, source):
     planned = checkout.planned("table1", "--config", f"published={source}")
     assert {"import_published", "calibrate", "validate"} <= planned
     assert "copy_profile" not in planned
+
+
+def test_estimated_testbed_gets_a_profile_that_says_so(checkout):
+    testbeds = "testbeds=[{name: mine, gpu_type: l4, model: qwen2.5-3b, max_model_len: 4096}]"
+    checkout.run("table1", "--config", testbeds)
+    profile = load_profile(checkout.results / "mine" / "profile.json")
+    assert (profile.name, profile.engine.max_model_len) == ("mine", 4096)
+    assert "estimated, not measured" in (checkout.results / "mine/tables/table1.md").read_text()
+
+
+def test_table_of_estimates_asks_for_the_public_runs(checkout):
+    output = checkout.run("table_estimates", check=False)
+    assert "estimates={runs: FOLDER}" in output and "Traceback" not in output
 
 
 def test_own_profile_gets_its_own_sweep(checkout):

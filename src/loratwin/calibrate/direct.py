@@ -7,6 +7,7 @@ from scipy.optimize import brentq, nnls
 
 from loratwin.profile import CalibratedRange, LoadCosts, MemoryModel, StepCosts, StepShape
 from loratwin.profile.costs import step_terms
+from loratwin.profile.memory import SlotTensors
 from loratwin.workload import Lengths, ShareGptShape
 
 _CORRELATION_LIMIT = 0.8
@@ -15,15 +16,29 @@ _CORRELATION_LIMIT = 0.8
 _LONG_CONTEXT_TOKENS = 4096
 
 
-def fit_memory(capacity: pd.DataFrame) -> MemoryModel:
+def fit_memory(capacity: pd.DataFrame, tensors: SlotTensors | None = None) -> MemoryModel:
+    """With the allocator's rounding of `tensors`, unless the starts fit better without."""
     started = capacity.dropna(subset="kv_tokens")
+    fits = [_fit_memory(started, each) for each in dict.fromkeys((None, tensors))]
+
+    def misfit(fit: MemoryModel) -> float:
+        rooms = map(fit.room_tokens, started.slots, started.max_rank)
+        return float((np.array(list(rooms)) / started.kv_tokens - 1).abs().sum())
+
+    return min(fits, key=misfit)
+
+
+def _fit_memory(started: pd.DataFrame, tensors: SlotTensors | None) -> MemoryModel:
     slots, max_rank = started.slots.to_numpy(float), started.max_rank.to_numpy(float)
     columns = np.column_stack([np.ones(len(slots)), -slots, -slots * max_rank])
-    without_slots, per_slot, per_slot_rank = _relative_nnls(columns, started.kv_tokens.to_numpy())
+    wasted = [tensors.wasted_tokens(size) if tensors else 0 for size in slots * max_rank]
+    unrounded = started.kv_tokens.to_numpy(float) + wasted
+    without_slots, per_slot, per_slot_rank = _relative_nnls(columns, unrounded)
     return MemoryModel(
         kv_tokens_without_slots=without_slots,
         kv_tokens_per_slot=per_slot,
         kv_tokens_per_slot_rank=per_slot_rank,
+        slot_tensors=tensors,
     )
 
 
@@ -57,11 +72,14 @@ def _telling_pairs(steps: pd.DataFrame) -> pd.Series | float:
 
 
 def fit_steps(steps: pd.DataFrame, graph_tokens: int) -> StepCosts:
+    return StepCosts(**fit_terms(measured_terms(steps, graph_tokens), steps.step_ms.to_numpy()))
+
+
+def fit_terms(terms: pd.DataFrame, step_ms: NDArray) -> dict[str, float]:
     """A first guess. Small steps are too few to price apart, so whole runs do that later."""
-    terms, step_ms = measured_terms(steps, graph_tokens), steps.step_ms.to_numpy()
     terms = terms.drop(columns=["small_adapter_rank_ms", "small_slot_token_ms"])
     costs = dict(zip(terms, _relative_nnls(terms.to_numpy(), step_ms), strict=True))
-    return StepCosts(**costs | {"base_ms": max(costs["base_ms"], 0.01 * step_ms.min())})
+    return costs | {"base_ms": max(costs["base_ms"], 0.01 * step_ms.min())}
 
 
 def fit_lengths(runs: pd.DataFrame, block_tokens: int) -> ShareGptShape:

@@ -2,9 +2,11 @@
 
 from loratwin.calibrate import direct
 from loratwin.calibrate.joint import refine_costs, with_first_use
+from loratwin.calibrate.starting_point import starting_point
 from loratwin.calibrate.trust import describe_errors
 from loratwin.calibrate.validation import held_out_errors, validate
 from loratwin.errors import InputError
+from loratwin.estimate.gpus import Gpu
 from loratwin.measure import Measurements
 from loratwin.profile import Profile
 from loratwin.progress import note
@@ -19,7 +21,8 @@ def calibrate(measurements: Measurements) -> Profile:
     return profile
 
 
-def fit_profile(measurements: Measurements) -> Profile:
+def fit_profile(measurements: Measurements, gpu: Gpu | None = None) -> Profile:
+    """`gpu` describes the device, if its name does not tell."""
     testbed, engine = measurements.testbed, measurements.testbed.engine
     runs = measurements.runs.query("split == 'fit' and status != 'no_memory'")
     # A run whose client fell behind measures the client.
@@ -38,11 +41,13 @@ def fit_profile(measurements: Measurements) -> Profile:
     ceiling = direct.fit_open_request_ceiling(runs)
     engine = engine.model_copy(update={"max_open_requests": ceiling})
     lengths = testbed.request_lengths or direct.fit_lengths(usable, engine.block_tokens)
+    start = starting_point(testbed, gpu)
     first_guess = Profile(
         **dict(testbed.model_copy(update={"engine": engine, "request_lengths": lengths})),
-        memory=direct.fit_memory(measurements.capacity),
+        memory=direct.fit_memory(measurements.capacity, start.slot_tensors),
         step=direct.fit_steps(measurements.steps, engine.graph_tokens),
         load=direct.fit_loads(measurements.loads),
         calibrated=direct.calibrated_range(usable),
     )
-    return refine_costs(with_first_use(first_guess, usable), measurements.steps, usable)
+    first_guess = with_first_use(first_guess, usable)
+    return refine_costs(first_guess, measurements.steps, usable, start.physics)

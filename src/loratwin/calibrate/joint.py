@@ -1,7 +1,8 @@
 """Fitting the costs so that the twin reproduces the micro-benchmarks and whole runs together.
 
 Micro-benchmarks pin the costs of tokens, context and slots. Only whole runs show those of the
-queue, of reloads and of the API server.
+queue, of reloads and of the API server. Where there is an estimate for the GPU, a factor on each
+of its parts is fitted with the linear costs, which then hold only what it lacks.
 """
 
 import numpy as np
@@ -9,9 +10,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from loratwin.calibrate.descent import descend
-from loratwin.calibrate.direct import measured_shape, measured_terms, rounded
+from loratwin.calibrate.direct import fit_terms, measured_shape, measured_terms, rounded
 from loratwin.calibrate.validation import simulate_run
 from loratwin.profile import Profile, StepCosts
+from loratwin.profile.physics import Physics
 from loratwin.progress import note
 
 # The log error that counts as one unit of misfit, about the noise of each figure.
@@ -23,38 +25,74 @@ _RUN_TOLERANCES = {
 }
 # Steps that the first guess already explains well are trusted more, within these bounds.
 _STEP_TOLERANCES = (0.01, 0.06)
+# The parts of an estimate that each get a factor: see `Physics.scaled`.
+_FACTORS = ["curve", "lora", "launch"]
+_LAUNCH_FACTORS = (0, 0.5, 0.7, 1, 1.4, 2)
+# A step that takes less than this many times its launches is taken to wait for them.
+_LAUNCH_BOUND_SHARE = 1.1
 _FIRST_USE_MS = (0, *np.geomspace(25, 1600, 25).round().tolist())
 
 
-def refine_costs(profile: Profile, steps: pd.DataFrame, runs: pd.DataFrame) -> Profile:
-    shape, graph_tokens = measured_shape(steps), profile.engine.graph_tokens
-    terms = measured_terms(steps, graph_tokens)
+def refine_costs(
+    profile: Profile, steps: pd.DataFrame, runs: pd.DataFrame, physics: Physics | None = None
+) -> Profile:
+    shape, terms = measured_shape(steps), measured_terms(steps, profile.engine.graph_tokens)
     units = _cost_units(profile, terms, steps, runs)
+    costs = pd.Series(profile.step.model_dump() | {"reload_factor": 1.0})
+    if physics:
+        costs = _starting_from(physics, profile, steps, terms).combine_first(costs)
+        units = pd.concat([units, pd.Series(1.0, _FACTORS)])
     measured = runs.assign(served_share=runs.total_tok_s / runs.offered_tok_s)
     measured_figures = measured[list(_RUN_TOLERANCES)].to_numpy()
     # All the steps together weigh as much as one figure of all the runs.
     weights = np.append(np.ones(measured_figures.size), np.full(len(steps), len(runs) / len(steps)))
-    guessed_ms = profile.step.step_ms(shape, graph_tokens)
+    guessed_ms = _with_costs(profile, costs, physics).step_ms(shape)
     step_scatter = np.sqrt(np.mean(np.log(guessed_ms / steps.step_ms) ** 2))
     step_tolerance = np.clip(3 * step_scatter, *_STEP_TOLERANCES)
 
     def misfits(point: NDArray) -> NDArray:
-        trial = _with_costs(profile, point * units)
+        trial = _with_costs(profile, point * units, physics)
         run_errors = np.log(_simulated_figures(trial, runs) / measured_figures)
-        step_ms = trial.step.step_ms(shape, graph_tokens)
+        step_ms = trial.step_ms(shape)
         return np.append(
             np.nan_to_num(run_errors / list(_RUN_TOLERANCES.values())),
             np.log(step_ms / steps.step_ms) / step_tolerance,
         )
 
-    start = pd.Series(profile.step.model_dump() | {"reload_factor": 1.0})[units.index] / units
+    start = costs[units.index] / units
     lowest = np.where(units.index == "base_ms", start["base_ms"] / 10, 0)
     for round_number, (point, loss) in enumerate(
         descend(misfits, weights, start.to_numpy(), lowest)
     ):
         note(f"Calibrating {profile.name}: round {round_number}, misfit {loss:.3f}")
         costs = (point * units).map(rounded)
-    return _with_costs(profile, costs)
+    return _with_costs(profile, costs, physics)
+
+
+def _starting_from(
+    physics: Physics, profile: Profile, steps: pd.DataFrame, terms: pd.DataFrame
+) -> pd.Series:
+    """The linear costs and factors that explain the steps best, over a few launch times."""
+    shape, step_ms = measured_shape(steps), steps.step_ms.to_numpy()
+
+    def part_ms(**factor: float) -> NDArray:
+        alone = physics.scaled(**dict.fromkeys(_FACTORS, 0.0) | factor)
+        bare = profile.model_copy(update={"physics": alone, "step": StepCosts(base_ms=1e-3)})
+        return np.asarray(bare.step_ms(shape)) - 1e-3
+
+    terms = terms.assign(curve=part_ms(curve=1), lora=part_ms(lora=1))
+    guesses = []
+    for launch in _LAUNCH_FACTORS:
+        waits_for_gpu = step_ms > _LAUNCH_BOUND_SHARE * part_ms(launch=launch)
+        if waits_for_gpu.mean() >= 0.5:
+            fitted = fit_terms(terms[waits_for_gpu], step_ms[waits_for_gpu])
+            guesses.append(pd.Series(fitted | {"launch": launch}))
+
+    def misfit(guess: pd.Series) -> float:
+        trial = _with_costs(profile, pd.concat([guess, pd.Series({"reload_factor": 1})]), physics)
+        return float(np.abs(np.log(trial.step_ms(shape) / step_ms)).mean())
+
+    return min(guesses, key=misfit)
 
 
 def _simulated_figures(profile: Profile, runs: pd.DataFrame) -> NDArray:
@@ -83,10 +121,11 @@ def _cost_units(
     return pd.concat([1 / per_ms[per_ms > 0], others])
 
 
-def _with_costs(profile: Profile, costs: pd.Series) -> Profile:
+def _with_costs(profile: Profile, costs: pd.Series, physics: Physics | None) -> Profile:
     return profile.model_copy(
         update={
-            "step": StepCosts(**costs.drop("reload_factor")),
+            "step": StepCosts(**costs.drop(["reload_factor", *_FACTORS], errors="ignore")),
+            "physics": physics and physics.scaled(**costs[_FACTORS]),
             "load": profile.load.model_copy(update={"reload_factor": float(costs.reload_factor)}),
         }
     )

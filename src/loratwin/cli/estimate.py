@@ -60,7 +60,7 @@ def _require_no_measured_profile(path: Path) -> None:
     from loratwin.profile import Profile
 
     try:
-        is_estimate = not path.is_file() or read_document(path, Profile, "profile").estimate
+        is_estimate = not path.is_file() or bool(read_document(path, Profile, "profile").estimate)
     except InputError:
         is_estimate = not path.stat().st_size
     if not is_estimate:

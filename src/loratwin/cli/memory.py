@@ -62,7 +62,7 @@ def _server(choice: ProfileChoice, model: str, gpu_memory: str | None) -> "Serve
     from loratwin.estimate.server import SIZE_FORM_VERSION, Options, Server
 
     gpu = find_gpu(choice.gpu_type) if choice.gpu_type else None
-    settings = ({} if gpu else {"vllm_version": SIZE_FORM_VERSION}) | choice.settings
+    settings = choice.settings if gpu else {"vllm_version": SIZE_FORM_VERSION, **choice.settings}
     if gpu_memory or gpu is None:
         gpu = gpu_with_memory(parse_bytes("--gpu-memory", str(gpu_memory)) / 2**30, gpu)
     return Server(gpu, find_model(model), Options(**settings))

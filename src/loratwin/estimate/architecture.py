@@ -117,7 +117,7 @@ class Architecture:
             layers_by_kind[each.on_one_of(gpus)._replace(layers=0, window_tokens=0)] += each.layers
         for group in (kind._replace(layers=layers) for kind, layers in layers_by_kind.items()):
             qkv = (group.query_width, group.kv_width, group.kv_width)
-            outputs = (sum(qkv),) if self.family in _FUSED_QKV else qkv
+            outputs: tuple[int, ...] = (sum(qkv),) if self.family in _FUSED_QKV else qkv
             linears.append(Linear("qkv_proj", group.layers, hidden, outputs))
             linears.append(Linear("o_proj", group.layers, group.query_width, (hidden,)))
         for mlp in self.mlps:

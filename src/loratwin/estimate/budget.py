@@ -79,7 +79,7 @@ def no_start_warnings(profile: Profile) -> list[str]:
         return []
     return [
         f"vLLM will not start with max_model_len {profile.engine.max_model_len:,}. Even without "
-        f"slots, the longest that fits is {_longest_model_len(profile, profile.kv_tokens(0, 1)):,}. "
+        f"slots, the longest is {_longest_model_len(profile, profile.kv_tokens(0, 1)):,}. "
         "Lower --max-model-len; `loratwin plan` does so by itself."
     ]
 

@@ -163,7 +163,7 @@ def _products(
 def _small_kernels(
     server: Server, efficiency: Efficiency, overheads: Overheads, tokens: NDArray
 ) -> NDArray:
-    """A norm reads and writes the stream and its residual; an activation reads two values of three."""
+    """A norm reads and writes the stream and its residual. An activation moves three values."""
     shape, mlps = server.model.shape, server.model.mlps
     dense: list[Mlp] = [mlp for mlp in mlps if mlp.experts == 1]
     kernels = shape.layers * (_SMALL_KERNELS + _UNFUSED_KERNELS * server.options.enforce_eager)

@@ -81,13 +81,11 @@ class Efficiency:
             return own[BF16].model_copy(update={"flops_share": share})
         if kernel not in other:
             return self._roofline(_NEAREST_KERNEL[kernel], has_experts)
-        ours, theirs = (
-            table.gemm[BF16] for table in (self._table, self._tables[_QUANTIZED_STAND_IN])
-        )
+        faster = own[BF16].flops_share / other[BF16].flops_share
         return other[kernel].model_copy(
             update={
                 "launch_us": max(other[kernel].launch_us, own[BF16].launch_us),
-                "flops_share": other[kernel].flops_share * ours.flops_share / theirs.flops_share,
+                "flops_share": other[kernel].flops_share * faster,
             }
         )
 

@@ -1,4 +1,4 @@
-"""The GPUs that a profile can be estimated for: those in `gpus.csv`, and any that a file describes."""
+"""The GPUs to estimate for: those in `gpus.csv`, and any that a file describes."""
 
 import csv
 import difflib

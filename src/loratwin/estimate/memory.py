@@ -128,7 +128,7 @@ def slot_tensors(server: Server) -> SlotTensors:
 
 
 def pinned_bytes_per_rank(linears: list[Linear], value_bytes: int, gpus: int) -> float:
-    """Every worker pins whole adapters, and torch rounds each pinned tensor up to a power of two."""
+    """Every worker pins whole adapters, and torch rounds each tensor up to a power of two."""
     return gpus * sum(
         linear.layers * linear.experts * (1 << (width * value_bytes - 1).bit_length())
         for linear in linears

@@ -177,11 +177,11 @@ class Server:
                 f"max_model_len {self.max_model_len:,} is over the model's "
                 f"max_position_embeddings, {longest:,}. Lower --max-model-len."
             )
-        sizes = {"vocabulary": shape.vocab_size + -shape.vocab_size % 64}  # as vLLM pads it
-        sizes |= {"MLP's size": mlp.size for mlp in self.model.mlps if mlp.size % self.gpus}
+        sizes = [("vocabulary", shape.vocab_size + -shape.vocab_size % 64)]  # as vLLM pads it
+        sizes += [("MLP's size", mlp.size) for mlp in self.model.mlps]
         kv_heads = [group.kv_heads for group in self.model.attention]
-        sizes |= {"KV heads": count for count in kv_heads if self.gpus % count}
-        for noun, size in sizes.items():
+        sizes += [("KV heads", count) for count in kv_heads if self.gpus % count]
+        for noun, size in sizes:
             if size % self.gpus:
                 return (
                     f"--tensor-parallel {self.gpus} does not divide the {noun}, {size:,}. "

@@ -142,7 +142,7 @@ class _Fitter:
 
         def ms(fit: Roofline) -> Any:
             # Small products have tiles of their own size, so no rows are idle.
-            return fit.model_copy(update={"idle_rows": 0}).ms(*work[:2], tokens, 1, work[2])
+            return fit.model_copy(update={"idle_rows": 0}).ms(work[0], work[1], tokens, 1, work[2])
 
         return self._fit(f"gemm {kernel}", rows, _ROOFLINE_START, ms).model_copy(
             update={"idle_rows": 0}

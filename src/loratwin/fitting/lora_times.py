@@ -19,7 +19,7 @@ _LOAD_COSTS = {"host_tensor_us": "host_ms", "gpu_tensor_us": "gpu_ms"}
 
 
 def fit_lora_times(folder: Path) -> tuple[dict[str, LoraTimes], pd.DataFrame]:
-    """By vLLM version, on one model's grid. The errors are on its random steps, which are unseen."""
+    """By vLLM version, on one model's grid. The errors are on its unseen random steps."""
     kernels, loads = (pd.read_csv(folder / f"{name}.csv") for name in ("kernels", "loads"))
     model, gpu = read_architecture(BUILT_IN[_MODEL][1], _MODEL), known_gpus()[_GPU]
     linears, nothing = model.linears(), dict.fromkeys(LoraTimes.model_fields, 0.0)
@@ -52,5 +52,5 @@ def _ms(physics: Physics, steps: pd.DataFrame) -> pd.Series:
     shape = StepShape(
         steps.slots, steps.max_rank, decodes, steps.tokens - decodes, 0, steps.adapters
     )
-    engine = EngineSettings.model_construct()  # type: ignore[call-arg]
+    engine = EngineSettings.model_construct()
     return 1e3 * lora_time(physics.server_costs(steps.slots, steps.max_rank, engine), shape)

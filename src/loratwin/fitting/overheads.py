@@ -80,7 +80,8 @@ def fit_overheads(start: Constants, runs: list[PublicRun]) -> Constants:
     # The descent damps its moves against weights of about 1 for each misfit.
     weights *= is_known.sum() / shares.sum()
     for _ in range(_DESCENTS):
-        for point, loss in descend(misfits, weights, point, lowest):  # noqa: B020 - it goes on from there
+        for reached, loss in descend(misfits, weights, point, lowest):
+            point = reached
             note(f"Fitting the overheads to {len(runs):,} runs: misfit {loss:.3f}")
     return constants_at(point)
 

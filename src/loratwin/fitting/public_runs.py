@@ -248,10 +248,10 @@ def _seeded_replay(row: Any, seed: int) -> Replay:
     adapter, adapters = np.full(count, BASE_MODEL), int(row.lora_adapters)
     if adapters:
         adapter = generator.choice(adapters, count, p=np.full(adapters, 1 / adapters))
-    lengths = (
+    prompts, outputs = (
         np.full(count, int(mean)) for mean in (row.mean_prompt_tokens, row.mean_output_tokens)
     )
-    return Replay(arrival_s, adapter, *lengths, [int(row.max_lora_rank or 8)] * adapters)
+    return Replay(arrival_s, adapter, prompts, outputs, [int(row.max_lora_rank or 8)] * adapters)
 
 
 def _logged_replay(requests: pd.DataFrame) -> Replay:

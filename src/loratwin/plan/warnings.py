@@ -30,7 +30,7 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
     if others := sorted(name for name in log.base_models if not names_are_alike(name, plan.model)):
         warnings.append(
             f"Some adapters were trained on {others[0][:200]!r}, but the plan is for "
-            f"{plan.model!r}. If their shapes differ, give --gpu-type with yours; if not, give --model."
+            f"{plan.model!r}. If their shapes differ, estimate yours; if not, give --model."
         )
     warnings += unmeasured_attention(profile, log.requests.prompt_tokens)
     warnings += uncached_prefixes(profile, log.requests.prefixes is not None)

@@ -7,7 +7,8 @@ from loratwin.search.slo import Slo
 from loratwin.units import format_ms
 
 _HEADINGS = (
-    "Adapters", "max_loras", "max_lora_rank", "max_model_len", "Requests/s", "p99 TTFT", "Mean TPOT",
+    "Adapters", "max_loras", "max_lora_rank", "max_model_len",
+    "Requests/s", "p99 TTFT", "Mean TPOT",
 )  # fmt: skip
 
 

@@ -13,7 +13,7 @@ from loratwin.errors import InputError
 from loratwin.files import Frozen
 
 SLOT_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-# Torch's allocator packs tensors of 1 to 10 MiB into segments of 20, and rounds larger ones up to 2.
+# Torch's allocator packs tensors of 1 to 10 MiB into segments of 20, and rounds larger ones to 2.
 _SMALL_BYTES, _LARGE_BYTES, _SEGMENT_BYTES, _ROUND_BYTES = (mib * 2**20 for mib in (1, 10, 20, 2))
 
 

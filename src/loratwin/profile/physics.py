@@ -75,6 +75,20 @@ class Physics(Frozen):
     lora: LoraKernelCosts = LoraKernelCosts()
     host: HostCosts = HostCosts()
 
+    def scaled(self, curve: float = 1, lora: float = 1, launch: float = 1) -> "Physics":
+        """With these factors on the token curve, LoRA's kernels and the launches, and nothing else.
+
+        A calibrated profile holds the rest of the host's work in its linear costs.
+        """
+        launches = {name: launch * ms for name, ms in self.host if name.endswith("launch_ms")}
+        return Physics(
+            curve=TokenCurve(
+                tokens=self.curve.tokens, ms=tuple(curve * ms for ms in self.curve.ms)
+            ),
+            lora=LoraKernelCosts(**{name: lora * ms for name, ms in self.lora}),
+            host=HostCosts(**launches),
+        )
+
     def server_costs(
         self, slots: Any, max_rank: Any, engine: EngineSettings, kernels_follow_batch: bool = False
     ) -> dict[str, Any]:

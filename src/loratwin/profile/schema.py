@@ -149,9 +149,11 @@ class Profile(Setup):
 
     @property
     def prefill_attention(self) -> PrefillAttention:
-        if self.step.prefill_pair_ms or self.physics:
+        if self.step.prefill_pair_ms or self.estimate:
             return PrefillAttention(self.step.prefill_pair_ms, 0, is_measured=True)
-        pair_ms = self.step.prefill_token_ms / self.model.pairs_per_token_of_work
+        most = self.engine.max_batched_tokens
+        token_ms = self.step.prefill_token_ms + float(self.curve_ms(most)) / most
+        pair_ms = token_ms / self.model.pairs_per_token_of_work
         return PrefillAttention(pair_ms, _SHORT_CONTEXT_TOKENS, is_measured=False)
 
     def server_costs(

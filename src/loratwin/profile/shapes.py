@@ -78,6 +78,20 @@ def shape_of(config: dict[str, Any], name: str) -> ModelShape:
     return decoder_shape(config, name)
 
 
+def config_of(shape: ModelShape, family: str = "llama") -> dict[str, Any]:
+    return {
+        "model_type": family,
+        "num_hidden_layers": shape.layers,
+        "hidden_size": shape.hidden_size,
+        "intermediate_size": shape.intermediate_size,
+        "num_attention_heads": shape.heads,
+        "num_key_value_heads": shape.kv_heads,
+        "vocab_size": shape.vocab_size,
+        "head_dim": shape.head_size,
+        "tie_word_embeddings": shape.tied_embeddings,
+    }
+
+
 def require_decoder(config: dict[str, Any], name: str) -> None:
     _refuse(config, name, _NOT_PLAIN_DECODERS, "a decoder with ordinary attention")
 

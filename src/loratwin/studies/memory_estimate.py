@@ -9,7 +9,7 @@ from loratwin.estimate.model_files import ModelFiles
 from loratwin.estimate.profile import profile_of
 from loratwin.estimate.server import Options, Server
 from loratwin.profile import Profile
-from loratwin.profile.shapes import ModelShape
+from loratwin.profile.shapes import config_of
 from loratwin.report.provenance import measured
 from loratwin.studies.frame import Context, Finding, short_name
 from loratwin.theme import GREY, PALETTE, new_figure
@@ -66,7 +66,7 @@ def run(context: Context) -> Finding:
 
 def estimated_for_memory(profile: Profile, sequences: int | None) -> Profile:
     """What `loratwin memory --gpu-memory` makes of one of the paper's two set-ups."""
-    config = _config_of(profile.model, "llama" if short_name(profile) == "Llama" else "qwen2")
+    config = config_of(profile.model, "llama" if short_name(profile) == "Llama" else "qwen2")
     options = Options(
         vllm_version=profile.engine.vllm_version,
         max_num_seqs=sequences,
@@ -76,15 +76,3 @@ def estimated_for_memory(profile: Profile, sequences: int | None) -> Profile:
     return profile_of(
         Server(gpu, ModelFiles(profile.model.name, config), options), shipped_constants()
     )
-
-
-def _config_of(shape: ModelShape, family: str) -> dict:
-    return {
-        "model_type": family,
-        "num_hidden_layers": shape.layers,
-        "hidden_size": shape.hidden_size,
-        "intermediate_size": shape.intermediate_size,
-        "num_attention_heads": shape.heads,
-        "num_key_value_heads": shape.kv_heads,
-        "vocab_size": shape.vocab_size,
-    }

@@ -78,7 +78,7 @@ def _repeat(
 
 @inlined
 def _while_growth_is_even(replica: Replica, repeats: int, growth_s: float) -> tuple[int, float]:
-    """Steps grow evenly until the sliding windows are full, or the GPU gets slower than the host."""
+    """Steps grow evenly until the sliding windows are full, or the host stops binding."""
     scheduler, costs = replica.scheduler, replica.costs
     room_tokens = scheduler.decoding * costs.window_tokens - scheduler.context_tokens
     if room_tokens > 0:

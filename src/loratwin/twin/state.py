@@ -30,7 +30,7 @@ LIMITS = _record(
 )
 
 # What `step_time` takes, and the costs outside it.
-_ANY_ENGINE = EngineSettings.model_construct()  # type: ignore[call-arg]
+_ANY_ENGINE = EngineSettings.model_construct()
 _STEP_COSTS = server_costs(vars(StepCosts(base_ms=1)), 0, 0, 0)
 _STEP_COSTS |= NO_PHYSICS.server_costs(0, 0, _ANY_ENGINE)
 COSTS = _record(
