@@ -12,12 +12,12 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from loratwin.profile.budget import estimate_from_config
 from measure.published.made_up import MODEL, write_checkout
 from support.toy import LLAMA
 
 from loratwin.cli.cases import Common, read_cases
 from loratwin.errors import InputError
+from loratwin.estimate import estimate_profile
 from loratwin.measure import Measurements
 from loratwin.measure.published import import_published
 from loratwin.profile import load_profile
@@ -161,4 +161,4 @@ def test_any_model_config_gives_an_estimate_or_a_message(key, value):
     sizes = dict.fromkeys(("hidden_size", "num_attention_heads", "num_hidden_layers"), 8)
     config = sizes | {"model_type": "llama", "vocab_size": 100, key: value}
     with suppress(InputError):
-        assert estimate_from_config(config, "model", 2**36, "0.8.5").memory_model()
+        assert estimate_profile("h100-sxm", config, max_model_len=100).memory

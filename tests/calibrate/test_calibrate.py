@@ -89,7 +89,9 @@ def with_prompts(measurements, truth, *prompts):
     return replace(measurements, steps=steps.assign(step_ms=step_ms))
 
 
-def test_long_prompts_give_the_cost_of_attention(truth, measurements):
+def test_long_prompts_give_the_cost_of_attention(truth):
+    # The timed runs must come from the same GPU as the steps, or the fit splits the difference.
+    measurements = made_up_measurements(truth.with_changes(step={"prefill_pair_ms": PAIR_MS}))
     fitted = fit_profile(with_prompts(measurements, truth, 8000, 16000))
     assert fitted.prefill_attention == (pytest.approx(PAIR_MS, rel=0.05), 0, True)
     assert fitted.step.prefill_token_ms == pytest.approx(truth.step.prefill_token_ms, rel=0.1)
