@@ -1,3 +1,4 @@
+import json
 import shlex
 from pathlib import Path
 
@@ -5,6 +6,8 @@ import pytest
 from support.toy import LLAMA
 
 from loratwin import estimate_profile, load_plan, load_profile
+from loratwin.estimate.built_in import BUILT_IN
+from loratwin.estimate.served import as_served
 
 SMALL = Path(__file__).parents[1] / "estimate" / "models" / "small.json"
 L4 = "--gpu-type l4 --base-model qwen2.5-1.5b"
@@ -77,9 +80,23 @@ def test_model_known_only_by_another_name_gets_a_warning(loratwin, model, warns)
     assert (finished.code, "was not checked" in finished.err) == (0, warns)
 
 
+def test_model_beside_a_profile_is_served_by_its_id_and_its_weights_are_noticed(loratwin):
+    Path("awq.json").write_text(
+        json.dumps(BUILT_IN["llama-3.1-8b"][1] | {"quantization_config": {"quant_method": "awq"}})
+    )
+    assert "w4a16 weights" in loratwin(f"simulate --profile {LLAMA} --model awq.json {CELL}").err
+    served = as_served(load_profile(LLAMA), "llama-3.1-8b", None)
+    assert served.model.name == "meta-llama/Llama-3.1-8B-Instruct"
+    requantized = estimate_profile("l4", "awq.json", quantization="fp8")
+    assert requantized.server_args == () and "do not hold" in requantized.estimate.cautions[0]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
+        ("--gpu-type t4 --model qwen3-0.6b --dtype bfloat16", "no bfloat16"),
+        (f"{L4} --vllm-version 0.8.5 --async-scheduling", "has no --async-scheduling"),
+        (f"{L4} --max-num-seqs 512 --max-num-batched-tokens 128", "is over"),
         ("--gpu-type l4", "--gpu-type with --model"),
         (f"{L4} --profile {LLAMA}", "not both"),
         (f"--profile {LLAMA} --tensor-parallel 2", "cannot change a stored profile"),

@@ -126,6 +126,7 @@ def test_estimate_names_its_nearest_evidence_and_its_gaps():
     dense = estimate_profile("h200-sxm", "qwen3-8b").estimate
     assert "dense models on h200-sxm, not fitted on" in dense.statement
     assert dense.lora_cautions == ()
+    assert "dense models on rtx-6000-ada" in llama("l40s").estimate.statement
     experts = estimate_profile("h100-nvl", "mixtral-8x7b", quantization="fp8").estimate
     assert "mixtures of experts on h100-sxm" in experts.statement
     assert "the GPU h100-nvl" in experts.cautions[0]

@@ -27,6 +27,7 @@ def memory(
     as_json: options.AsJson = False,
 ) -> None:
     """Say what the slots cost, how much KV cache is left, and whether vLLM starts."""
+    from loratwin.estimate.accuracy import checkpoint_cautions
     from loratwin.estimate.budget import memory_figures
     from loratwin.estimate.constants import shipped_constants
     from loratwin.estimate.profile import profile_of
@@ -41,12 +42,22 @@ def memory(
         server = _server(choice, choice.model, gpu_memory)
         profile, refusal = profile_of(server, shipped_constants()), server.refusal
         basis = _basis(server)
+        warnings += checkpoint_cautions(server)
+        if server.is_before_model:
+            warnings.append(
+                f"vLLM {server.vllm_version} cannot run this model. Give --vllm-version."
+            )
     else:
         raise InputError(
             "Give --profile alone, or --model with --gpu-type or --gpu-memory and its settings."
         )
     if profile.estimate:
         basis += f" {shipped_constants().memory_error}"
+    if profile.tokens_to_start() < profile.engine.max_model_len:
+        basis += (
+            f" Sliding windows drop old tokens, so one sequence of max_model_len needs only "
+            f"{profile.tokens_to_start():,} KV tokens."
+        )
     figures = memory_figures(profile, slots, rank, adapters, refusal)
     output.print_warnings(warnings)
     if as_json:

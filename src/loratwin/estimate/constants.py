@@ -71,6 +71,7 @@ class GroupError(Frozen):
     tpot_pct: float | None
     ttft_pct: float | None
     throughput_pct: float | None
+    p95_ttft_pct: float | None = None
 
 
 class Constants(Frozen):

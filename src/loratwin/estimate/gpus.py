@@ -2,9 +2,12 @@
 
 import csv
 import difflib
+import json
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import yaml
 from pydantic import Field, ValidationError
@@ -71,11 +74,15 @@ def gpu_with_memory(memory_gib: float, gpu: Gpu | None = None) -> Gpu:
 
 
 def _read_gpu(path: Path) -> Gpu:
+    content, is_json = read_bytes(path, _MAX_FILE_BYTES), path.suffix.lower() == ".json"
+    load: Callable[[bytes], Any] = json.loads if is_json else yaml.safe_load
     try:
-        fields = yaml.safe_load(read_bytes(path, _MAX_FILE_BYTES))
-    except (yaml.YAMLError, RecursionError) as error:
+        fields = load(content)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         reason = " ".join(str(error).split())[:200]
-        raise InputError(f"{path} is not valid YAML ({reason}). Mend the GPU's file.") from error
+        raise InputError(
+            f"Cannot read {path} ({reason}). Mend it, and save it as UTF-8."
+        ) from error
     if not isinstance(fields, dict):
         raise InputError(f"{path} holds no keys. Give a GPU's {', '.join(_OWN_KEYS)}.")
     fields = {str(key).strip().lower(): value for key, value in fields.items()}
@@ -86,7 +93,8 @@ def _read_gpu(path: Path) -> Gpu:
     like = str(fields["like"]).strip().lower()
     if like not in known_gpus():
         raise InputError(f"{path}: like is {like[:80]!r}. Give a GPU that `loratwin gpus` lists.")
-    name = fields.get("name", re.sub(r"[^\w.+-]+", "-", path.stem).strip("-.+")[:80] or "gpu")
+    stem = re.sub(r"[^\w.+-]+", "-", path.stem).strip("-.+")[:80] or "gpu"
+    name = str(fields.pop("name", stem))
     inherited = known_gpus()[like].model_dump() | {"name": name, "label": name, "clock_share": 1}
     try:
         return Gpu.model_validate(inherited | fields | {"like": like})

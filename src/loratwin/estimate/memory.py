@@ -27,8 +27,6 @@ _CONTEXT_GIB, _LEAST_MARGIN_GIB, _MARGIN_SHARE = 0.5, 1.0, 0.75
 _USUAL_ERROR_GIB, _COLD_COMPILE_GIB = 0.5, 1.0
 # Before 0.12, each slot with embeddings has three buffers for this many added tokens.
 _EXTRA_TOKENS, _EXTRA_TOKEN_BUFFERS = 256, 3
-# vLLM 0.8 keeps all of a sliding window's blocks, but it cannot run these at all.
-_FAMILIES_AFTER_0_8 = ("gemma4", "gpt_oss")
 # Before 0.35, the embeddings and lm_head of these families have a place in each slot.
 _EMBEDDING_SLOTS_FROM = {
     **dict.fromkeys(("llama", "mistral", "ministral", "mixtral", "phi3", "phimoe"), (0, 0)),
@@ -102,7 +100,7 @@ def memory_model(server: Server) -> MemoryModel:
     extra_values = _EXTRA_TOKEN_BUFFERS * _EXTRA_TOKENS * shape.hidden_size
     has_extra_tokens = embedding_values and server.release < (0, 12)
     lora_gib = _graphs_gib(server) + _LORA_GIB_BEFORE_0_9 * _is_0_8(server)
-    frees_windows = server.release >= (0, 9) or server.model.family in _FAMILIES_AFTER_0_8
+    frees_windows = server.release >= (0, 9) or server.is_before_model
     windows = [
         SlidingWindow(tokens=tokens, kv_share=its_bytes / token_bytes)
         for tokens, its_bytes in _kv_bytes_by_window(server).items()

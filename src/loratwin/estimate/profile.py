@@ -95,14 +95,11 @@ def _name(server: Server) -> str:
 
 def _basis(server: Server, constants: Constants) -> EstimateBasis:
     doubt, cautions = memory.doubt(server), accuracy.cautions(server, constants.errors)
-    if server.is_requantized and server.weights.name != "fp8":
-        cautions += (
-            f"The files of {server.model.shape.name} do not hold {server.weights.name} weights. "
-            "Serve a checkpoint that does.",
-        )
+    cautions += accuracy.checkpoint_cautions(server)
     return EstimateBasis(
         gpu_type=server.gpu.name,
         has_experts=server.model.has_experts,
+        weight_type=server.weights.name,
         statement=accuracy.statement(server, constants.errors),
         cautions=cautions,
         lora_cautions=accuracy.lora_cautions(server),

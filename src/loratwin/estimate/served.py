@@ -1,11 +1,13 @@
 """Serving another model, or another context length, than the one in a profile."""
 
 import re
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from loratwin.errors import InputError, require_whole
 from loratwin.estimate.architecture import text_side
+from loratwin.estimate.built_in import built_in
 from loratwin.estimate.model_files import find_model_here
+from loratwin.estimate.quantization import UNQUANTIZED, stored_type
 from loratwin.profile import Profile
 from loratwin.profile.shapes import decoder_shape, has_experts
 from loratwin.workload.requests import MAX_TOKENS
@@ -21,7 +23,8 @@ def as_served(profile: Profile, model: str | None, max_model_len: int | None) ->
             raise InputError(
                 f"--model is {model!r}. Give what `vllm serve` takes: an id or a path."
             )
-        profile = profile.with_changes(model={"name": model})
+        entry = None if Path(model).exists() else built_in(model)
+        profile = profile.with_changes(model={"name": entry[0] if entry else model})
     if max_model_len is None:
         return profile
     require_whole("--max-model-len", max_model_len, 2, MAX_TOKENS)
@@ -44,7 +47,9 @@ def check_same_model(profile: Profile, model: str) -> list[str]:
             f"{model} is not of the shape that {profile.name} describes: {differences[0]}. "
             "Give --gpu-type in place of --profile, to estimate its own costs."
         )
-    if differences is not None or names_are_alike(model, profile.model.name):
+    if differences is not None:
+        return _other_weights(profile, model)
+    if names_are_alike(model, profile.model.name):
         return []
     return [
         f"{profile.name} has the costs of {profile.model.name}, and the shape of {model} was not "
@@ -56,6 +61,21 @@ def names_are_alike(name: str, other: str) -> bool:
     """Owners, folders and endings such as -Instruct differ between copies of one model."""
     first, second = (re.sub(r"[\W_]", "", PurePosixPath(n).name.lower()) for n in (name, other))
     return first in second or second in first
+
+
+def _other_weights(profile: Profile, model: str) -> list[str]:
+    """A measured profile does not say how its weights were stored, so this cannot refuse."""
+    files = find_model_here(model)
+    try:
+        kind = stored_type(files.config if files else {}, model).name
+    except InputError:
+        kind = "quantised"
+    if kind in (UNQUANTIZED.name, profile.estimate and profile.estimate.weight_type):
+        return []
+    return [
+        f"{model} has {kind} weights. Unless {profile.name} was measured with such weights, its "
+        "costs and memory do not apply: give --gpu-type in place of --profile."
+    ]
 
 
 def _differences(profile: Profile, model: str) -> list[str] | None:

@@ -28,6 +28,14 @@ _PACKED_MODULES = {
     **dict.fromkeys(("gate_proj", "up_proj", "gate_up_proj"), "gate_up_proj"),
     **{name: name for name in ("o_proj", "down_proj", "experts", "embed_tokens", "lm_head")},
 }
+# An older vLLM cannot run these families, so what it lacks is not applied to them.
+_FIRST_VERSIONS = {"gpt_oss": (0, 10), "gemma4": (0, 19)}
+# The last version that is known to lack each of these options.
+_LAST_WITHOUT = {
+    "async_scheduling": (0, 9),
+    "specialize_active_lora": (0, 15),
+    "lora_target_modules": (0, 15),
+}
 MAX_BATCHED_TOKENS = 2**20
 # The default of `loratwin memory --gpu-memory`. Everywhere else it is the newest version checked.
 SIZE_FORM_VERSION = "0.8.5"
@@ -97,9 +105,10 @@ class Server:
         self.model: Architecture = read_architecture(files.config, files.name)
         self.vllm_version = str(options.vllm_version or CHECKED_VERSIONS[-1]).removeprefix("v")
         self.release = release(self.vllm_version)
+        self.is_before_model = self.release < _FIRST_VERSIONS.get(self.model.family, ())
         self.value_bytes = _choice("--dtype", options.dtype, _DTYPE_BYTES) or 2
         self.weights: WeightType = weight_type(files.config, options.quantization, files.name)
-        self.is_requantized = self.weights != stored_type(files.config, files.name)
+        self.stored_weights = stored_type(files.config, files.name)
         is_fp8 = self.release >= (0, 14) and stores_fp8_kv_cache(files.config)
         kv_bytes = _choice("--kv-dtype", options.kv_dtype, _KV_DTYPE_BYTES)
         self.kv_value_bytes = kv_bytes or (1 if is_fp8 else self.value_bytes)
@@ -113,6 +122,11 @@ class Server:
     def utilisation(self) -> float:
         default = 0.9 if self.release < (0, 20) else 1.0 if self.sizes_kv_cache_last else 0.92
         return self.options.gpu_memory_utilization or default
+
+    @property
+    def quantizes_at_start(self) -> bool:
+        """vLLM can make FP8 from 16-bit weights. Any other type needs a checkpoint of its own."""
+        return self.weights.name == "fp8" and self.stored_weights is UNQUANTIZED
 
     @property
     def sizes_kv_cache_last(self) -> bool:
@@ -165,7 +179,7 @@ class Server:
             linear
             for linear in linears
             if self.has_lora_on(linear.name if linear.experts == 1 else "experts")
-            and (linear.experts == 1 or self.release >= (0, 12))
+            and (linear.experts == 1 or self.release >= (0, 12) or self.is_before_model)
         ]
 
     @property
@@ -177,6 +191,18 @@ class Server:
                 f"max_model_len {self.max_model_len:,} is over the model's "
                 f"max_position_embeddings, {longest:,}. Lower --max-model-len."
             )
+        options, batched_tokens = self.options, self.engine.max_batched_tokens
+        for name, last in _LAST_WITHOUT.items():
+            if getattr(options, name) and self.release[:2] <= last:
+                flag = name.replace("_", "-")
+                return f"vLLM {self.vllm_version} has no --{flag}. Leave it out, or upgrade."
+        if (options.max_num_seqs or 0) > batched_tokens:
+            return (
+                f"--max-num-seqs {options.max_num_seqs:,} is over max_num_batched_tokens, "
+                f"{batched_tokens:,}. Lower the one or raise the other."
+            )
+        if str(options.dtype).lower() == "bfloat16" and self.gpu.capability < 8:
+            return f"{self.gpu.name} has no bfloat16. Give --dtype float16."
         sizes = [("vocabulary", shape.vocab_size + -shape.vocab_size % 64)]  # as vLLM pads it
         sizes += [("MLP's size", mlp.size) for mlp in self.model.mlps]
         kv_heads = [group.kv_heads for group in self.model.attention]
@@ -196,8 +222,7 @@ class Server:
         is_async = options.async_scheduling
         values = {
             "--tensor-parallel-size": self.gpus > 1 and self.gpus,
-            # Only FP8 can be made at start-up. The other types need a checkpoint of their own.
-            "--quantization": self.is_requantized and self.weights.name == "fp8" and "fp8",
+            "--quantization": self.quantizes_at_start and "fp8",
             "--kv-cache-dtype": self.kv_value_bytes == 1 and str(options.kv_dtype or "fp8").lower(),
             "--dtype": options.dtype and options.dtype.lower(),
             "--gpu-memory-utilization": options.gpu_memory_utilization,

@@ -49,8 +49,12 @@ def fit_constants(
     kernels, kernel_errors = fit_kernel_tables(next(wheel.glob("*.whl"), wheel))
     lora, lora_errors = fit_lora_times(lora_times)
     constants = fit_overheads(Constants(credit=CREDIT, kernels=kernels, lora=lora), runs)
+    return with_errors(constants, runs_folder), pd.concat([kernel_errors, lora_errors])
+
+
+def with_errors(constants: Constants, runs_folder: Path) -> Constants:
     errors = {
-        "errors": group_errors(score_runs(runs, constants)),
+        "errors": group_errors(score_runs(read_public_runs(runs_folder), constants)),
         "memory_error": memory_error(score_startups(runs_folder, constants)),
     }
-    return constants.model_copy(update=errors), pd.concat([kernel_errors, lora_errors])
+    return constants.model_copy(update=errors)

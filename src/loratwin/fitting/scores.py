@@ -9,7 +9,12 @@ from loratwin.progress import progress
 
 # A run of the RTX 4090's study meets its target if its p95 TTFT is under this.
 VERDICT_P95_TTFT_MS = 500
-ERRORS = {"tpot_ms": "tpot_pct", "ttft_ms": "ttft_pct", "output_tok_s": "throughput_pct"}
+ERRORS = {
+    "tpot_ms": "tpot_pct",
+    "ttft_ms": "ttft_pct",
+    "output_tok_s": "throughput_pct",
+    "p95_ttft_ms": "p95_ttft_pct",
+}
 
 
 def score_runs(runs: list[PublicRun], constants: Constants) -> pd.DataFrame:

@@ -37,7 +37,8 @@ def make_plan(
     """The fewest GPUs that meet `slo`, or the best that `gpus` of them can do."""
     if gpus is not None:
         each = profile.gpus_per_server
-        require_whole("gpus", gpus, each, each * MAX_GPUS)
+        label = "gpus" if each == 1 else f"Each server takes {each} GPUs, and gpus"
+        require_whole(label, gpus, each, each * MAX_GPUS)
         gpus //= each  # from here on, one server is one GPU
     require_between("The stretch in seconds", stretch_s, 10, 86_400)
     evaluator = GpuEvaluator(profile, Demand(log, profile, stretch_s), slo or Slo())

@@ -103,6 +103,7 @@ class EstimateBasis(Frozen):
 
     gpu_type: str
     has_experts: bool
+    weight_type: str
     # That it is an estimate, with the errors measured on the set-ups most like it.
     statement: str
     # What no real run backs: in any case, and where the server has adapters.

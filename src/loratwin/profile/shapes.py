@@ -108,7 +108,8 @@ def config_size(
     value = default if config.get(key) is None else config[key]
     if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= 2**30:
         raise InputError(
-            f"{name}: {key} is {str(value)[:80]}. Give a whole number in its config.json."
+            f"{name}: {key} is {repr(value)[:80]}. "
+            f"Give a whole number from {least} in its config.json."
         )
     return value
 

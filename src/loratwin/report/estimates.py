@@ -33,6 +33,7 @@ _HEADINGS = {
     "tpot_pct": "TPOT (%)",
     "ttft_pct": "TTFT (%)",
     "throughput_pct": "Throughput (%)",
+    "p95_ttft_pct": "p95 TTFT (%)",
     "right_verdicts": "Right verdicts",
 }
 _PANELS = {"tpot_ms": "TPOT (ms)", "ttft_ms": "TTFT (ms)", "output_tok_s": "output (tokens/s)"}

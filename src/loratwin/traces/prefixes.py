@@ -41,7 +41,11 @@ def with_logged_prefixes(
     if pair <= columns.keys():
         ids = np.where(columns["prefix_id"].is_empty(), "", columns["prefix_id"].texts())
         ids[ids == "-1"] = ""
-        return requests.with_prefixes(prefixes_from_ids(ids, tokens("prefix_tokens"), len(ids))), []
+        shared_tokens = tokens("prefix_tokens")
+        over = int(((shared_tokens > requests.prompt_tokens) & (ids != "")).sum())
+        note = f"prefix_tokens exceeds the prompt in {over:,} rows. Their whole prompts are shared."
+        prefixes = prefixes_from_ids(ids, shared_tokens, len(ids))
+        return requests.with_prefixes(prefixes), [note] if over else []
     notes = [
         f"{role} is not used, since the log has no {(pair - {role}).pop()}."
         for role in pair & columns.keys()

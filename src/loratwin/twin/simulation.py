@@ -45,6 +45,10 @@ def simulate_fleet(
     router: Router | str = "round-robin",
 ) -> Outcome:
     """Run `traffic` through a replica for each of `servers`, with one profile or one for each."""
+    if isinstance(profile, str) or not isinstance(servers, Sequence):
+        raise InputError(
+            "Give a profile from load_profile, and a ServerConfig for each replica in a list."
+        )
     profiles = [profile] * len(servers) if isinstance(profile, Profile) else list(profile)
     rule = routers.router(router) if isinstance(router, str) else router
     deployed, weights = _deploy(profiles, traffic, servers, rule)
