@@ -88,7 +88,7 @@ def test_model_beside_a_profile_is_served_by_its_id_and_its_weights_are_noticed(
     served = as_served(load_profile(LLAMA), "llama-3.1-8b", None)
     assert served.model.name == "meta-llama/Llama-3.1-8B-Instruct"
     requantized = estimate_profile("l4", "awq.json", quantization="fp8")
-    assert requantized.server_args == () and "do not hold" in requantized.estimate.cautions[0]
+    assert requantized.server_args == () and "do not hold" in requantized.estimate.cautions[-1]
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,9 @@ def test_verdicts_with_adapters_are_right(scores):
 
 def test_stated_errors_are_the_true_ones(scores):
     for stated, found in zip(shipped_constants().errors, group_errors(scores), strict=True):
-        assert dict(stated) == pytest.approx(dict(found), rel=0.05, abs=0.3)
+        for name, value in found:
+            near = pytest.approx(value, rel=0.05, abs=0.3) if isinstance(value, float) else value
+            assert getattr(stated, name) == near
 
 
 def test_kv_cache_is_close_and_no_confident_verdict_is_wrong(folder):

@@ -89,11 +89,12 @@ def test_more_gpus_leave_more_room_to_grow(plan):
     [
         (Mix(8, 90).log(PROFILE, 120), "compute"),
         (Mix(600, 16, ranks=(64,)).log(PROFILE, 120), "slots"),
-        (Mix(600, 12, ranks=(256,)).log(PROFILE, 120), "kv_memory"),
+        (Mix(4, 8).log(PROFILE, 120), "kv_memory"),
     ],
 )
 def test_too_few_gpus_say_what_binds(log, binds):
-    plan = make_plan(PROFILE, log, gpus=1)
+    small = PROFILE.with_changes(memory={"kv_tokens_without_slots": 12_000})
+    plan = make_plan(small if binds == "kv_memory" else PROFILE, log, gpus=1)
     assert (plan.meets_target, len(plan.gpus), plan.limit.binds) == (False, 1, binds)
     assert plan.growth < 0
 
@@ -163,6 +164,7 @@ def test_few_long_prompts_raise_the_lower_bound_and_a_warning():
     log = with_lengths(log, prompt_tokens=prompt_tokens)
     free = PROFILE.with_changes(step={"prefill_pair_ms": 1e-15})
     work, work_if_free = (Demand(log, each, 600).peak.work for each in (PROFILE, free))
-    assert (work - work_if_free) * log.span_s == pytest.approx(3.4, rel=0.01)
+    attention_s = PROFILE.prefill_attention.pair_ms * (100_000 - 2048) ** 2 / 2 / 1e3
+    assert (work - work_if_free) * log.span_s == pytest.approx(attention_s, rel=0.01)
     warnings = make_plan(PROFILE, log, Slo(ttft_ms=60_000)).warnings
     assert any("never measured prefill attention" in warning for warning in warnings)

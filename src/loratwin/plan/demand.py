@@ -1,7 +1,7 @@
 """The traffic of any group of adapters, in its peak window, as the twin replays it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ _BINS_PER_WINDOW = 10
 _REPLAY_S = 1000.0
 # A lap holds no more requests, and a replay twice as many, so that a run's memory is bounded.
 MAX_LAP_REQUESTS = 2_000_000
+# A part of the whole log stays under that, although a share of its requests is drawn at random.
+_PART_SHARE = 0.95
 # From this many requests on, a share of them is drawn without a random number for each.
 _SPARSE_FROM_REQUESTS = 500_000
 
@@ -58,9 +60,9 @@ class Demand:
             requests = requests.with_prefixes(None)
         self._logged = requests
         self._is_one_window = log.is_drawn or log.span_s <= window_s
-        self._window_s = log.span_s if self._is_one_window else window_s
+        self.window_s = log.span_s if self._is_one_window else window_s
         self._bins_per_window = 1 if self._is_one_window else _BINS_PER_WINDOW
-        self._bin_s = self._window_s / self._bins_per_window
+        self._bin_s = self.window_s / self._bins_per_window
         self._bins = math.ceil(log.span_s / self._bin_s - 1e-9)
 
         # Rows by adapter and then by time, so that any group's window is a few slices.
@@ -103,9 +105,7 @@ class Demand:
         )
         window_work_s = np.convolve(work_s, np.ones(self._bins_per_window), "valid")
         start = int(window_work_s.argmax())
-        return PeakWindow(
-            start * self._bin_s, self._window_s, window_work_s[start] / self._window_s
-        )
+        return PeakWindow(start * self._bin_s, self.window_s, window_work_s[start] / self.window_s)
 
     def requests(self, group: Group, window: PeakWindow, seed: int | list[int]) -> Requests:
         """One lap from time zero, by adapter, with adapters numbered within the group.
@@ -115,7 +115,8 @@ class Demand:
         """
         generator = np.random.Generator(np.random.SFC64(seed))
         start = round(window.start_s / self._bin_s)
-        first, last = self._cells(group, start, start + self._bins_per_window)
+        end = min(self._bins, start + round(window.length_s / self._bin_s))
+        first, last = self._cells(group, start, end)
         first, last = self._cell_rows[first], self._cell_rows[last]
         places, member = _sample(first, last, np.array([p.weight for p in group]), generator)
         rows = length_rows = self._rows[places]
@@ -148,6 +149,27 @@ class Demand:
             for lap in range(2 * min(most_pairs, math.ceil(_REPLAY_S / lap_s / 2)))
         ]
         return Replay.of(joined_laps(laps), self.ranks(group))
+
+    def whole_log(self, group: Group, load: float) -> Iterator[Replay]:
+        """The group's requests as logged, with time compressed by `load`.
+
+        A long log comes in parts, which are cut between windows.
+        """
+        first, last = self._cells(group, 0, self._bins)
+        cells = _ranges(first, last)
+        counts = self._cell_rows[cells + 1] - self._cell_rows[cells]
+        weights = np.repeat([share.weight for share in group], last - first)
+        windows = self._cell_keys[cells] % self._bins // self._bins_per_window
+        totals = np.cumsum([0, *np.bincount(windows, counts * weights)])
+        end = 0
+        while (start := end) < len(totals) - 1:
+            fitting = int(totals.searchsorted(totals[start] + _PART_SHARE * MAX_LAP_REQUESTS))
+            end = max(start + 1, fitting - 1)
+            part = PeakWindow(start * self.window_s, (end - start) * self.window_s, work=0)
+            requests, _ = _densest_part(self.requests(group, part, seed=0), part.length_s)
+            if len(requests.arrival_s):
+                compressed = requests._replace(arrival_s=requests.arrival_s / load)
+                yield Replay.of(compressed, self.ranks(group))
 
     def ranks(self, group: Group) -> NDArray[np.int32]:
         return self.log.ranks[[adapter for adapter, _ in group if adapter != BASE_MODEL]]

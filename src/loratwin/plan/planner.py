@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.search import Search, highest_load
 from loratwin.plan.stored import AdapterPlan, Limit, Plan
 from loratwin.plan.warnings import plan_warnings
+from loratwin.plan.whole_log import WholeLog
 from loratwin.profile import Profile
 from loratwin.search.slo import Slo
 from loratwin.traces.log import TrafficLog
@@ -48,6 +50,7 @@ def make_plan(
 class _Planner:
     def __init__(self, evaluator: GpuEvaluator, report: Callable[[str], None]) -> None:
         self._evaluator, self._report, self._search = evaluator, report, Search(evaluator, report)
+        self._whole_log = WholeLog(evaluator)
         self._load = 1 + evaluator.slo.headroom
         self._baselines: dict[str, int | None] = {}
         self._baselines_up_to = 0
@@ -67,9 +70,15 @@ class _Planner:
             if all(each.gpu.meets_target for each in confirmed):
                 return self._document(confirmed, self._growth(chosen, load), None)
         growth = self._growth(chosen, load)
-        group, slots = max(chosen, key=lambda pair: evaluator.slo_ratio(pair[0], pair[1], 1.0))
+        missing = [pair for pair in chosen if not distinct[pair].gpu.meets_target]
+        group, slots = max(missing, key=lambda pair: evaluator.slo_ratio(pair[0], pair[1], 1.0))
         more_gpus = f"Use {self._in_gpus(max(len(fewest), len(groups) + 1))} GPUs"
-        limit = limits.limit_on_gpu(evaluator, group, slots, 1.0, more_gpus)
+        fits_as_logged = all(self._fits(*pair, 1.0) for pair in missing)
+        load = self._load if fits_as_logged else 1.0
+        limit = limits.limit_on_gpu(evaluator, group, slots, load, more_gpus)
+        if fits_as_logged and growth < 0:
+            reason = f"The logged traffic fits, but not with the headroom. {limit.reason}"
+            limit = limit.model_copy(update={"reason": reason})
         # The search's seeds may see room that the confirming ones have just refuted.
         return self._document(confirmed, growth if growth < 0 else None, limit)
 
@@ -113,20 +122,24 @@ class _Planner:
 
     def _best_slots(self, group: Group, load: float) -> int:
         self._report("Choosing slots")
-        return self._evaluator.best_slots(group, load)
+        return self._whole_log.mended_slots(group, self._evaluator.best_slots(group, load))
 
     def _confirm(self, group: Group, slots: int, attempt: int) -> Confirmed:
         self._report("Confirming")
-        return confirm(self._evaluator, group, slots, attempt)
+        confirmed = confirm(self._evaluator, group, slots, attempt)
+        if self._whole_log.holds(group, slots):
+            return confirmed
+        return confirmed._replace(gpu=confirmed.gpu.model_copy(update={"meets_target": False}))
+
+    def _fits(self, group: Group, slots: int, load: float) -> bool:
+        passes = self._evaluator.passes(group, slots, load)
+        return passes and self._whole_log.slo_ratio(group, slots, load) <= 1
 
     def _growth(self, chosen: list[tuple[Group, int]], guess: float) -> float:
         most = math.inf
         for group, slots in chosen:
             self._report("Finding the room to grow")
-
-            def fits(load: float, group: Group = group, slots: int = slots) -> bool:
-                return self._evaluator.passes(group, slots, load)
-
+            fits = partial(self._fits, group, slots)
             if most == math.inf or (most and not fits(most)):
                 most = min(most, highest_load(fits, min(guess, most)))
         return most / self._load - 1

@@ -46,7 +46,10 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
             f"{len(late):,} of the adapters."
         )
     if plan.meets_target and (plan.growth or 0) < -0.01:
-        warnings.append("The target holds at the logged traffic, but not with the full headroom.")
+        warnings.append(
+            "The target holds on the log as it is, but not with the full headroom if its busiest "
+            "stretch goes on for longer."
+        )
     if profile.load.first_use_ms >= _NOTICEABLE_STALL_MS:
         warnings.append(
             f"This vLLM stalls for {format_ms(profile.load.first_use_ms)} at each adapter's first "

@@ -69,14 +69,16 @@ class Slo:
         judged_until_s = (1 - _COOL_DOWN_SHARE) * outcome.duration_s
         missed = outcome.turned_away + int((outcome.open_arrival_s < judged_until_s).sum())
         ttft_ms = tail_ms(requests["ttft_ms"], missed, self.attainment)
-        if self.tpot_is_tail:
-            tpot_ms = tail_ms(np.nan_to_num(requests["tpot_ms"]), missed, self.attainment)
-        else:
-            known_ms = requests["tpot_ms"][~np.isnan(requests["tpot_ms"])]
-            tpot_ms = float(known_ms.mean()) if len(known_ms) else 0.0
+        tpot_ms = self.judged_tpot_ms(requests, missed)
         growth = self._queue_growth(requests)
         slo_ratio = max(ttft_ms / self.ttft_ms, tpot_ms / self.tpot_ms, growth if growth > 1 else 0)
         return Assessment(ttft_ms, tpot_ms, growth <= 1, slo_ratio)
+
+    def judged_tpot_ms(self, requests: NDArray, missed: int = 0) -> float:
+        if self.tpot_is_tail:
+            return tail_ms(np.nan_to_num(requests["tpot_ms"]), missed, self.attainment)
+        known_ms = requests["tpot_ms"][~np.isnan(requests["tpot_ms"])]
+        return float(known_ms.mean()) if len(known_ms) else 0.0
 
     def _queue_growth(self, requests: NDArray) -> float:
         """Over 1 if the queue grows. Steady growth makes the second half wait 3 times as long."""

@@ -59,7 +59,7 @@ def test_built_in_qwen_has_the_published_shape():
     [
         ({"architectures": ["MixtralForCausalLM"], "num_local_experts": 8}, "Mixtral.*experts"),
         ({"architectures": ["BertModel"]}, "BertModel.*not a text generator"),
-        ({"hidden_size": "wide"}, "hidden_size is wide"),
+        ({"hidden_size": "wide"}, "hidden_size is 'wide'"),
         ({"vocab_size": None}, "vocab_size"),
     ],
 )
