@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from loratwin.plan.confirm import TtftSample, pooled_p99_ms
 from support.toy import LLAMA
 
 from loratwin.plan import demand, make_plan, warnings
-from loratwin.plan.confirm import TtftSample, pooled_p99_ms
 from loratwin.plan.demand import AdapterShare, Demand
 from loratwin.profile import load_profile
 from loratwin.traces import TrafficLog

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from loratwin.plan.confirm import confirm
 from support.toy import LLAMA
 
 from loratwin.plan import load_plan, make_plan, planner
-from loratwin.plan.confirm import confirm
 from loratwin.plan.demand import AdapterShare, Demand
 from loratwin.profile import load_profile
 from loratwin.search import Slo

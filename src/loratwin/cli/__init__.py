@@ -1,5 +1,6 @@
 """The `loratwin` command. Each command imports its heavy modules only when it runs."""
 
+import inspect
 import io
 import sys
 from typing import Annotated
@@ -7,11 +8,13 @@ from typing import Annotated
 import typer
 
 from loratwin import __version__
+from loratwin.cli.check import check
 from loratwin.cli.estimate import estimate, gpus
 from loratwin.cli.init import init
 from loratwin.cli.memory import memory
 from loratwin.cli.plan import plan
 from loratwin.cli.profile import profile
+from loratwin.cli.profile_options import shipped_profiles_text
 from loratwin.cli.recommend import recommend
 from loratwin.cli.replay import replay
 from loratwin.cli.simulate import simulate
@@ -25,8 +28,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (plan, memory, recommend, simulate, estimate, gpus, profile, replay, init):
-    app.command()(command)
+for command in (plan, check, memory, recommend, simulate, estimate, gpus, profile, replay, init):
+    app.command(
+        short_help=inspect.cleandoc(command.__doc__ or "").partition("\n\n")[0],  # or it is cut off
+        epilog=shipped_profiles_text()
+        if "profile" in inspect.signature(command).parameters
+        else None,
+    )(command)
 
 
 def _print_version(is_asked: bool) -> None:

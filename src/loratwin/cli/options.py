@@ -1,13 +1,15 @@
 """Options that several commands share."""
 
+import inspect
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from loratwin.units import parse_ms, parse_share
 
 if TYPE_CHECKING:
+    from loratwin.plan import Plan
     from loratwin.search import Slo
 
 RATES = typer.Option("--rates", metavar="LIST", help="Requests a second, dealt to the adapters.")
@@ -41,15 +43,52 @@ Headroom = Annotated[
 ]
 
 
+Stretch = Annotated[
+    str | None,
+    typer.Option("--stretch", metavar="10min", help="The target holds in every stretch this long."),
+]
+Router = Annotated[
+    str | None,
+    typer.Option(
+        "--router",
+        metavar="NAME",
+        help="Of a pool: scorers, least-loaded, round-robin or weights (at random).  "
+        "[default: scorers]",
+    ),
+]
+Serve = Annotated[
+    str | None, typer.Option("--serve", metavar="LINE", help="A `vllm serve` line, within quotes.")
+]
+
+
+def with_parameters(command: Any, parameters: list[inspect.Parameter]) -> Any:
+    """Typer makes a command's options from its signature."""
+    by_keyword = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
+    command.__signature__ = inspect.Signature(by_keyword)
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command
+
+
+def stretch_s_of(stretch: str | None, plan: "Plan | None") -> float:
+    """By default the plan's, or else 10 minutes."""
+    from loratwin.plan.demand import DEFAULT_WINDOW_S
+
+    if stretch is None:
+        return plan.stretch_s if plan else DEFAULT_WINDOW_S
+    return parse_ms("--stretch", stretch) / 1e3
+
+
 def input_file(path: Path) -> Path:
     """`-` is standard input, which may be a file that an output must spare."""
     return Path("/dev/stdin") if str(path) == "-" else path
 
 
-def slo_of(ttft_p99: str | None, tpot: str | None, headroom: str | None) -> "Slo":
+def slo_of(
+    ttft_p99: str | None, tpot: str | None, headroom: str | None, default: "Slo | None" = None
+) -> "Slo":
     from loratwin.search import Slo
 
-    default = Slo()
+    default = default or Slo()
     return Slo(
         default.ttft_ms if ttft_p99 is None else parse_ms("--ttft-p99", ttft_p99),
         default.tpot_ms if tpot is None else parse_ms("--tpot", tpot),

@@ -1,17 +1,20 @@
 """The options that choose a profile: a stored one, or a GPU type and a model to estimate it for."""
 
 import inspect
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from loratwin.cli.options import with_parameters
 from loratwin.errors import InputError
 
 if TYPE_CHECKING:
+    from loratwin.estimate.serve_line import ServeLine
     from loratwin.profile import Profile
 
 _MODEL_HELP = "A built-in name, a config.json or its folder, or a Hub id."
@@ -22,12 +25,21 @@ def _option(kind: Any, *flags: str, **more: Any) -> Any:
     return Annotated[kind | None, typer.Option(*flags, show_default=False, **more)]
 
 
-_PROFILE = _option(str, "--profile", metavar="NAME_OR_FILE", help="A shipped profile, or a file.")
+_PROFILE = _option(
+    str, "--profile", metavar="NAME_OR_FILE", help="A file, or a profile named below."
+)
 _GPU_TYPE = _option(
     str,
     "--gpu-type",
     metavar="NAME_OR_FILE",
     help="Estimate a profile for it: see `loratwin gpus`.",
+)
+_PRICED_GPU_TYPES = _option(
+    list[str],
+    "--gpu-type",
+    metavar="NAME[=PRICE]",
+    help="Estimate a profile for it: see `loratwin gpus`. To find the cheapest, give several, each "
+    "with the price of a GPU-hour.",
 )
 # By the names that `estimate_profile` takes.
 _SETTINGS = {
@@ -65,34 +77,62 @@ class ProfileChoice:
     model: str | None
     settings: dict[str, Any]  # those that were given
     model_flag: str = "--model"
+    prices: dict[str, float] = field(default_factory=dict)  # in place of `gpu_type`
 
     @property
     def is_empty(self) -> bool:
         return not (self.profile or self.gpu_type or self.model or self.settings)
 
-    def load(self) -> tuple["Profile", list[str]]:
-        """The profile, and any warnings about the choice."""
+    def model_to_estimate(self) -> str:
+        if self.profile:
+            raise InputError("Give --profile or --gpu-type, not both.")
+        if not self.model:
+            raise InputError(f"Give --gpu-type with {self.model_flag}, or give --profile.")
+        return self.model
+
+    def load_served(
+        self, serve: str | None, default: "Profile | None" = None
+    ) -> tuple["Profile", list[str], "ServeLine | None"]:
+        """As `load`, with the settings of a `vllm serve` line. Flags win over the line."""
+        from loratwin.estimate.serve_line import parse_serve_line
+        from loratwin.estimate.served import with_scheduler_settings
+
+        line = None if serve is None else parse_serve_line(serve)
+        settings = (line.settings if line else {}) | self.settings
+        choice = replace(
+            self, model=self.model or (line.model if line else None), settings=settings
+        )
+        if self.gpu_type:
+            profile, warnings = choice.load()
+        else:
+            length = {name: settings[name] for name in settings if name == "max_model_len"}
+            profile, warnings = replace(choice, settings=length).load(default)
+            profile = with_scheduler_settings(profile, settings)
+        if line and line.not_modelled:
+            warnings.append(f"These flags are not modelled: {', '.join(line.not_modelled)}.")
+        return profile.with_prefix_caching(line.prefix_caching if line else None), warnings, line
+
+    def load(self, default: "Profile | None" = None) -> tuple["Profile", list[str]]:
+        """The profile, and any warnings about the choice. `default` stands in for --profile."""
         from loratwin.estimate import estimate_profile
         from loratwin.estimate.budget import require_room_for_weights
         from loratwin.estimate.served import as_served, check_same_model
         from loratwin.profile import load_profile
         from loratwin.profile.versions import warn_once_if_unchecked
 
-        if self.profile and self.gpu_type:
-            raise InputError("Give --profile or --gpu-type, not both.")
-        if self.gpu_type and self.model:
-            estimated = estimate_profile(self.gpu_type, self.model, **self.settings)
+        if self.gpu_type:
+            estimated = estimate_profile(self.gpu_type, self.model_to_estimate(), **self.settings)
             require_room_for_weights(estimated)
             warn_once_if_unchecked(estimated.engine.vllm_version)
             return estimated, []
-        if not self.profile:
+        stored = load_profile(self.profile) if self.profile else default
+        if stored is None:
             raise InputError(f"Give --gpu-type with {self.model_flag}, or give --profile.")
         if others := [name for name in self.settings if name != "max_model_len"]:
             raise InputError(
                 f"--{others[0].replace('_', '-')} cannot change a stored profile. Give --profile "
                 f"alone, or --gpu-type with {self.model_flag} and its settings."
             )
-        stored = load_profile(self.profile)
         served = as_served(stored, self.model, self.settings.get("max_model_len"))
         return served, check_same_model(stored, self.model) if self.model else []
 
@@ -100,17 +140,21 @@ class ProfileChoice:
         """What an output must not replace."""
         from loratwin.profile.schema import profile_path
 
-        paths = [Path(name).expanduser() for name in (self.gpu_type, self.model) if name]
+        paths = [
+            Path(name).expanduser() for name in (self.gpu_type, self.model, *self.prices) if name
+        ]
         paths += [path / "config.json" for path in paths]
         files = [path for path in paths if path.is_file()]
         return files + ([profile_path(self.profile)] if self.profile else [])
 
 
-def chooses_profile(*model_flags: str, may_be_stored: bool = True) -> Callable[[Any], Any]:
+def chooses_profile(
+    *model_flags: str, may_be_stored: bool = True, may_be_priced: bool = False
+) -> Callable[[Any], Any]:
     """Give a command these options in place of its parameter `choice`, a `ProfileChoice`."""
     options = {
         **({"profile": _PROFILE} if may_be_stored else {}),
-        "gpu_type": _GPU_TYPE,
+        "gpu_type": _PRICED_GPU_TYPES if may_be_priced else _GPU_TYPE,
         "base_model": _option(str, *model_flags, metavar="MODEL", help=_MODEL_HELP),
         **_SETTINGS,
     }
@@ -120,16 +164,38 @@ def chooses_profile(*model_flags: str, may_be_stored: bool = True) -> Callable[[
         def with_choice(**arguments: Any) -> None:
             given = {name: arguments.pop(name) for name in options}
             settings = {name: given[name] for name in _SETTINGS if given[name] not in (None, [])}
-            names = (given.get("profile"), given["gpu_type"], given["base_model"])
-            command(choice=ProfileChoice(*names, settings, model_flags[0]), **arguments)
+            gpu_type, prices = given["gpu_type"], dict[str, float]()
+            if may_be_priced:
+                gpu_type, prices = _type_or_prices(gpu_type or [])
+            names = (given.get("profile"), gpu_type, given["base_model"])
+            command(choice=ProfileChoice(*names, settings, model_flags[0], prices), **arguments)
 
         kind = inspect.Parameter.KEYWORD_ONLY
-        own = [each.replace(kind=kind) for each in inspect.signature(command).parameters.values()]
+        own = list(inspect.signature(command).parameters.values())
         added = [inspect.Parameter(n, kind, default=None, annotation=a) for n, a in options.items()]
         first = len(added) - len(_SETTINGS)
-        parameters = [*added[:first], *own[1:], *added[first:]]
-        with_choice.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        with_choice.__annotations__ = {each.name: each.annotation for each in parameters}
-        return with_choice
+        return with_parameters(with_choice, [*added[:first], *own[1:], *added[first:]])
 
     return decorate
+
+
+def shipped_profiles_text() -> str:
+    """For --help, which must not wait for NumPy."""
+    names = sorted(path.stem for path in Path(__file__).parents[1].glob("profile/shipped/*.json"))
+    return "\b\nThe profiles that ship:\n" + "\n".join(f"  {name}" for name in names)
+
+
+def _type_or_prices(words: list[str]) -> tuple[str | None, dict[str, float]]:
+    if len(words) == 1 and ("=" not in words[0] or Path(words[0]).is_file()):
+        return words[0], {}
+    prices: dict[str, float] = {}
+    for word in words:
+        name, _, price = word.rpartition("=")
+        if not (name and re.fullmatch(r"\$?(\d+\.?\d*|\.\d+)", price.strip())):
+            raise InputError(
+                f"--gpu-type is {word!r}. Give each type the price of a GPU-hour, as in l40s=0.9."
+            )
+        if name.strip().lower() in map(str.lower, prices):
+            raise InputError(f"--gpu-type has {name!r} twice. Give it one price.")
+        prices[name.strip()] = float(price.strip().lstrip("$"))
+    return None, prices

@@ -14,11 +14,14 @@ _ENOUGH_TEST_RUNS = 5
 
 
 def statement(server: Server, errors: Sequence[GroupError]) -> str:
-    text = "This profile is estimated, not measured."
-    for has_lora in (False, True):
-        if group := _most_alike(server, [each for each in errors if each.has_lora == has_lora]):
-            text += f" {_describe(group)}"
-    return text
+    alike = map(_describe, _like_groups(server, errors))
+    return " ".join(["This profile is estimated, not measured.", *alike])
+
+
+def error_pct(server: Server, errors: Sequence[GroupError]) -> float | None:
+    """The larger of the stated errors in speed, with and without adapters."""
+    figures = (group.tpot_pct or group.throughput_pct for group in _like_groups(server, errors))
+    return max(filter(None, figures), default=None)
 
 
 def cautions(server: Server, errors: Sequence[GroupError]) -> tuple[str, ...]:
@@ -62,6 +65,11 @@ def lora_cautions(server: Server) -> tuple[str, ...]:
 def _no_evidence(doubts: dict[str, bool]) -> tuple[str, ...]:
     topics = [topic for topic, applies in doubts.items() if applies]
     return (f"The real runs hold no evidence for: {'; '.join(topics)}.",) if topics else ()
+
+
+def _like_groups(server: Server, errors: Sequence[GroupError]) -> list[GroupError]:
+    kinds = ([each for each in errors if each.has_lora == has_lora] for has_lora in (False, True))
+    return [group for kind in kinds if (group := _most_alike(server, kind))]
 
 
 def _most_alike(server: Server, groups: list[GroupError]) -> GroupError | None:

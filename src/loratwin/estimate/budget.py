@@ -1,6 +1,7 @@
 """What some slots cost, and whether vLLM starts with them."""
 
 from bisect import bisect_right
+from collections.abc import Iterable
 from typing import Any
 
 from loratwin.errors import InputError, require_whole
@@ -34,8 +35,6 @@ def memory_figures(
     needed = profile.tokens_to_start()
     spare_gib = (memory.room_tokens(slots, max_rank) - needed) * gib_per_token
     less_gib, more_gib = _doubt_gib(profile)
-    # Torch pins a tensor in a block of the next power of two, which the rank multiplies.
-    pinned_bytes = _pinned_bytes_per_rank(profile) * (1 << (rank - 1).bit_length())
     return {
         "slots": slots,
         "max_lora_rank": max_rank,
@@ -51,8 +50,15 @@ def memory_figures(
         "max_slots": 0 if refusal else _most_slots(profile, max_rank, needed),
         "longest_model_len": _longest_model_len(profile, kv_tokens),
         "adapters": adapters,
-        "host_gib": round(adapters * pinned_bytes / GIB, 3),
+        "host_gib": round(adapters * pinned_gib(profile, [rank]), 3),
     }
+
+
+def pinned_gib(profile: Profile, ranks: Iterable[int]) -> float:
+    """The host memory of adapters of these ranks, in all workers together."""
+    # Torch pins a tensor in a block of the next power of two, which the rank multiplies.
+    blocks = sum(1 << (rank - 1).bit_length() for rank in ranks)
+    return blocks * _pinned_bytes_per_rank(profile) / GIB
 
 
 def require_room_for_weights(profile: Profile) -> None:

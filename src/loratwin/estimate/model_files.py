@@ -10,7 +10,6 @@ from loratwin.estimate.built_in import BUILT_IN, built_in
 from loratwin.profile.shapes import read_model_config
 from loratwin.progress import note
 
-ModelSource = str | Path | Mapping[str, Any]
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # NVIDIA's ModelOpt keeps a model's quantisation here, and not in its config.
 _QUANTIZATION_FILE = "hf_quant_config.json"
@@ -19,6 +18,9 @@ _QUANTIZATION_FILE = "hf_quant_config.json"
 class ModelFiles(NamedTuple):
     name: str  # what `vllm serve` takes
     config: dict[str, Any]
+
+
+ModelSource = str | Path | Mapping[str, Any] | ModelFiles
 
 
 def find_model(source: ModelSource) -> ModelFiles:
@@ -36,6 +38,8 @@ def find_model(source: ModelSource) -> ModelFiles:
 
 def find_model_here(source: ModelSource) -> ModelFiles | None:
     """Without the network."""
+    if isinstance(source, ModelFiles):
+        return source
     if isinstance(source, Mapping):
         return ModelFiles(str(source.get("_name_or_path") or "model"), dict(source))
     path = Path(source).expanduser()

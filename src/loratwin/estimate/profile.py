@@ -101,6 +101,7 @@ def _basis(server: Server, constants: Constants) -> EstimateBasis:
         has_experts=server.model.has_experts,
         weight_type=server.weights.name,
         statement=accuracy.statement(server, constants.errors),
+        error_pct=accuracy.error_pct(server, constants.errors),
         cautions=cautions,
         lora_cautions=accuracy.lora_cautions(server),
         weights_gib=memory.weight_bytes(server) / memory.GIB,

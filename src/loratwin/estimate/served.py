@@ -1,19 +1,31 @@
 """Serving another model, or another context length, than the one in a profile."""
 
 import re
+import shlex
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from loratwin.errors import InputError, require_whole
 from loratwin.estimate.architecture import text_side
 from loratwin.estimate.built_in import built_in
 from loratwin.estimate.model_files import find_model_here
 from loratwin.estimate.quantization import UNQUANTIZED, stored_type
+from loratwin.estimate.serve_line import parse_serve_line
+from loratwin.estimate.server import Options
 from loratwin.profile import Profile
 from loratwin.profile.shapes import decoder_shape, has_experts
 from loratwin.workload.requests import MAX_TOKENS
 
 # Fine-tunes add tokens, so the vocabulary may differ.
 _SIZES = ("layers", "hidden_size", "intermediate_size", "heads", "kv_heads", "head_size")
+_SCHEDULER_KEYS = {"max_num_seqs": "max_sequences", "max_num_batched_tokens": "max_batched_tokens"}
+_USUAL_SETTINGS = {
+    "tensor_parallel": 1,
+    "dtype": "auto",
+    "kv_dtype": "auto",
+    "enforce_eager": False,
+}
 
 
 def as_served(profile: Profile, model: str | None, max_model_len: int | None) -> Profile:
@@ -37,6 +49,22 @@ def as_served(profile: Profile, model: str | None, max_model_len: int | None) ->
     server_args = (*profile.server_args, "--max-model-len", str(max_model_len))
     profile = profile.with_changes(engine={"max_model_len": max_model_len})
     return profile.model_copy(update={"server_args": server_args})
+
+
+def with_scheduler_settings(profile: Profile, settings: Mapping[str, Any]) -> Profile:
+    """A stored profile under the settings of a server. Those that change its costs must agree."""
+    stated = parse_serve_line(shlex.join(["vllm", "serve", *profile.server_args])).settings
+    stated["async_scheduling"] = profile.engine.async_scheduling
+    for name, value in settings.items():
+        usual = _USUAL_SETTINGS.get(name)
+        if name not in (*_SCHEDULER_KEYS, "max_model_len") and value != stated.get(name, usual):
+            raise InputError(
+                f"--{name.replace('_', '-')} cannot change a stored profile. Leave it out, or give "
+                "--gpu-type and --model in place of the profile."
+            )
+    Options(**settings)  # which checks their ranges
+    engine = {key: settings[name] for name, key in _SCHEDULER_KEYS.items() if name in settings}
+    return profile.with_changes(engine=engine)
 
 
 def check_same_model(profile: Profile, model: str) -> list[str]:

@@ -16,7 +16,7 @@ from loratwin.estimate.quantization import (
     weight_type,
 )
 from loratwin.profile import EngineSettings
-from loratwin.profile.versions import CHECKED_VERSIONS, release
+from loratwin.profile.versions import CHECKED_VERSIONS, has_async_by_default, release
 
 _DTYPE_BYTES = {"float32": 4, "float": 4, "bfloat16": 2, "float16": 2, "half": 2}
 _KV_DTYPE_BYTES = {
@@ -147,7 +147,9 @@ class Server:
             max_sequences=sequences,
             max_model_len=self.max_model_len,
             graph_tokens=self._graph_tokens(sequences, batched_tokens),
-            async_scheduling=version >= (0, 14) if is_async is None else is_async,
+            async_scheduling=has_async_by_default(self.vllm_version)
+            if is_async is None
+            else is_async,
             reserve_whole_sequence=version >= (0, 19),
             prefix_caching=version >= (0, 8),
             specialize_active_lora=options.specialize_active_lora,
@@ -230,7 +232,7 @@ class Server:
         }
         switches = {
             "--async-scheduling": is_async,
-            "--no-async-scheduling": is_async is False and self.release >= (0, 14),
+            "--no-async-scheduling": is_async is False and has_async_by_default(self.vllm_version),
             "--enforce-eager": options.enforce_eager,
             "--fully-sharded-loras": options.fully_sharded_loras,
             "--specialize-active-lora": options.specialize_active_lora,

@@ -1,21 +1,29 @@
-"""Whether one GPU can serve a group of adapters, and with how many slots."""
+"""Whether one GPU, or a pool of them, can serve a group of adapters, and with how many slots.
+
+Slots are tuned on a probe, which is first the group's busiest stretch. What passes there is run on
+the whole log. If a stretch of that fails, it becomes a probe too, and the tuning goes on.
+"""
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 from functools import cache, lru_cache
 
 import numpy as np
 
-from loratwin.plan.demand import Demand, Group
+from loratwin.plan.demand import Demand
+from loratwin.plan.shares import Group
+from loratwin.plan.trial import Probe, Route, Servers, Trial, Worst
 from loratwin.profile import EMPTY_STEP, Profile, StepShape, slot_rank
-from loratwin.search.slo import Assessment, Slo
-from loratwin.twin import Outcome, ServerConfig, simulate
+from loratwin.search.slo import Slo
+from loratwin.twin import Outcome, ServerConfig
+from loratwin.twin.routers import Router
 from loratwin.workload import Replay
 
-SEARCH_SEEDS = (0, 1)
 _SLOT_RATIOS = (1.4, 1.18, 1.08)
 # A run this far over its target is not rescued by a few slots more or fewer.
 _HOPELESS_SLO_RATIO = 4.0
+_MOST_PROBES = 4
 _KV_MARGIN = 0.02
 _SAFER = 1.12
 _ROOMIER, _CHEAP = (1.5, 2.2), 1.05
@@ -23,82 +31,123 @@ _IDLE_SAMPLE, _IDLE_GAP_S = 2000, 1000.0
 
 
 class GpuEvaluator:
-    """Simulates a group of adapters on one GPU, and holds the result against the SLO.
+    """The `load` arguments multiply the logged traffic; headroom is the caller's to add."""
 
-    The `load` arguments multiply the logged traffic; headroom is the caller's to add.
-    """
-
-    def __init__(self, profile: Profile, demand: Demand, slo: Slo) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        demand: Demand,
+        slo: Slo,
+        replicas: int = 1,
+        router: Router | None = None,
+    ) -> None:
         self.profile, self.demand, self.slo = profile, demand, slo
+        self.replicas, self.router = replicas, router
         self.max_model_len = _shortest_model_len(profile, demand)
         self._spare_kv_tokens = profile.engine.block_tokens + int(
             _KV_MARGIN * profile.memory.kv_tokens_without_slots
         )
-        self._replay = lru_cache(maxsize=4)(demand.replay)
-        self.assess = cache(self.assess)  # type: ignore[method-assign]
+        self._starts = profile.kv_tokens(0, 1) >= profile.tokens_to_start() + self._spare_kv_tokens
+        self.trial = lru_cache(maxsize=4)(lambda group, load: Trial(demand, slo, group, load))
+        self.worst = cache(self.worst)  # type: ignore[method-assign]
+        self.probe_ratio = cache(self.probe_ratio)  # type: ignore[method-assign]
+        self._likely_slots = cache(self._likely_slots)  # type: ignore[method-assign]
         self.slots_that_fit = cache(self.slots_that_fit)  # type: ignore[method-assign]
+        self.most_slots_that_start = cache(self.most_slots_that_start)  # type: ignore[method-assign]
+
+    def as_pool(self, replicas: int, router: Router) -> "GpuEvaluator":
+        return GpuEvaluator(self.profile, self.demand, self.slo, replicas, router)
+
+    def servers(self, slots: int) -> Servers:
+        config = ServerConfig(slots, max_model_len=self.max_model_len, cold_start=False)
+        return Servers(self.profile, config, self.replicas, self.router)
+
+    def route(self, group: Group, slots: int) -> Route:
+        """With the flags to print. `max_model_len` is lowered only if the slots need the room."""
+        profile, max_rank = self.profile, self.max_rank(group)
+        # A profile measured with its own limit says nothing about a server started without one.
+        length = profile.engine.max_model_len if profile.server_args else None
+        if slots > self.most_slots_that_start(max_rank, is_shortened=False) or not self._starts:
+            length = self.max_model_len
+        return Route(
+            group, self.servers(slots).with_config(max_rank=max_rank, max_model_len=length)
+        )
 
     def max_rank(self, group: Group) -> int:
-        return slot_rank(int(self.demand.ranks(group).max(initial=1)))
+        return slot_rank(max(1, *map(self.demand.rank, group)))
 
-    def most_slots_that_start(self, max_rank: int) -> int:
-        """With `max_model_len` lowered as far as the log allows."""
-        needed = self.profile.tokens_to_start(self.max_model_len) + self._spare_kv_tokens
+    def most_slots_that_start(self, max_rank: int, is_shortened: bool = True) -> int:
+        """With a margin for the memory model's error, since a refusal to start is costly.
+
+        `is_shortened` lowers `max_model_len` as far as the log allows.
+        """
+        length = self.max_model_len if is_shortened else None
+        needed = self.profile.tokens_to_start(length) + self._spare_kv_tokens
         counts = range(1, len(self.demand.log.names) * 2 + 1024)
         return bisect_left(counts, True, key=lambda n: self.profile.kv_tokens(n, max_rank) < needed)
-
-    def starts_unshortened(self, slots: int, max_rank: int) -> bool:
-        """With a margin for the memory model's error, since a refusal to start is costly."""
-        needed = self.profile.tokens_to_start() + self._spare_kv_tokens
-        return self.profile.kv_tokens(slots, max_rank) >= needed
 
     def most_slots(self, group: Group) -> int:
         return min(len(self.demand.ranks(group)), self.most_slots_that_start(self.max_rank(group)))
 
-    def run(self, group: Group, slots: int, load: float, seed: int) -> Outcome:
-        return self.run_replay(self._replay(group, load, seed), slots)
+    def probe_ratio(self, group: Group, slots: int, load: float, probe: Probe) -> float:
+        return self.trial(group, load).slo_ratio(self.servers(slots), probe)
 
-    def run_replay(self, replay: Replay, slots: int) -> Outcome:
-        server = ServerConfig(slots, max_model_len=self.max_model_len, cold_start=False)
-        return simulate(self.profile, replay, server)
-
-    def assess(self, group: Group, slots: int, load: float, seed: int) -> Assessment:
-        return self.slo.assess(self.run(group, slots, load, seed))
+    def worst(self, group: Group, slots: int, load: float) -> Worst:
+        return self.trial(group, load).worst(self.servers(slots))
 
     def passes(self, group: Group, slots: int, load: float) -> bool:
-        return self._may_fit(group, load) and self.slo_ratio(group, slots, load) <= 1
+        return (
+            self._may_fit(group, load)
+            and self.probe_ratio(group, slots, load, self.trial(group, load).first_probe) <= 1
+            and self.worst(group, slots, load).slo_ratio <= 1
+        )
 
-    def slo_ratio(self, group: Group, slots: int, load: float) -> float:
-        """The worst ratio of a figure to its target over the seeds, up to the first that fails."""
-        worst = 0.0
-        for seed in SEARCH_SEEDS:
-            worst = max(worst, self.assess(group, slots, load, seed).slo_ratio)
-            if worst > 1:
-                break
-        return worst
+    def fits_probe(self, group: Group, load: float) -> bool:
+        """Whether any slots pass the first probe, which is needed and nearly always enough."""
+        if not self._may_fit(group, load):
+            return False
+        ratio = self._ratio_on([self.trial(group, load).first_probe], group, load)
+        slots = self._likely_slots(group, load)
+        return ratio(tune_slots(ratio, slots, self.most_slots(group), enough_ratio=1)) <= 1
 
     def slots_that_fit(self, group: Group, load: float) -> int | None:
         if not self._may_fit(group, load):
             return None
-        slots = self.tune_slots(group, load, self._likely_slots(group, load), enough_ratio=1)
-        return slots if self.slo_ratio(group, slots, load) <= 1 else None
+        slots, probes = self._likely_slots(group, load), [self.trial(group, load).first_probe]
+        while len(probes) <= _MOST_PROBES:
+            ratio = self._ratio_on(probes, group, load)
+            slots = tune_slots(ratio, slots, self.most_slots(group), enough_ratio=1)
+            if ratio(slots) > 1:
+                return None
+            worst = self.worst(group, slots, load)
+            if worst.slo_ratio <= 1:
+                return slots
+            # If a probe misled, the cause lies further back, and only the whole log shows it.
+            whole = Probe(self.demand.whole, worst.probe.draw)
+            is_shown = self.probe_ratio(group, slots, load, worst.probe) > 1
+            probes.append(worst.probe if is_shown else whole)
+        return None
 
     def best_slots(self, group: Group, load: float) -> int:
-        start = self.slots_that_fit(group, load) or self._likely_slots(group, load)
-        best = self.tune_slots(group, load, start, enough_ratio=0)
+        """Those with the most room at `load`; or, if none meet the target, the least bad."""
+        fitting, most = self.slots_that_fit(group, load), self.most_slots(group)
+        start = self._likely_slots(group, load) if fitting is None else fitting
+        probes = [self.trial(group, load).first_probe, self.worst(group, start, load).probe]
+        ratio = self._ratio_on(probes, group, load)
+        best = tune_slots(ratio, start, most, enough_ratio=0)
+        if fitting is None:
+            return best
         # Just below the best lies a cliff, and above it a gentle slope, so stand a little above.
-        safer = min(self.most_slots(group), math.ceil(best * _SAFER))
-        bearable = min(1, _SAFER * self.slo_ratio(group, best, load))
-        slots = safer if self.slo_ratio(group, safer, load) <= bearable else best
-        # On a quiet GPU, more slots cost next to nothing and leave room to grow.
-        cheap = min(1, _CHEAP * self.slo_ratio(group, best, load))
-        for ratio in _ROOMIER:
-            more = min(self.most_slots(group), math.ceil(best * ratio))
-            is_roomy = self.starts_unshortened(more, self.max_rank(group))
-            if not is_roomy or self.slo_ratio(group, more, load) > cheap:
-                break
-            slots = more
-        return slots
+        # On a quiet GPU, still more slots cost next to nothing and leave room to grow.
+        bearable = {**dict.fromkeys(_ROOMIER[::-1], _CHEAP), _SAFER: _SAFER, 1: 1}
+        # Those extras are not worth a lower max_model_len, which would refuse tomorrow's requests.
+        unshortened = self.most_slots_that_start(self.max_rank(group), is_shortened=False)
+        most = min(most, unshortened) if best <= unshortened else most
+        for times, slowdown in bearable.items():
+            slots = min(most, math.ceil(best * times))
+            if ratio(slots) <= slowdown * ratio(best) and self.passes(group, slots, load):
+                return slots
+        return fitting
 
     def fits_when_idle(self, group: Group) -> bool:
         """Whether requests meet the SLO when each runs alone, without which no fleet can."""
@@ -106,56 +155,64 @@ class GpuEvaluator:
 
     def run_idle(self, group: Group) -> Outcome:
         """A sample of the group's requests, each alone on a server with one slot."""
-        requests = self._replay(group, 1.0, 0).requests
+        requests = self.demand.requests(group, self.demand.whole)
         sample = requests.take(slice(None, None, len(requests.arrival_s) // _IDLE_SAMPLE + 1))
         sample = sample._replace(
             arrival_s=_IDLE_GAP_S * np.arange(len(sample.arrival_s), dtype=float)
         )
-        return self.run_replay(Replay.of(sample, self.demand.ranks(group)), slots=1)
+        alone = Servers(self.profile, self.servers(1).config)
+        return alone.run(Replay.of(sample, self.demand.ranks(group)))
 
-    def tune_slots(self, group: Group, load: float, slots: int, enough_ratio: float) -> int:
-        """The slots with the least SLO ratio, or the first found with at most `enough_ratio`.
-
-        Too few slots lengthen TTFT and too many TPOT, so the ratio has one valley to walk down.
-        """
-        most = self.most_slots(group)
-        for ratio in _SLOT_RATIOS:
-            for direction in (1, -1):
-                while self.slo_ratio(group, slots, load) > enough_ratio:
-                    stride = max(1, abs(round(slots * ratio**direction) - slots))
-                    neighbour = min(most, max(1, slots + direction * stride))
-                    if self.slo_ratio(group, neighbour, load) >= self.slo_ratio(group, slots, load):
-                        break
-                    slots = neighbour
-            if enough_ratio and self.slo_ratio(group, slots, load) > _HOPELESS_SLO_RATIO:
-                break
-        return slots
+    def _ratio_on(self, probes: list[Probe], group: Group, load: float) -> Callable[[int], float]:
+        return cache(lambda slots: max(self.probe_ratio(group, slots, load, p) for p in probes))
 
     def _may_fit(self, group: Group, load: float) -> bool:
-        has_slot = self.most_slots(group) > 0 or not len(self.demand.ranks(group))
-        return has_slot and self.demand.peak_window(group).work * load < 1
+        trial = self.trial(group, load)
+        has_slot = not len(trial.ranks) or self.most_slots(group) > 0
+        return has_slot and trial.peak.work * load < self.replicas
 
     def _likely_slots(self, group: Group, load: float) -> int:
         """Enough for the adapters that are busy at once, by Little's law."""
-        most, replay = self.most_slots(group), self._replay(group, load, SEARCH_SEEDS[0])
-        requests = replay.requests
+        trial, most = self.trial(group, load), self.most_slots(group)
+        requests = trial.replay(trial.first_probe).requests
         if most <= 1 or len(requests.arrival_s) < 2:
             return most
-        span_ms = 1e3 * max(1.0, requests.arrival_s[-1])
+        span_ms = 1e3 * max(1.0, requests.arrival_s[-1]) * self.replicas
         decodes_per_ms = np.bincount(requests.adapter + 1, requests.output_tokens) / span_ms
         prompt_tokens = requests.prompt_tokens.mean()
         prefills_per_ms = len(requests.arrival_s) * prompt_tokens / span_ms
         pairs_per_ms = self.profile.prompt_pairs(requests.prompt_tokens).sum() / span_ms
-        step_ms = empty_step_ms = self.profile.step_ms(EMPTY_STEP)
+        max_rank, step_ms = self.max_rank(group), self.profile.step_ms(EMPTY_STEP)
+        longest_ms, slots = min(self.slo.tpot_ms, 10 * step_ms), most
         for _ in range(12):
             running = decodes_per_ms * step_ms
             busy = -np.expm1(-running[1:])
             slots = min(most, math.ceil(busy.sum() + 3 * math.sqrt(busy @ (1 - busy))) + 1)
             batch = (running.sum(), prefills_per_ms * step_ms, running.sum() * prompt_tokens)
             pairs = pairs_per_ms * step_ms
-            shape = StepShape(slots, self.max_rank(group), *batch, busy.sum(), prefill_pairs=pairs)
-            step_ms = min(self.profile.step_ms(shape), self.slo.tpot_ms, 10 * empty_step_ms)
+            shape = StepShape(slots, max_rank, *batch, busy.sum(), prefill_pairs=pairs)
+            before_ms, step_ms = step_ms, min(self.profile.step_ms(shape), longest_ms)
+            if step_ms < 1.02 * before_ms:
+                break
         return slots
+
+
+def tune_slots(ratio: Callable[[int], float], slots: int, most: int, enough_ratio: float) -> int:
+    """The slots with the least SLO ratio, or the first found with at most `enough_ratio`.
+
+    Too few slots lengthen TTFT and too many TPOT, so the ratio has one valley to walk down.
+    """
+    for times in _SLOT_RATIOS:
+        for direction in (1, -1):
+            while ratio(slots) > enough_ratio:
+                stride = max(1, abs(round(slots * times**direction) - slots))
+                neighbour = min(most, max(1, slots + direction * stride))
+                if ratio(neighbour) >= ratio(slots):
+                    break
+                slots = neighbour
+        if enough_ratio and ratio(slots) > _HOPELESS_SLO_RATIO:
+            break
+    return slots
 
 
 def _shortest_model_len(profile: Profile, demand: Demand) -> int:

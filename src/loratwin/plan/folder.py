@@ -7,16 +7,34 @@ import pyarrow.parquet as pq
 
 from loratwin.files import MAX_DOCUMENT_BYTES, read_bytes, read_document
 from loratwin.outputs import OutputFolder, require_outside, with_contents
-from loratwin.plan.deploy import routing_csv, serve_script
+from loratwin.plan.deploy import deploy_files
 from loratwin.plan.rehearsal import REQUESTS_SCHEMA
-from loratwin.plan.stored import load_plan
-from loratwin.profile import Profile
+from loratwin.plan.stored import Check, Plan, load_plan
+from loratwin.profile import Profile, load_profile
 
 PLAN_FILES = (
     "plan.json", "profile.json", "serve.sh", "routing.csv", "report.html", "requests.parquet",
+    "litellm.yaml", "kubernetes.yaml", "gateway.yaml",
 )  # fmt: skip
 # The subfolder for a plan that misses its target, where the folder holds one that meets its own.
 MISSED = "missed"
+
+
+def open_plan(path: Path) -> tuple[Plan, Profile | None]:
+    """From its folder or its `plan.json`, with the profile that lies beside it."""
+    path = path / "plan.json" if path.is_dir() else path
+    plan, beside = load_plan(path), path.with_name("profile.json")
+    return plan, load_profile(beside) if beside.exists() else None
+
+
+def check_folder(out: Path) -> OutputFolder:
+    return OutputFolder(out, "check", ("check.json", "report.html"), _is_of_check)
+
+
+def require_check_folder(out: Path, logs: Sequence[Path], other_inputs: Sequence[Path]) -> None:
+    logs = with_contents(logs)
+    require_outside(out, logs)
+    check_folder(out).require_replaceable([*logs, *other_inputs])
 
 
 def require_plan_folder(out: Path, logs: Sequence[Path], other_inputs: Sequence[Path]) -> None:
@@ -47,9 +65,15 @@ def _is_of_plan(path: Path) -> bool:
         return pq.read_schema(path).equals(REQUESTS_SCHEMA)
     if path.name == "report.html":
         return b"<title>LoRA serving plan: " in read_bytes(path, MAX_DOCUMENT_BYTES)
-    if path.name == "routing.csv":
-        return read_bytes(path, MAX_DOCUMENT_BYTES) == routing_csv(plan).encode()
     profile = read_document(path.with_name("profile.json"), Profile, "profile")
     if path.name == "profile.json":
         return (profile.name, profile.model.name) == (plan.profile, plan.model)
-    return read_bytes(path, MAX_DOCUMENT_BYTES) == serve_script(plan, profile).encode()
+    text = deploy_files(plan, profile).get(path.name)
+    return text is not None and read_bytes(path, MAX_DOCUMENT_BYTES) == text.encode()
+
+
+def _is_of_check(path: Path) -> bool:
+    read_document(path.with_name("check.json"), Check, "check")
+    return path.name == "check.json" or b"<title>LoRA serving check: " in read_bytes(
+        path, MAX_DOCUMENT_BYTES
+    )

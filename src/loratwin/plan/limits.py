@@ -1,14 +1,27 @@
 """What stands in the way when a target is missed, and what would help."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from loratwin.plan.demand import Group
+from loratwin.parallel import in_parallel
+from loratwin.plan.baselines import lower_bound
 from loratwin.plan.evaluator import GpuEvaluator
+from loratwin.plan.long_requests import longest_rows, name_requests, without_rows
 from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.stored import Limit
+from loratwin.plan.trial import Probe, Route, Servers, Trial
+from loratwin.plan.verdict import Verdict
+from loratwin.plan.wording import counted
+from loratwin.traces.log import TrafficLog
+from loratwin.twin import Outcome
 from loratwin.units import format_ms
+from loratwin.workload import BASE_MODEL, Replay
 
-_NEARLY_FULL, _MOSTLY_IDLE = 0.97, 0.3
+_MOSTLY_IDLE = 0.3
+_FEW_GPUS = MAX_GPUS // 8
+_MORE_MEMORY = 4
+# A limit binds if lifting it meets the target, or cuts the miss to this share.
+_RELIEF = 0.5
 
 
 def limit_on_any_gpus(evaluator: GpuEvaluator) -> Limit | None:
@@ -56,6 +69,13 @@ def limit_without_plan(evaluator: GpuEvaluator) -> Limit:
                 f"{format_ms(idle.tail_ttft_ms)} to prefill.",
                 advice="Raise --ttft-p99 well above that, shorten prompts, or use a faster GPU.",
             )
+    if lower_bound(demand, 1 + slo.headroom) < _FEW_GPUS:
+        return Limit(
+            binds="compute",
+            reason="However the requests are divided, those that arrive together delay each "
+            "other too much.",
+            advice="Relax the target, or use a faster GPU.",
+        )
     return Limit(
         binds="compute",
         reason="The traffic or its bursts need more than "
@@ -64,36 +84,90 @@ def limit_without_plan(evaluator: GpuEvaluator) -> Limit:
     )
 
 
-def limit_on_gpu(
-    evaluator: GpuEvaluator, group: Group, slots: int, load: float, more_gpus: str
-) -> Limit:
-    """What holds back a GPU that misses the target with its best number of slots."""
-    outcome = evaluator.run(group, slots, load, seed=0)
-    work = evaluator.demand.peak_window(group).work * load
-    has_more_adapters = slots < len(evaluator.demand.ranks(group))
-    if work < 1 and outcome.peak_kv_share > _NEARLY_FULL and outcome.preemptions:
+def limit_of_fleet(evaluator: GpuEvaluator, verdict: Verdict, first_advice: str) -> Limit:
+    """What holds back the worst route of a fleet that misses the target."""
+    number, run = verdict.worst_route()
+    route, probe = verdict.routes[number], run.routes[number].worst.probe
+    limit = _limit_of_route(evaluator, route, run.load, probe)
+    reason = limit.reason
+    if run is not verdict.runs[0]:
+        reason = f"The traffic fits, but not with the headroom. {reason}"
+    return Limit(binds=limit.binds, reason=reason, advice=f"{first_advice}, {limit.advice}")
+
+
+def _limit_of_route(evaluator: GpuEvaluator, route: Route, load: float, probe: Probe) -> Limit:
+    """What holds back a route that misses in `probe`. Its advice continues a sentence.
+
+    The probe is run again with each limit lifted in turn. If none helps much, compute binds.
+    """
+    trial = Trial(evaluator.demand, evaluator.slo, route.group, load)
+    servers, replay = route.servers, trial.replay(probe)
+    rows = longest_rows(replay.requests, evaluator.profile, evaluator.slo)
+    lifted = {"kv_memory": (_with_more_memory(servers), replay)}
+    if 0 < servers.config.slots < len(trial.ranks):
+        lifted["slots"] = (servers, _without_slot_waits(replay, servers.config.slots))
+    if len(rows):
+        shorter = Replay.of(without_rows(replay.requests, rows), replay.ranks)
+        lifted["long_request"] = (servers, shorter)
+    outcome, *others = in_parallel(
+        lambda pair: pair[0].run(pair[1], probe.draw), [(servers, replay), *lifted.values()]
+    )
+    ratios = {
+        name: trial.ratio_of(other, probe) for name, other in zip(lifted, others, strict=True)
+    }
+    binds = min(ratios, key=ratios.__getitem__)
+    ratio = trial.ratio_of(outcome, probe)
+    if ratios[binds] >= ratio or ratios[binds] > max(1, _RELIEF * ratio):
+        return _compute_limit(trial, servers, outcome)
+    if binds == "kv_memory":
         return Limit(
             binds="kv_memory",
-            reason=f"The KV cache of {outcome.kv_tokens:,} tokens fills, and requests are "
-            "preempted.",
-            advice=f"{more_gpus}, lower the ranks, or use GPUs with more memory.",
+            reason=f"The KV cache of {outcome.kv_tokens // servers.replicas:,} tokens fills, so "
+            "requests wait for room or are preempted.",
+            advice="lower the ranks, or use GPUs with more memory.",
         )
-    if work < 1 and has_more_adapters and outcome.mean_batch_adapters > 0.6 * slots:
-        why = (
-            "would not start"
-            if slots == evaluator.most_slots(group)
-            else "slow every step too much"
-        )
+    if binds == "slots":
         return Limit(
             binds="slots",
-            reason=f"Requests wait for one of {slots} slots, and more slots {why}.",
-            advice=f"{more_gpus}, lower the ranks, or relax --ttft-p99.",
+            reason=f"Requests wait for one of {counted(servers.config.slots, 'slot')}.",
+            advice="lower the ranks, or relax --ttft-p99.",
         )
-    reason = f"The tokens alone take {work:.0%} of a GPU's time, before any cost of adapters."
-    if work < _MOSTLY_IDLE and outcome.tpot.mean_ms <= evaluator.slo.tpot_ms:
-        reason = f"Requests queue in bursts, though their tokens take {work:.0%} of a GPU's time."
+    arrival_s = replay.requests.arrival_s[rows] * load + probe.window.start_s - probe.lead_s
+    log, prompt_tokens = evaluator.demand.log, replay.requests.prompt_tokens[rows]
+    named = name_requests(log, _rows_in_log(log, arrival_s, prompt_tokens))
     return Limit(
-        binds="compute",
-        reason=reason,
-        advice=f"{more_gpus}, relax the target, or use faster GPUs.",
+        binds="long_request",
+        reason=f"Requests wait behind {named}.",
+        advice="shorten the longest prompts, or relax --ttft-p99.",
     )
+
+
+def _with_more_memory(servers: Servers) -> Servers:
+    tokens = _MORE_MEMORY * servers.profile.memory.kv_tokens_without_slots
+    return servers._replace(
+        profile=servers.profile.with_changes(memory={"kv_tokens_without_slots": tokens})
+    )
+
+
+def _without_slot_waits(replay: Replay, slots: int) -> Replay:
+    """The same requests to only as many adapters as there are slots, so steps cost no more."""
+    adapter = replay.requests.adapter
+    folded = np.where(adapter == BASE_MODEL, adapter, adapter % slots)
+    return Replay.of(replay.requests._replace(adapter=folded), replay.ranks[:slots])
+
+
+def _rows_in_log(log: TrafficLog, arrival_s: NDArray, prompt_tokens: NDArray) -> NDArray:
+    """The log's rows with these lengths that are nearest in time. Laps repeat a row."""
+    rows = []
+    for time_s, tokens in zip(arrival_s % log.span_s, prompt_tokens, strict=True):
+        alike = np.flatnonzero(log.requests.prompt_tokens == tokens)
+        rows.append(alike[np.abs(log.requests.arrival_s[alike] - time_s).argmin()])
+    return np.array(list(dict.fromkeys(rows)))
+
+
+def _compute_limit(trial: Trial, servers: Servers, outcome: Outcome) -> Limit:
+    work = trial.peak.work * trial.load / servers.replicas
+    reason = f"The tokens alone take {work:.0%} of a GPU's time, before any cost of adapters."
+    if work < _MOSTLY_IDLE and outcome.tpot.mean_ms <= trial.slo.tpot_ms:
+        reason = f"Requests queue in bursts, though their tokens take {work:.0%} of a GPU's time."
+    return Limit(binds="compute", reason=reason, advice="relax the target, or use faster GPUs.")

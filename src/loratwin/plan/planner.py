@@ -1,31 +1,39 @@
-"""From traffic and a latency target to a plan."""
+"""From traffic and a latency target to a plan.
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import partial
+A search, for a placement or for a pool, proposes ever safer fleets. The plan is the first that
+meets the target on the whole log.
+"""
 
-import numpy as np
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, get_args
 
-from loratwin.errors import require_between, require_whole
+from loratwin.errors import InputError, require_between, require_whole
+from loratwin.parallel import in_background, in_parallel
 from loratwin.plan import limits
-from loratwin.plan.baselines import BASELINES, by_demand, lower_bound
-from loratwin.plan.confirm import Confirmed, TtftSample, confirm, peak_of, pooled_p99_ms
-from loratwin.plan.demand import DEFAULT_WINDOW_S, Demand, Group
+from loratwin.plan.demand import DEFAULT_WINDOW_S, Demand
+from loratwin.plan.document import plan_of, plan_without_servers
+from loratwin.plan.earlier import moved_adapters
 from loratwin.plan.evaluator import GpuEvaluator
+from loratwin.plan.fleet import Fleet, highest_fleet_load, route_passes
+from loratwin.plan.long_requests import few_that_set_the_size, name_requests
 from loratwin.plan.packing import MAX_GPUS
-from loratwin.plan.search import Search, highest_load
-from loratwin.plan.stored import AdapterPlan, Limit, Plan
+from loratwin.plan.placement import PlacementSearch
+from loratwin.plan.pool import DEFAULT_ROUTER, PoolSearch, most_replicas
+from loratwin.plan.stored import Layout, Limit, Plan
+from loratwin.plan.verdict import Verdict
 from loratwin.plan.warnings import plan_warnings
-from loratwin.plan.whole_log import WholeLog
+from loratwin.plan.wording import counted
 from loratwin.profile import Profile
 from loratwin.search.slo import Slo
 from loratwin.traces.log import TrafficLog
+from loratwin.twin import routers
 
-# If fresh seeds refute a plan, the next is made for this much more traffic.
-_RETRY_MARGINS = (1.0, 1.08, 1.2, 1.5)
-# That changes nothing where bursts bind, so then it gets this many times the GPUs.
-_RETRY_FLEETS = (1.1, 1.3, 2.0)
+Report = Callable[[str], None]
+_MOST_SPARE = 64
+# Beside a placement, a pool is sized only up to this many times its servers, and this many more.
+_POOL_TIMES, _POOL_MORE = 4, 16
 
 
 def make_plan(
@@ -34,157 +42,206 @@ def make_plan(
     slo: Slo | None = None,
     gpus: int | None = None,
     stretch_s: float = DEFAULT_WINDOW_S,
-    report: Callable[[str], None] = lambda stage: None,
+    report: Report = lambda stage: None,
+    *,
+    layout: str | None = None,
+    router: str = DEFAULT_ROUTER,
+    spare: int = 0,
+    earlier: Plan | None = None,
 ) -> Plan:
     """The fewest GPUs that meet `slo`, or the best that `gpus` of them can do."""
-    if gpus is not None:
-        each = profile.gpus_per_server
-        label = "gpus" if each == 1 else f"Each server takes {each} GPUs, and gpus"
-        require_whole(label, gpus, each, each * MAX_GPUS)
-        gpus //= each  # from here on, one server is one GPU
-    require_between("The stretch in seconds", stretch_s, 10, 86_400)
-    evaluator = GpuEvaluator(profile, Demand(log, profile, stretch_s), slo or Slo())
-    return _Planner(evaluator, report).plan(gpus)
+    goal = Goal(slo or Slo(), gpus, stretch_s, layout, router, spare, earlier)
+    return Planner(profile, log, goal, report).plan()
 
 
-class _Planner:
-    def __init__(self, evaluator: GpuEvaluator, report: Callable[[str], None]) -> None:
-        self._evaluator, self._report, self._search = evaluator, report, Search(evaluator, report)
-        self._whole_log = WholeLog(evaluator)
-        self._load = 1 + evaluator.slo.headroom
-        self._baselines: dict[str, int | None] = {}
-        self._baselines_up_to = 0
+@dataclass(frozen=True)
+class Goal:
+    """What is asked of a plan. Without a `layout`, it has the earlier plan's or is a placement."""
 
-    def plan(self, gpus: int | None) -> Plan:
-        evaluator = self._evaluator
-        if limit := limits.limit_on_any_gpus(evaluator):
-            return self._document([], None, limit)
-        fewest = self._against_baselines(self._search.fewest_gpus(self._load))
-        if fewest is None:
-            return self._document([], None, limits.limit_without_plan(evaluator))
-        for attempt, (groups, load) in enumerate(self._placements(fewest, gpus)):
-            chosen = [(group, self._best_slots(group, load)) for group in groups]
-            # The replicas of a busy adapter are alike, so one run speaks for them all.
-            distinct = {pair: self._confirm(*pair, attempt) for pair in dict.fromkeys(chosen)}
-            confirmed = [distinct[pair] for pair in chosen]
-            if all(each.gpu.meets_target for each in confirmed):
-                return self._document(confirmed, self._growth(chosen, load), None)
-        growth = self._growth(chosen, load)
-        missing = [pair for pair in chosen if not distinct[pair].gpu.meets_target]
-        group, slots = max(missing, key=lambda pair: evaluator.slo_ratio(pair[0], pair[1], 1.0))
-        more_gpus = f"Use {self._in_gpus(max(len(fewest), len(groups) + 1))} GPUs"
-        fits_as_logged = all(self._fits(*pair, 1.0) for pair in missing)
-        load = self._load if fits_as_logged else 1.0
-        limit = limits.limit_on_gpu(evaluator, group, slots, load, more_gpus)
-        if fits_as_logged and growth < 0:
-            reason = f"The logged traffic fits, but not with the headroom. {limit.reason}"
-            limit = limit.model_copy(update={"reason": reason})
-        # The search's seeds may see room that the confirming ones have just refuted.
-        return self._document(confirmed, growth if growth < 0 else None, limit)
+    slo: Slo
+    gpus: int | None = None
+    stretch_s: float = DEFAULT_WINDOW_S
+    layout: str | None = None
+    router: str = DEFAULT_ROUTER
+    spare: int = 0
+    earlier: Plan | None = None
 
-    def _in_gpus(self, servers: int) -> int:
-        return servers * self._evaluator.profile.gpus_per_server
-
-    def _against_baselines(self, fewest: list[Group] | None) -> list[Group] | None:
-        """Count what each simple rule needs, and take its placement if that is fewer."""
-        ours = len(fewest) if fewest else lower_bound(self._evaluator.demand, self._load)
-        self._baselines_up_to = min(MAX_GPUS, 3 * ours + 4)
-        for baseline in BASELINES:
-            self._report("Trying simple rules")
-            groups = baseline.fewest_gpus(self._evaluator, self._load, self._baselines_up_to)
-            self._baselines[baseline.name] = self._in_gpus(len(groups)) if groups else None
-            if groups and (fewest is None or len(groups) < len(fewest)):
-                fewest = groups
-        return fewest
-
-    def _placements(
-        self, fewest: list[Group], gpus: int | None
-    ) -> Iterator[tuple[list[Group], float]]:
-        """Ever safer placements, each with the load to choose its slots for."""
-        if gpus:
-            yield self._placed_on(gpus, fewest)
+    def __post_init__(self) -> None:
+        require_between("The stretch in seconds", self.stretch_s, 10, 86_400)
+        require_whole("--spare", self.spare, 0, _MOST_SPARE)
+        routers.router(self.router)
+        if self.layout not in (None, *get_args(Layout)):
+            raise InputError(f"--layout is {self.layout!r}. Give placement or pool.")
+        if self.spare > 1 and not self.is_pool:
+            raise InputError("A placement takes only --spare 1. For more, give --layout pool.")
+        if self.earlier is None:
             return
-        for margin in _RETRY_MARGINS:
-            load = self._load * margin
-            groups = fewest if margin == 1 else self._search.fewest_gpus(load) or fewest
-            yield self._search.spread(groups, load), load
-        for count in sorted({math.ceil(len(fewest) * times) for times in _RETRY_FLEETS}):
-            yield self._placed_on(min(count, MAX_GPUS), fewest)
+        if not self.earlier.gpus:
+            raise InputError("The plan of --from has no servers. Give another, or leave it out.")
+        if self.gpus is not None:
+            raise InputError("--from keeps the earlier plan's servers. Leave out --gpus.")
+        if self.layout not in (None, self.earlier.layout):
+            raise InputError(f"The plan of --from is a {self.earlier.layout}. Leave out --layout.")
 
-    def _placed_on(self, gpus: int, fewest: list[Group]) -> tuple[list[Group], float]:
-        load = self._load
-        most = self._search.most_load(gpus, load * gpus / (len(fewest) - 0.5))
-        if gpus >= len(fewest) and (most is None or most[1] < load):
-            return fewest, load
-        if most is None:
-            return [group for group in by_demand(self._evaluator.demand, gpus) if group], 1.0
-        return most[0], max(1.0, most[1])
+    @property
+    def is_pool(self) -> bool:
+        return (self.layout or (self.earlier and self.earlier.layout)) == "pool"
 
-    def _best_slots(self, group: Group, load: float) -> int:
-        self._report("Choosing slots")
-        return self._whole_log.mended_slots(group, self._evaluator.best_slots(group, load))
 
-    def _confirm(self, group: Group, slots: int, attempt: int) -> Confirmed:
-        self._report("Confirming")
-        confirmed = confirm(self._evaluator, group, slots, attempt)
-        if self._whole_log.holds(group, slots):
-            return confirmed
-        return confirmed._replace(gpu=confirmed.gpu.model_copy(update={"meets_target": False}))
+class Planner:
+    """It counts in servers, each of which may take several GPUs."""
 
-    def _fits(self, group: Group, slots: int, load: float) -> bool:
-        passes = self._evaluator.passes(group, slots, load)
-        return passes and self._whole_log.slo_ratio(group, slots, load) <= 1
+    def __init__(self, profile: Profile, log: TrafficLog, goal: Goal, report: Report) -> None:
+        self.profile, self._log, self._goal, self._report = profile, log, goal, report
+        self._size = _servers_in(goal, profile, log)
+        self._evaluator = GpuEvaluator(profile, Demand(log, profile, goal.stretch_s), goal.slo)
+        self._router = routers.router(goal.router)
+        self._pools = PoolSearch(self._evaluator, self._router, goal.spare, report)
+        self._placements = PlacementSearch(self._evaluator, goal.spare, goal.earlier, report)
 
-    def _growth(self, chosen: list[tuple[Group, int]], guess: float) -> float:
-        most = math.inf
-        for group, slots in chosen:
-            self._report("Finding the room to grow")
-            fits = partial(self._fits, group, slots)
-            if most == math.inf or (most and not fits(most)):
-                most = min(most, highest_load(fits, min(guess, most)))
-        return most / self._load - 1
+    def fewest_gpus(self, most_gpus: int | None = None) -> int | None:
+        """The size of a fleet that is known to meet the target, without the search for room."""
+        most = MAX_GPUS if most_gpus is None else most_gpus // self.profile.gpus_per_server
+        if limits.limit_on_any_gpus(self._evaluator):
+            return None
+        found = self._first_that_holds(is_roomy=False, most=min(most, MAX_GPUS))
+        return self._in_gpus(found[0].servers) if found else None
 
-    def _document(
-        self, confirmed: list[Confirmed], growth: float | None, limit: Limit | None
-    ) -> Plan:
-        evaluator, demand, slo = self._evaluator, self._evaluator.demand, self._evaluator.slo
-        gpus = tuple(each.gpu for each in confirmed)
-        adapters = _adapter_plans(demand.log, confirmed)
-        worst = max(adapters, key=lambda adapter: adapter.p99_ttft_ms or 0, default=None)
-        plan = Plan(
-            profile=evaluator.profile.name,
-            model=evaluator.profile.model.name,
-            target=slo,
-            stretch=peak_of(demand, demand.everything),
-            meets_target=limit is None,
-            gpus=gpus,
-            adapters=adapters,
-            worst_adapter=worst.name if worst and worst.p99_ttft_ms else None,
-            growth=None if growth is None else round(growth, 3),
-            limit=limit,
-            gpus_per_server=evaluator.profile.gpus_per_server,
-            lower_bound_gpus=self._in_gpus(lower_bound(demand, self._load)),
-            baselines=self._baselines,
-            baselines_up_to=self._in_gpus(self._baselines_up_to),
+    def limit_without_plan(self) -> Limit:
+        evaluator = self._evaluator
+        return limits.limit_on_any_gpus(evaluator) or limits.limit_without_plan(evaluator)
+
+    def plan(self) -> Plan:
+        evaluator, goal = self._evaluator, self._goal
+        plan = plan_without_servers(evaluator)
+        if limit := limits.limit_on_any_gpus(evaluator):
+            return self._finished(plan, limit=limit)
+        pool_size = (lambda: None) if goal.is_pool else self._size_a_pool_meanwhile()
+        if not goal.is_pool:
+            self._placements.try_rules()
+        if found := self._first_that_holds(is_roomy=True):
+            plan = self._plan_of(*found, known_load=1 + goal.slo.headroom)
+        elif self._size and evaluator.fits_when_idle(evaluator.demand.everything):
+            plan = self._best_effort(self._size)
+        else:
+            plan = plan.model_copy(update={"limit": limits.limit_without_plan(evaluator)})
+        plan = self._with_long_requests(plan)
+        self._report("Sizing a pool")
+        return self._finished(plan, pool_gpus=self._in_gpus(pool_size()), **self._comparisons())
+
+    def _first_that_holds(
+        self, is_roomy: bool, most: int = MAX_GPUS
+    ) -> tuple[Fleet, Verdict] | None:
+        search = self._pools if self._goal.is_pool else self._placements
+        demand, slo = self._evaluator.demand, self._goal.slo
+        for fleet in search.fleets(self._size, is_roomy, most):
+            self._report("Checking the whole log")
+            verdict = Verdict(demand, slo, fleet.routes, 1.0, fleet.is_judged_together)
+            if verdict.slo_ratio <= 1 and self._survives_losses(fleet):
+                return fleet, verdict
+        return None
+
+    def _survives_losses(self, fleet: Fleet) -> bool:
+        demand, slo = self._evaluator.demand, self._goal.slo
+        cases = list(product(fleet.after_losses, {1, 1 + slo.headroom}))
+        return all(in_parallel(lambda case: route_passes(demand, slo, *case), cases))
+
+    def _plan_of(self, fleet: Fleet, verdict: Verdict, known_load: float) -> Plan:
+        demand, slo = self._evaluator.demand, self._goal.slo
+        self._report("Tracing latency against slots")
+        plan = plan_of(self._evaluator, verdict, with_curves=fleet.routes)
+        if fleet.is_judged_together:
+            return plan
+        growth = highest_fleet_load(demand, slo, fleet, known_load, self._report) / (
+            1 + slo.headroom
         )
-        return plan.model_copy(
-            update={"warnings": plan_warnings(plan, evaluator.profile, demand.log)}
+        covers = fleet.covers or {}
+        gpus = [g.model_copy(update={"covers": covers.get(n, ())}) for n, g in enumerate(plan.gpus)]
+        return plan.model_copy(update={"growth": round(growth - 1, 3), "gpus": tuple(gpus)})
+
+    def _best_effort(self, size: int) -> Plan:
+        """A plan that misses, for the servers that the user has."""
+        evaluator, goal = self._evaluator, self._goal
+        if goal.is_pool:
+            fleet, fewest = next(self._pools.fleets(size, is_roomy=True)), self._pools.fewest()
+        else:
+            fleet, groups = self._placements.best_effort(size), self._placements.fewest()
+            fewest = len(groups) + goal.spare if groups else None
+        verdict = Verdict(evaluator.demand, goal.slo, fleet.routes)
+        plan = self._plan_of(fleet, verdict, known_load=0)
+        more = f"Use {self._in_gpus(fewest)} GPUs" if (fewest or 0) > size else "Use more GPUs"
+        if verdict.slo_ratio > 1:
+            limit = limits.limit_of_fleet(evaluator, verdict, more)
+        elif not goal.spare:
+            return plan
+        else:
+            reason = f"The target holds, but not after the loss of {counted(goal.spare, 'server')}."
+            limit = Limit(binds="compute", reason=reason, advice=f"{more}, or lower --spare.")
+        # Latency is not quite monotonic in traffic, so a higher load may have passed.
+        growth = plan.growth if (plan.growth or 0) < 0 else None
+        return plan.model_copy(update={"meets_target": False, "limit": limit, "growth": growth})
+
+    def _size_a_pool_meanwhile(self) -> Callable[[], int | None]:
+        servers = len(self._placements.fewest() or ()) + self._goal.spare
+        quiet = PoolSearch(self._evaluator, self._router, self._goal.spare, lambda _: None)
+        return in_background(lambda: quiet.fewest(_POOL_TIMES * servers + _POOL_MORE, servers))
+
+    def _with_long_requests(self, plan: Plan) -> Plan:
+        """Name the few requests, if any, without which fewer GPUs would do."""
+        goal, has_plan = self._goal, bool(plan.gpus)
+        if goal.gpus or goal.earlier or len(plan.gpus) == 1 + goal.spare:
+            return plan
+
+        def fewer_gpus(log: TrafficLog) -> int | None:
+            self._report("Planning without the longest requests")
+            planner = Planner(self.profile, log, goal, lambda _: None)
+            return planner.fewest_gpus(plan.total_gpus - 1 if has_plan else None)
+
+        found = few_that_set_the_size(self._log, self.profile, goal.slo, fewer_gpus)
+        if found is None:
+            return plan
+        text = (
+            f"Without {counted(len(found[0]), 'request')}, {counted(found[1], 'GPU')} would do: "
+            f"{name_requests(self._log, found[0])}."
         )
+        if has_plan or plan.limit is None:
+            return plan.model_copy(update={"warnings": (text,)})
+        limit = Limit(
+            binds="long_request",
+            reason=f"{plan.limit.reason} {text}",
+            advice=f"{plan.limit.advice} Or serve the longest requests apart.",
+        )
+        return plan.model_copy(update={"limit": limit})
+
+    def _comparisons(self) -> dict[str, Any]:
+        search = self._placements
+        return {
+            "search_gpus": self._in_gpus(len(search.by_search or ())),
+            "baselines": {n: self._in_gpus(len(g or ())) for n, g in search.by_rule.items()},
+            "baselines_up_to": self._in_gpus(search.rules_up_to) or 0,
+        }
+
+    def _finished(self, plan: Plan, **fields: Any) -> Plan:
+        goal = self._goal
+        fields |= {"spare": goal.spare, "layout": "pool" if goal.is_pool else "placement"}
+        fields["router"] = goal.router
+        if goal.earlier and plan.gpus:
+            fields["moved_adapters"] = () if goal.is_pool else moved_adapters(goal.earlier, plan)
+        plan = plan.model_copy(update=fields)
+        warnings = (*plan.warnings, *plan_warnings(plan, self.profile, self._log))
+        return plan.model_copy(update={"warnings": warnings})
+
+    def _in_gpus(self, servers: int | None) -> int | None:
+        return servers * self.profile.gpus_per_server if servers else None
 
 
-def _adapter_plans(log: TrafficLog, confirmed: list[Confirmed]) -> tuple[AdapterPlan, ...]:
-    samples: dict[int, list[TtftSample]] = defaultdict(list)
-    for each in confirmed:
-        for number, sample in each.samples.items():
-            samples[number].append(sample)
-    counts = np.bincount(log.requests.adapter + 1, minlength=len(log.names) + 1)[1:]
-    return tuple(
-        AdapterPlan(
-            name=name,
-            rank=int(rank),
-            path=str(log.paths[name]) if name in log.paths else None,
-            requests=int(count),
-            p99_ttft_ms=pooled_p99_ms(samples[number]),
-        )
-        for number, (name, rank, count) in enumerate(zip(log.names, log.ranks, counts, strict=True))
+def _servers_in(goal: Goal, profile: Profile, log: TrafficLog) -> int | None:
+    if goal.gpus is None:
+        return None
+    each, most = (
+        profile.gpus_per_server,
+        most_replicas(len(log.names)) if goal.is_pool else MAX_GPUS,
     )
+    label = "gpus" if each == 1 else f"Each server takes {each} GPUs, and gpus"
+    require_whole(label, goal.gpus, each * (1 + goal.spare), each * most)
+    return goal.gpus // each

@@ -9,12 +9,13 @@ import pyarrow.parquet as pq
 
 from loratwin.errors import InputError
 from loratwin.files import atomic_path
-from loratwin.plan.demand import AdapterShare, Demand, PeakWindow, group_of
+from loratwin.plan.demand import Demand, Window
+from loratwin.plan.earlier import groups_of
 from loratwin.plan.stored import GpuPlan, Plan
 from loratwin.profile import Profile
 from loratwin.traces.log import TrafficLog
 from loratwin.twin import Outcome, ServerConfig, simulate
-from loratwin.workload import BASE_MODEL, Replay, Requests
+from loratwin.workload import Replay, Requests
 
 REQUESTS_SCHEMA = pa.schema(
     {"gpu": pa.int32(), "arrival_s": pa.float64()} | dict.fromkeys(Requests._fields[1:], pa.int32())
@@ -22,17 +23,15 @@ REQUESTS_SCHEMA = pa.schema(
 
 
 def save_requests(plan: Plan, profile: Profile, log: TrafficLog, path: Path) -> None:
-    """Each GPU's busiest stretch. `adapter` indexes that GPU's adapters."""
+    """Each GPU's busiest stretch, in which `adapter` indexes its own adapters.
+
+    A pool's replicas get equal random shares, which is harder on them than its router is.
+    """
     demand = Demand(log, profile, plan.stretch.length_s)
-    numbers = {name: number for number, name in enumerate(log.names)}
+    groups = groups_of(plan.gpus, demand)
     with atomic_path(path) as scratch, pq.ParquetWriter(scratch, REQUESTS_SCHEMA) as writer:
-        for number, gpu in enumerate(plan.gpus):
-            shares = list(map(AdapterShare, map(numbers.__getitem__, gpu.adapters), gpu.weights))
-            shares += [AdapterShare(BASE_MODEL, gpu.base_model_weight)] * (
-                gpu.base_model_weight > 0
-            )
-            window = PeakWindow(gpu.stretch.start_s, gpu.stretch.length_s, work=0)
-            requests = demand.requests(group_of(shares), window, seed=0)
+        for number, (gpu, group) in enumerate(zip(plan.gpus, groups, strict=True)):
+            requests = demand.requests(group, Window(gpu.stretch.start_s, gpu.stretch.length_s))
             columns = [np.full(len(requests.adapter), number, np.int32), *requests]
             writer.write_table(pa.table(columns, schema=REQUESTS_SCHEMA))
 

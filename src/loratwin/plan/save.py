@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from loratwin.files import write_text
-from loratwin.plan.deploy import routing_csv, serve_script
-from loratwin.plan.folder import plan_folder
+from loratwin.plan.deploy import deploy_files
+from loratwin.plan.folder import check_folder, plan_folder
 from loratwin.plan.page.render import report_html
 from loratwin.plan.rehearsal import save_requests
-from loratwin.plan.stored import Plan
+from loratwin.plan.stored import Check, Plan
 from loratwin.profile import Profile
 from loratwin.traces import TrafficLog
 
@@ -20,10 +20,19 @@ def save_plan(plan: Plan, profile: Profile, log: TrafficLog, folder: str | Path)
     destination = plan_folder(Path(folder), plan.meets_target)
     with destination.replacing() as scratch:
         write_text(scratch / "report.html", report_html(plan, profile, log))
-        write_text(scratch / "serve.sh", serve_script(plan, profile))
-        write_text(scratch / "routing.csv", routing_csv(plan))
+        for name, text in deploy_files(plan, profile).items():
+            write_text(scratch / name, text)
+        script = scratch / "serve.sh"
+        readable = script.stat().st_mode & 0o444
+        script.chmod(script.stat().st_mode | readable >> 2)  # whoever may read it may run it
         if plan.gpus:
             save_requests(plan, profile, log, scratch / "requests.parquet")
         profile.save(scratch / "profile.json")
         plan.save(scratch / "plan.json")
     return destination.path
+
+
+def save_check(check: Check, profile: Profile, log: TrafficLog, folder: Path) -> None:
+    with check_folder(folder).replacing() as scratch:
+        write_text(scratch / "report.html", report_html(check, profile, log))
+        check.save(scratch / "check.json")

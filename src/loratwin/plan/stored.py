@@ -8,6 +8,9 @@ from pydantic import Field
 from loratwin.files import Frozen, read_document, write_document
 from loratwin.search.slo import SloInPlan
 
+Layout = Literal["placement", "pool"]
+Binds = Literal["slots", "kv_memory", "compute", "long_request"]
+
 
 class LogWindow(Frozen):
     """Seconds from the log's first request."""
@@ -15,6 +18,26 @@ class LogWindow(Frozen):
     start_s: float
     length_s: float
     rate_per_s: float
+
+
+class Latencies(Frozen):
+    """Over all requests of the log."""
+
+    p50_ttft_ms: float | None = None
+    p99_ttft_ms: float | None = None
+    mean_tpot_ms: float | None = None
+
+
+class StretchFigures(Frozen):
+    """The requests that arrive in one stretch of the log."""
+
+    start_s: float
+    length_s: float
+    requests: int
+    p99_ttft_ms: float
+    mean_tpot_ms: float
+    has_headroom: bool
+    server: int | None = None  # None is all of them together
 
 
 class SlotPoint(Frozen):
@@ -35,12 +58,13 @@ class GpuPlan(Frozen):
     max_lora_rank: int
     max_model_len: int | None = None  # None is the model's own
     kv_tokens: int
-    # The worst over the confirming seeds, on its own busiest stretch at the logged traffic.
+    covers: tuple[int, ...] = ()  # the servers whose traffic it takes over if they are lost
     meets_target: bool
+    # Of its worst stretch, at the logged traffic.
     p99_ttft_ms: float | None
     mean_tpot_ms: float | None
     peak_kv_share: float
-    stretch: LogWindow
+    stretch: LogWindow  # its busiest
     most_slots_that_start: int
     slot_curve: tuple[SlotPoint, ...] = ()
 
@@ -50,16 +74,30 @@ class AdapterPlan(Frozen):
     rank: int
     path: str | None = None
     requests: int  # in the whole log
-    # Over all confirming runs; null if it has no request in them.
+    # Over the whole log; null if it has no request.
     p99_ttft_ms: float | None = None
 
 
 class Limit(Frozen):
     """Why the target is missed."""
 
-    binds: Literal["slots", "kv_memory", "compute", "long_request"]
+    binds: Binds
     reason: str
     advice: str
+
+
+class TypePlan(Frozen):
+    """The cheapest fleet of one GPU type. Without one, `reason` says why."""
+
+    gpu_type: str
+    price_per_gpu_hour: float
+    gpus: int | None = None
+    tensor_parallel: int | None = None
+    max_num_batched_tokens: int | None = None
+    cost_per_month: float | None = None
+    cost_per_million_tokens: float | None = None
+    estimate_error_pct: float | None = None
+    reason: str | None = None
 
 
 class Plan(Frozen):
@@ -68,11 +106,22 @@ class Plan(Frozen):
     model: str
     target: SloInPlan
     stretch: LogWindow  # the busiest of the whole log
+    stretch_s: float = Field(default=600, ge=10, le=86_400)  # as asked for; a log may be shorter
     meets_target: bool
+    layout: Layout = "placement"
+    router: str | None = None  # of the pool, or of the one that `pool_gpus` counts
+    spare: int = 0  # servers that may be lost
     gpus: tuple[GpuPlan, ...]  # one for each server; empty if no number of GPUs would do
     gpus_per_server: int = Field(default=1, ge=1)
     adapters: tuple[AdapterPlan, ...]
     worst_adapter: str | None = None
+    # Over the whole log, as logged.
+    p50_ttft_ms: float | None = None
+    p99_ttft_ms: float | None = None
+    mean_tpot_ms: float | None = None
+    with_headroom: Latencies | None = None
+    worst_window: StretchFigures | None = None
+    timeline: tuple[StretchFigures, ...] = ()
     # How much more traffic fits with the headroom kept: 0.5 is 50% more, and below 0 must be shed.
     growth: float | None = None
     limit: Limit | None = None
@@ -80,6 +129,11 @@ class Plan(Frozen):
     # Each simple rule's fewest GPUs; null if it needs more than `baselines_up_to`.
     baselines: dict[str, int | None] = Field(default_factory=dict)
     baselines_up_to: int = 0
+    search_gpus: int | None = None  # of the search alone, before it adopts a better rule
+    pool_gpus: int | None = None  # what a pool would need
+    moved_adapters: tuple[str, ...] | None = None  # from an earlier plan's servers
+    gpu_type: str | None = None
+    gpu_types: tuple[TypePlan, ...] = ()  # the cheapest first
     warnings: tuple[str, ...] = ()
 
     @property
@@ -88,6 +142,22 @@ class Plan(Frozen):
 
     def save(self, path: str | Path) -> None:
         write_document(path, self)
+
+
+class Change(Latencies):
+    """A change to some servers, with the latencies that the log then has."""
+
+    flag: str
+    server: int | None = None  # None is all of them
+    meets_target: bool
+
+
+class Check(Plan):
+    """`check.json`: a plan's keys for servers that were given, at `scale` times the traffic."""
+
+    scale: float = 1.0
+    measured: Latencies | None = None  # the log's own, at the logged traffic
+    best_change: Change | None = None
 
 
 def load_plan(path: str | Path) -> Plan:

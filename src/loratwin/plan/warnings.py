@@ -1,8 +1,9 @@
 """What an operator should know before trusting a plan."""
 
 from loratwin.estimate.served import names_are_alike
-from loratwin.plan.demand import MAX_LAP_REQUESTS
+from loratwin.plan.demand import MAX_RUN_REQUESTS
 from loratwin.plan.stored import Plan
+from loratwin.plan.stretches import LEAST_STRETCH_REQUESTS
 from loratwin.profile import Profile
 from loratwin.search.cautions import (
     estimate_warnings,
@@ -11,10 +12,17 @@ from loratwin.search.cautions import (
     unmeasured_attention,
 )
 from loratwin.traces.log import TrafficLog
-from loratwin.units import format_ms
+from loratwin.traces.names import some_of
+from loratwin.units import format_duration, format_ms
 
 NOT_MODELLED = "The twin does not model speculative decoding."
 _NOTICEABLE_STALL_MS = 50
+_SHORT_LOG_S = 60
+
+
+def is_plain_to_litellm(name: str) -> bool:
+    """LiteLLM has no way to quote a `*`, or a name that it would look up in the environment."""
+    return "*" not in name and not name.startswith("os.environ/")
 
 
 def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, ...]:
@@ -34,25 +42,35 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
         )
     warnings += unmeasured_attention(profile, log.requests.prompt_tokens)
     warnings += uncached_prefixes(profile, log.requests.prefixes is not None)
-    if any(gpu.stretch.rate_per_s * gpu.stretch.length_s > MAX_LAP_REQUESTS for gpu in plan.gpus):
+    count = len(log.requests.adapter)
+    if not log.is_drawn and (log.span_s < _SHORT_LOG_S or count < LEAST_STRETCH_REQUESTS):
         warnings.append(
-            f"A GPU gets over {MAX_LAP_REQUESTS:,} requests in its busiest stretch, so it was "
-            "judged on that many, where they come closest together."
+            f"The log is too short to show your traffic: {count:,} requests over "
+            f"{format_duration(log.span_s)}. Give one that covers your busiest hour."
+        )
+    stretches = [plan.stretch] if plan.layout == "pool" else [gpu.stretch for gpu in plan.gpus]
+    if any(stretch.rate_per_s * stretch.length_s > MAX_RUN_REQUESTS for stretch in stretches):
+        warnings.append(
+            f"A server or pool gets over {MAX_RUN_REQUESTS:,} requests in its busiest stretch, "
+            "so it was judged on that many, where they come closest together."
+        )
+    if plan.meets_target and (missing := sum(not gpu.meets_target for gpu in plan.gpus)):
+        warnings.append(
+            f"All requests together meet the target, but those of {missing:,} of the servers do "
+            "not, and no placement was found in which they do. A pool may suit this log better."
         )
     late = [a for a in plan.adapters if (a.p99_ttft_ms or 0) > plan.target.ttft_p99_ms]
     if late and plan.meets_target:
         warnings.append(
-            f"The target holds for each GPU's requests as a whole, but p99 TTFT is above it for "
+            f"The target holds for the requests as a whole, but p99 TTFT is above it for "
             f"{len(late):,} of the adapters."
         )
-    if plan.meets_target and (plan.growth or 0) < -0.01:
-        warnings.append(
-            "The target holds on the log as it is, but not with the full headroom if its busiest "
-            "stretch goes on for longer."
-        )
+    odd = [adapter.name for adapter in plan.adapters if not is_plain_to_litellm(adapter.name)]
+    if odd and plan.layout == "placement":
+        warnings.append(f"LiteLLM cannot route {some_of(odd)}, which litellm.yaml leaves out.")
     if profile.load.first_use_ms >= _NOTICEABLE_STALL_MS:
         warnings.append(
             f"This vLLM stalls for {format_ms(profile.load.first_use_ms)} at each adapter's first "
-            "request. The plan is for a warm server: send every adapter one request after a start."
+            "request. The figures are for warm servers, such as serve.sh starts."
         )
     return tuple(warnings)

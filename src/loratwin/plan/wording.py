@@ -1,14 +1,22 @@
 """A plan in words, for the terminal and the report alike."""
 
 import math
+from datetime import timedelta
 
-from loratwin.plan.stored import Plan
+from loratwin.plan.baselines import BASELINES
+from loratwin.plan.stored import Check, GpuPlan, Latencies, Plan, StretchFigures
 from loratwin.search.slo import Slo
-from loratwin.units import format_ms
+from loratwin.traces.log import TrafficLog
+from loratwin.traces.summary import describe_stretch
+from loratwin.units import format_duration, format_ms
 
 _HEADINGS = (
     "Adapters", "max_loras", "max_lora_rank", "max_model_len",
     "Requests/s", "p99 TTFT", "Mean TPOT",
+)  # fmt: skip
+TYPE_HEADINGS = (
+    "GPU type", "Price a GPU-hour", "GPUs", "Tensor parallel", "Batched tokens",
+    "Cost a month", "Per million tokens",
 )  # fmt: skip
 
 
@@ -47,38 +55,130 @@ def target_text(target: Slo) -> str:
     )
 
 
+def basis(plan: Plan, log: TrafficLog) -> str:
+    scale = (
+        f" at {plan.scale:g} times its rate" if isinstance(plan, Check) and plan.scale != 1 else ""
+    )
+    busiest = describe_stretch(log, plan.stretch.start_s, plan.stretch.length_s)
+    rate = f"{plan.stretch.rate_per_s:,.3g} requests/s"
+    if log.is_drawn:
+        return f"Judged on {busiest}, {rate}{scale and ',' + scale}."
+    if plan.stretch.length_s >= log.span_s:
+        return f"Judged on the whole log{scale}. It has {rate}."
+    return f"Judged on the whole log{scale}. Its busiest stretch is {busiest}, with {rate}."
+
+
 def findings(plan: Plan) -> dict[str, str]:
     pairs = {"Target": target_text(plan.target)}
-    if plan.limit:
-        pairs["What binds"] = f"{plan.limit.binds.replace('_', ' ')}. {plan.limit.reason}"
-        pairs["What would help"] = plan.limit.advice
+    if plan.layout == "pool" and len(plan.gpus) > 1:
+        pairs["Layout"] = f"every server has every adapter, behind the router {plan.router}"
+    if plan.spare and plan.meets_target:
+        pairs["Spare"] = f"the target holds after the loss of any {counted(plan.spare, 'server')}"
+    if plan.moved_adapters is not None:
+        moved = len(plan.moved_adapters)
+        pairs["Moved"] = (
+            f"{moved:,} of {counted(len(plan.adapters), 'adapter')} from the earlier plan"
+        )
+    if plan.p99_ttft_ms is not None:
+        pairs["Simulated"] = _latencies(plan)
+    if isinstance(plan, Check) and plan.measured:
+        pairs["Measured in the log"] = _latencies(plan.measured)
+    if plan.with_headroom and plan.with_headroom.p99_ttft_ms is not None and plan.target.headroom:
+        pairs["With the headroom"] = _latencies(plan.with_headroom)
+    if plan.worst_window:
+        pairs["Worst stretch"] = _stretch_text(plan, plan.worst_window)
+    for adapter in plan.adapters:
+        if adapter.name == plan.worst_adapter:
+            pairs["Worst adapter"] = f"{adapter.name}, p99 TTFT {latency(adapter.p99_ttft_ms)}"
     if plan.growth is not None:
         fits = f"{plan.growth:.0%} more"
         if plan.growth < 0:
             fits = f"none: only {1 + plan.growth:.0%} of this"
         pairs["Room to grow"] = f"{fits} traffic fits these flags with the headroom kept"
-    for adapter in plan.adapters:
-        if adapter.name == plan.worst_adapter:
-            pairs["Worst adapter"] = f"{adapter.name}, p99 TTFT {latency(adapter.p99_ttft_ms)}"
+    if plan.limit:
+        pairs["What binds"] = f"{plan.limit.binds.replace('_', ' ')}. {plan.limit.reason}"
+        pairs["What would help"] = plan.limit.advice
+    if isinstance(plan, Check) and (change := plan.best_change):
+        where = "" if change.server is None else f" on {unit(plan)} {change.server}"
+        outcome = "meets the target" if change.meets_target else "still misses the target"
+        pairs["Best single change"] = f"{change.flag}{where}, which {outcome}: {_latencies(change)}"
     return pairs
 
 
+def failing_first(plan: Plan) -> list[int]:
+    """The servers' numbers."""
+    return sorted(range(len(plan.gpus)), key=lambda number: plan.gpus[number].meets_target)
+
+
 def gpu_rows(plan: Plan) -> list[tuple[str, ...]]:
+    return [_gpu_row(number, plan.gpus[number]) for number in failing_first(plan)]
+
+
+def other_ways(plan: Plan) -> dict[str, str]:
+    """The GPUs that each needs."""
+    if not plan.baselines:
+        return {}
+    words, over = {rule.name: rule.in_words for rule in BASELINES}, f"over {plan.baselines_up_to}"
+    return {
+        "The search alone, on a fresh start": str(plan.search_gpus or "none found"),
+        f"A pool behind the router {plan.router}": str(plan.pool_gpus or "none found"),
+        **{words.get(name, name): str(gpus or over) for name, gpus in plan.baselines.items()},
+    }
+
+
+def type_rows(plan: Plan) -> list[tuple[str, ...]]:
     return [
         (
-            str(number) + ("" if gpu.meets_target else " (misses)"),
-            f"{gpu.max_cpu_loras:,}" + (" + base" if gpu.base_model_weight else ""),
-            str(gpu.max_loras),
-            str(gpu.max_lora_rank) if gpu.adapters else "-",
-            str(gpu.max_model_len or "default"),
-            f"{gpu.stretch.rate_per_s:.3g}",
-            latency(gpu.p99_ttft_ms),
-            latency(gpu.mean_tpot_ms),
+            row.gpu_type,
+            f"{row.price_per_gpu_hour:g}",
+            *(
+                _cell(count, ",")
+                for count in (row.gpus, row.tensor_parallel, row.max_num_batched_tokens)
+            ),
+            _cell(row.cost_per_month, ",.0f"),
+            _cell(row.cost_per_million_tokens, ".3g"),
         )
-        for number, gpu in enumerate(plan.gpus)
+        for row in plan.gpu_types
     ]
 
 
-def baseline_counts(plan: Plan) -> dict[str, str]:
-    over = f"over {plan.baselines_up_to}"
-    return {name: str(gpus or over) for name, gpus in plan.baselines.items()}
+def type_notes(plan: Plan) -> list[str]:
+    failures = [f"{row.gpu_type} has no plan. {row.reason}" for row in plan.gpu_types if row.reason]
+    return ["Estimated. Tokens are those of prompts and outputs, at the mean rate.", *failures]
+
+
+def _cell(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _gpu_row(number: int, gpu: GpuPlan) -> tuple[str, ...]:
+    marks = ["misses"] * (not gpu.meets_target) + ["standby"] * bool(gpu.covers)
+    return (
+        f"{number} ({', '.join(marks)})" if marks else str(number),
+        f"{len(gpu.adapters):,}" + (" + base" if gpu.base_model_weight else ""),
+        str(gpu.max_loras),
+        str(gpu.max_lora_rank) if gpu.adapters else "-",
+        str(gpu.max_model_len or "default"),
+        f"{gpu.stretch.rate_per_s:.3g}",
+        *("-" if ms is None else format_ms(ms) for ms in (gpu.p99_ttft_ms, gpu.mean_tpot_ms)),
+    )
+
+
+def _latencies(figures: Latencies | Plan) -> str:
+    named = {
+        "median TTFT": figures.p50_ttft_ms,
+        "p99 TTFT": figures.p99_ttft_ms,
+        "mean TPOT": figures.mean_tpot_ms,
+    }
+    known = [f"{name} {format_ms(ms)}" for name, ms in named.items() if ms is not None]
+    return ", ".join(known) or "some requests never finish"
+
+
+def _stretch_text(plan: Plan, stretch: StretchFigures) -> str:
+    where = "" if stretch.server is None else f" on {unit(plan)} {stretch.server}"
+    return (
+        f"p99 TTFT {format_ms(stretch.p99_ttft_ms)} and mean TPOT {format_ms(stretch.mean_tpot_ms)}"
+        f"{where}, in the {format_duration(stretch.length_s)} from "
+        f"{timedelta(seconds=round(stretch.start_s))} into the log"
+        f"{', with the headroom' * stretch.has_headroom}"
+    )

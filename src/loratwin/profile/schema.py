@@ -106,6 +106,7 @@ class EstimateBasis(Frozen):
     weight_type: str
     # That it is an estimate, with the errors measured on the set-ups most like it.
     statement: str
+    error_pct: float | None = Field(default=None, ge=0)  # of those, in TPOT or else in throughput
     # What no real run backs: in any case, and where the server has adapters.
     cautions: tuple[str, ...] = ()
     lora_cautions: tuple[str, ...] = ()

@@ -24,6 +24,11 @@ def frees_unkeyed_blocks_first(version: str) -> bool:
     return _nearest_checked(version) != "0.8.5"
 
 
+def has_async_by_default(version: str) -> bool:
+    position = _position(version)
+    return position is None or position >= 14
+
+
 def version_warning(version: str) -> str | None:
     if version.partition("+")[0] in CHECKED_VERSIONS:  # a suffix such as +cu130 names a build
         return None

@@ -69,15 +69,15 @@ class Slo:
         judged_until_s = (1 - _COOL_DOWN_SHARE) * outcome.duration_s
         missed = outcome.turned_away + int((outcome.open_arrival_s < judged_until_s).sum())
         ttft_ms = tail_ms(requests["ttft_ms"], missed, self.attainment)
-        tpot_ms = self.judged_tpot_ms(requests, missed)
+        tpot_ms = self.judged_tpot_ms(requests["tpot_ms"], missed)
         growth = self._queue_growth(requests)
         slo_ratio = max(ttft_ms / self.ttft_ms, tpot_ms / self.tpot_ms, growth if growth > 1 else 0)
         return Assessment(ttft_ms, tpot_ms, growth <= 1, slo_ratio)
 
-    def judged_tpot_ms(self, requests: NDArray, missed: int = 0) -> float:
+    def judged_tpot_ms(self, tpot_ms: NDArray, missed: int = 0) -> float:
         if self.tpot_is_tail:
-            return tail_ms(np.nan_to_num(requests["tpot_ms"]), missed, self.attainment)
-        known_ms = requests["tpot_ms"][~np.isnan(requests["tpot_ms"])]
+            return tail_ms(np.nan_to_num(tpot_ms), missed, self.attainment)
+        known_ms = tpot_ms[~np.isnan(tpot_ms)]
         return float(known_ms.mean()) if len(known_ms) else 0.0
 
     def _queue_growth(self, requests: NDArray) -> float:

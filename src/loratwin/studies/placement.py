@@ -31,6 +31,7 @@ SMALL_WORKLOADS = {
     "6 bursty": Mix(6, 60, zipf=0.3, ranks=(8, 128), gap_cv=3),
 }
 PLANNER, EXHAUSTIVE, BOUND = "Planner", "Exhaustive", "Lower bound"
+SEARCH, POOL = "Search alone", "Pool"
 
 
 def run(context: Context) -> Finding:
@@ -39,6 +40,7 @@ def run(context: Context) -> Finding:
         log = mix.log(profile, min(DEFAULT_WINDOW_S, context.duration_s), context.seeds[0])
         plan = make_plan(profile, log)
         row: dict[str, object] = {"workload": name, PLANNER: len(plan.gpus), **plan.baselines}
+        row |= {SEARCH: plan.search_gpus, POOL: plan.pool_gpus}
         if name in SMALL_WORKLOADS:
             row[EXHAUSTIVE] = fewest_gpus_exhaustive(profile, log, Slo())
         rows.append(row | {BOUND: plan.lower_bound_gpus, "searched_up_to": plan.baselines_up_to})
@@ -62,9 +64,13 @@ def run(context: Context) -> Finding:
     provenance = (
         f"{simulated(profile)} Made-up traffic, at p99 TTFT ≤ 2 s and mean TPOT ≤ 100 ms with "
         f"{Slo().headroom:.0%} headroom. A rule without a count needs more GPUs than were tried. "
-        "Exhaustive search tries every partition, and splits no adapter."
+        "The search alone is the planner before it adopts a rule that does better. A pool has "
+        "every adapter on every GPU, behind the scorers. Exhaustive search tries every partition, "
+        "and splits no adapter."
     )
-    headings = {"workload": "Workload"} | {name: name for name in (*methods, EXHAUSTIVE)}
+    headings = {"workload": "Workload"} | {
+        name: name for name in (PLANNER, SEARCH, *methods[1:], POOL, EXHAUSTIVE)
+    }
     headings |= {"searched_up_to": "Tried up to", "saved_pct": "Saved on best untuned (%)"}
     return Finding(figure, data, table, provenance, headings)
 

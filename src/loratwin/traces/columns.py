@@ -9,7 +9,7 @@ from pathlib import Path
 from loratwin.errors import InputError
 from loratwin.tables.read import read_tables
 from loratwin.tables.table import Column, Table, column_key
-from loratwin.traces.layouts import ADAPTER_WORDS, LAYOUTS, NAMES, Layout
+from loratwin.traces.layouts import ADAPTER_WORDS, LATENCY_ROLES, LAYOUTS, NAMES, Layout
 
 NO_COLUMN = "-"  # `--columns rate=-` says that no column has that role
 # Where records spell these differently, each takes the first that it has.
@@ -79,12 +79,14 @@ def read_rows(
     mapping: dict[str, str],
     encoding: str | None,
     report: Callable[[str], None] = lambda _: None,
+    unread_roles: Sequence[str] = LATENCY_ROLES,
 ) -> Rows:
     """`needs` gives the roles that a table must have, from those that it has."""
     chosen = {role: column_key(name) for role, name in mapping.items() if name.strip() != NO_COLUMN}
 
     def is_known(key: str) -> bool:
-        return key in chosen.values() or _role_of(key) is not None
+        place = _role_of(key)
+        return key in chosen.values() or (place is not None and place[0] not in unread_roles)
 
     def roles_of(table: Table) -> dict[str, list[str]]:
         for role, key in chosen.items():
@@ -93,7 +95,7 @@ def read_rows(
                     f"{table.name} has no column {key!r} for {role}. {table.list_keys()}"
                 )
         found = _by_role([key for key in table.keys if key not in chosen.values()])
-        keys = {role: found[role] for role in found if role not in mapping}
+        keys = {role: found[role] for role in found if role not in (*mapping, *unread_roles)}
         keys |= {role: [key] for role, key in chosen.items()}
         if missing := [role for role in needs(keys) if role not in keys]:
             raise InputError(

@@ -42,7 +42,18 @@ _NAMES = {
     "cached_tokens": "cached_tokens usage.cached_tokens prompt_tokens_details.cached_tokens "
     "input_tokens_details.cached_tokens num_cached_tokens cached_prompt_tokens "
     "usage.cached_input_tokens usage.cache_read.input_tokens",
+    # Measured latencies. A name that does not show its unit is not among them.
+    "ttft_ms": "ttft_ms time_to_first_token_ms first_token_ms metrics.time_to_first_token.value",
+    "ttft_s": "ttft_s ttft_seconds time_to_first_token_s time_to_first_token_seconds ttfts "
+    "gen_ai.latency.time_to_first_token gen_ai.server.time_to_first_token",
+    "tpot_ms": "tpot_ms inter_token_latency_ms itl_ms metrics.inter_token_latency.value",
+    "tpot_s": "tpot_s tpot_seconds inter_token_latency_s gen_ai.server.time_per_output_token",
+    "e2e_ms": "e2e_ms latency_ms e2e_latency_ms request_latency_ms duration_ms "
+    "request_duration_ms metrics.request_latency.value",
+    "e2e_s": "e2e_s latency_s e2e_latency_s request_latency_s request_latency latencies "
+    "gen_ai.latency.e2e",
 }
+LATENCY_ROLES = ("ttft_ms", "ttft_s", "tpot_ms", "tpot_s", "e2e_ms", "e2e_s")
 NAMES = {role: names.split() for role, names in _NAMES.items()}
 # Words that make any other column one of adapter names, such as `served_lora_name`.
 ADAPTER_WORDS = r"(served|requested|request|active|peft|model|metadata\.)?(lora|adapter)+(name|id)?"

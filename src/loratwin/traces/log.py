@@ -3,11 +3,19 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loratwin.workload import Requests
+
+
+class MeasuredLatencies(NamedTuple):
+    """Of each request, in order, and NaN where the log does not say."""
+
+    ttft_ms: NDArray[np.float64]
+    tpot_ms: NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,3 +42,4 @@ class TrafficLog:
     # The columns that were read for each role, and those that were not read.
     columns: dict[str, str] = field(default_factory=dict)
     ignored_columns: tuple[str, ...] = ()
+    measured: MeasuredLatencies | None = None

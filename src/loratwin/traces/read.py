@@ -1,7 +1,7 @@
 """From an operator's files to one `TrafficLog`."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from loratwin.tables.numbers import NumberReader
 from loratwin.tables.table import Table
 from loratwin.traces.adapters import KnownAdapter, read_adapters, require_servable
 from loratwin.traces.columns import Rows, read_rows
+from loratwin.traces.layouts import LATENCY_ROLES
 from loratwin.traces.log import TrafficLog
 from loratwin.traces.names import MAX_PLANNED_ADAPTERS, Naming
 from loratwin.traces.rates import drawn_requests, holds_rates
@@ -22,7 +23,7 @@ from loratwin.workload.prefixes import has_distinct_prefixes, with_system_prompt
 from loratwin.workload.requests import MAX_RANK, MAX_TOKENS
 
 ASSUMED_RANK = 16  # vLLM's default --max-lora-rank
-_NUMBER_ROLES = ("time", "prompt_tokens", "output_tokens", "rank", "rate")
+_NUMBER_ROLES = ("time", "prompt_tokens", "output_tokens", "rank", "rate", *LATENCY_ROLES)
 
 
 def read_traffic(
@@ -42,8 +43,13 @@ def read_traffic(
     exact_times: bool = False,
     shared_prefix: int = 0,
     report: Callable[[str], None] = lambda _: None,
+    with_latencies: bool = False,
+    planned: Mapping[str, KnownAdapter] | None = None,
 ) -> TrafficLog:
-    """Read request logs or tables of rates. The arguments are `loratwin plan`'s flags."""
+    """Read request logs or tables of rates. The arguments are `loratwin plan`'s flags.
+
+    `planned` are an earlier plan's adapters, which fill in what the files do not say.
+    """
     require_between("--zipf", zipf, 0, 10)
     require_whole("--shared-prefix", shared_prefix, 0, MAX_TOKENS)
     if rank is not None:
@@ -54,10 +60,12 @@ def read_traffic(
         units = ", ".join(SECONDS_PER_UNIT)
         raise InputError(f"--time-unit is {time_unit!r}. Give one of: {units}.")
     known, notes = read_adapters(Path(adapters), encoding) if adapters else ({}, [])
+    planned = planned or {}
     naming = Naming(profile.model.name, set(known), _listed(only), _listed(exclude))
     require_servable({name: known[name] for name in known if naming.is_wanted(name)})
 
-    rows = read_rows(_listed(path), _needed_roles, columns or {}, encoding, report)
+    unread = () if with_latencies else LATENCY_ROLES
+    rows = read_rows(_listed(path), _needed_roles, columns or {}, encoding, report, unread)
     _refuse_copies(list(rows.keys))
     report("Reading times and lengths")
     options = TimeOptions(time_unit, time_format, exact_times)
@@ -74,7 +82,9 @@ def read_traffic(
         log = _spread_by_zipf(log, _names_to_spread_over(spread, known), zipf)
     elif not log.names:
         log = _noting(log, "No adapter is named, so the base model gets it all; see --spread.")
-    log = _with_ranks(log, known, rank, adapters or rows.name)
+    if not adapters:  # or else that table says which adapters are still wanted
+        log = _with_idle(log, filter(naming.is_wanted, planned))
+    log = _with_ranks(log, known, planned, rank, adapters or rows.name)
     if len(log.names) > MAX_PLANNED_ADAPTERS:
         raise InputError(
             f"{rows.name} has {len(log.names):,} adapters, over the limit of "
@@ -158,14 +168,27 @@ def _spread_by_zipf(log: TrafficLog, names: list[str], exponent: float) -> Traff
     return _noting(spread, f"Requests are dealt to {len(names):,} adapters at random: {law}.")
 
 
+def _with_idle(log: TrafficLog, names: Iterable[str]) -> TrafficLog:
+    every = tuple(dict.fromkeys([*log.names, *names]))
+    ranks = np.append(log.ranks, np.full(len(every) - len(log.names), np.nan))
+    return replace(log, names=every, ranks=ranks)
+
+
 def _with_ranks(
-    log: TrafficLog, known: dict[str, KnownAdapter], default: int | None, source: str | Path
+    log: TrafficLog,
+    known: dict[str, KnownAdapter],
+    planned: Mapping[str, KnownAdapter],
+    default: int | None,
+    source: str | Path,
 ) -> TrafficLog:
-    """`known` wins over the log, and adds the adapters that have no traffic."""
+    """`known` wins over the log, and adds the adapters that have no traffic. `planned` loses."""
     ranks = dict(zip(log.names, log.ranks, strict=True))
     ranks |= {name: adapter.rank for name, adapter in known.items()}
+    states_some = not np.isnan(list(ranks.values())).all()
+    planned = {name: planned[name] for name in ranks if name in planned}
+    ranks |= {name: each.rank for name, each in planned.items() if np.isnan(ranks[name])}
     if unranked := [name for name, rank in ranks.items() if np.isnan(rank)]:
-        if default is None and len(unranked) < len(ranks):
+        if default is None and states_some:
             raise InputError(
                 f"{source} gives no rank for {len(unranked):,} of the adapters, such as "
                 f"{unranked[0]!r}. Add them, or give --rank for all such."
@@ -177,6 +200,6 @@ def _with_ranks(
         log,
         names=tuple(ranks),
         ranks=np.array(list(ranks.values()), np.int32),
-        paths={name: adapter.path for name, adapter in known.items() if adapter.path},
+        paths={name: each.path for name, each in (*planned.items(), *known.items()) if each.path},
         base_models=frozenset(filter(None, (adapter.base_model for adapter in known.values()))),
     )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from loratwin.errors import InputError
 from loratwin.tables.numbers import NumberReader
 from loratwin.traces.columns import Rows, layout_of
+from loratwin.traces.latencies import read_latencies
 from loratwin.traces.layouts import NAMES
 from loratwin.traces.log import TrafficLog
 from loratwin.traces.names import Naming, names_without_requests, read_names, some_of, unwanted_rows
@@ -82,8 +83,10 @@ def logged_requests(
         notes.append("The files' times are taken to be on one clock.")
     requests = Requests(times.seconds, adapter, lengths[0][kept.mask], lengths[1][kept.mask])
     requests, prefix_notes = with_logged_prefixes(requests, rows, kept.mask, numbers)
+    order = np.argsort(times.seconds, kind="stable")
     return TrafficLog(
-        requests=requests.take(np.argsort(times.seconds, kind="stable")),
+        requests=requests.take(order),
+        measured=read_latencies(rows, kept.mask, requests.output_tokens, order, numbers),
         names=names,
         ranks=ranks,  # type: ignore[arg-type]
         # One mean gap more, so that the last request does not meet the first of the next lap.

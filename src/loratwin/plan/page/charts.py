@@ -8,10 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from numpy.typing import NDArray
 
 from loratwin.plan.stored import GpuPlan, Plan
-from loratwin.plan.wording import unit
-from loratwin.theme import GREY, PALETTE, new_figure
+from loratwin.plan.verdict import latencies_of
+from loratwin.plan.wording import counted, unit
+from loratwin.theme import GREY, LINE_WIDTH, PALETTE, POINTS, new_figure
 from loratwin.traces.log import TrafficLog
 
 MOST_PANELS = 6
@@ -22,7 +24,7 @@ _WIDTH_IN = 9.0
 
 def traffic_svg(plan: Plan, log: TrafficLog) -> str:
     figure, axes = new_figure(1, 2 if log.names else 1, 2.4, _WIDTH_IN)
-    unit, unit_s = ("hours", 3600) if log.span_s > 3 * 3600 else ("minutes", 60)
+    unit, unit_s = _time_unit(log)
     bins = min(_TIME_BINS, len(log.requests.arrival_s) // 20 + 1)
     counts, edges_s = np.histogram(log.requests.arrival_s, bins, (0, log.span_s))
     axes[0].stairs(counts / np.diff(edges_s), edges_s / unit_s, baseline=None, linewidth=1.2)
@@ -43,10 +45,39 @@ def traffic_svg(plan: Plan, log: TrafficLog) -> str:
     return _svg(figure)
 
 
+def timeline_svg(plan: Plan, log: TrafficLog) -> str:
+    if not plan.timeline:
+        return ""
+    figure, axes = new_figure(1, 2, 2.8, _WIDTH_IN)
+    unit, unit_s = _time_unit(log)
+    panels = (
+        ("p99 TTFT", "p99_ttft_ms", plan.target.ttft_ms),
+        ("Mean TPOT", "mean_tpot_ms", plan.target.tpot_ms),
+    )
+    for axis, (title, key, target_ms) in zip(axes, panels, strict=True):
+        for has_headroom, label in enumerate(("Simulated", "With the headroom")):
+            if own := [each for each in plan.timeline if each.has_headroom == has_headroom]:
+                edges_s = np.array([*(each.start_s for each in own), log.span_s])
+                latency_ms = [getattr(each, key) for each in own]
+                style = {"color": PALETTE[has_headroom], "linewidth": LINE_WIDTH, "label": label}
+                axis.stairs(latency_ms, edges_s / unit_s, baseline=None, **style)
+        if log.measured:
+            middles_s, measured_ms = _measured_by_stretch(plan, log, key)
+            axis.plot(middles_s / unit_s, measured_ms, color=PALETTE[6], label="Measured", **POINTS)
+        axis.axhline(target_ms, color=GREY, linestyle="--", label="Target")
+        axis.set(title=title, xlabel=f"Time ({unit})", ylabel="Latency (ms)")
+        axis.set_ylim(0, 1.08 * axis.get_ylim()[1])
+        axis.yaxis.set_major_formatter(_PLAIN)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    return _svg(figure)
+
+
 def slots_svg(plan: Plan) -> str:
-    """For the GPUs with the most adapters."""
-    numbers = sorted(range(len(plan.gpus)), key=lambda number: -plan.gpus[number].max_cpu_loras)
-    numbers = sorted(number for number in numbers[:MOST_PANELS] if plan.gpus[number].adapters)
+    """For the GPUs that miss, and then those with the most adapters. A pool's are all alike."""
+    gpus = plan.gpus[:1] if plan.layout == "pool" else plan.gpus
+    numbers = [number for number, gpu in enumerate(gpus) if gpu.slot_curve]
+    numbers.sort(key=lambda number: (gpus[number].meets_target, -len(gpus[number].adapters)))
+    numbers = sorted(numbers[:MOST_PANELS], key=lambda number: (gpus[number].meets_target, number))
     if not numbers:
         return ""
     columns = min(3, len(numbers))
@@ -56,7 +87,8 @@ def slots_svg(plan: Plan) -> str:
         axis.remove()
     for axis, number in zip(axes, numbers, strict=False):
         _draw_slots(axis, plan, plan.gpus[number])
-        axis.set_title(f"{unit(plan)} {number}: {plan.gpus[number].max_cpu_loras} adapters")
+        whose = "Each replica" if plan.layout == "pool" else f"{unit(plan)} {number}"
+        axis.set_title(f"{whose}: {counted(len(gpus[number].adapters), 'adapter')}")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     return _svg(figure)
 
@@ -74,6 +106,19 @@ def adapters_svg(plan: Plan) -> str:
     return _svg(figure)
 
 
+def _time_unit(log: TrafficLog) -> tuple[str, int]:
+    return ("hours", 3600) if log.span_s > 3 * 3600 else ("minutes", 60)
+
+
+def _measured_by_stretch(plan: Plan, log: TrafficLog, key: str) -> tuple[NDArray, NDArray]:
+    """The middle of each of the plan's stretches, and the log's own figure there."""
+    starts_s = [each.start_s for each in plan.timeline if not each.has_headroom]
+    edges_s = np.array([*starts_s, log.span_s])
+    cuts = log.requests.arrival_s.searchsorted(starts_s[1:])
+    parts = map(latencies_of, *(np.split(column, cuts) for column in log.measured or ()))
+    return (edges_s[1:] + edges_s[:-1]) / 2, np.array([getattr(each, key) for each in parts], float)
+
+
 def _draw_slots(axis: Axes, plan: Plan, gpu: GpuPlan) -> None:
     slots = [point.max_loras for point in gpu.slot_curve]
     curves = (
@@ -84,7 +129,7 @@ def _draw_slots(axis: Axes, plan: Plan, gpu: GpuPlan) -> None:
         axis.plot(slots, np.array(latency_ms, float), ".-", color=colour, label=label)
         axis.axhline(target_ms, color=colour, linestyle="--", linewidth=0.9, label="Its target")
     axis.axvline(gpu.max_loras, color=PALETTE[2], label="Chosen")
-    end = 2 * gpu.most_slots_that_start
+    end = max(2 * gpu.most_slots_that_start, 1.3 * gpu.max_loras)
     axis.axvspan(gpu.most_slots_that_start, end, color=GREY, alpha=0.2, label="Will not start")
     axis.set(xlabel="Slots (max_loras)", ylabel="Latency (ms)", xlim=(slots[0] / 1.3, end))
     _plain_log_axes(axis)

@@ -7,11 +7,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from loratwin.plan import wording
 from loratwin.plan.deploy import serve_words
 from loratwin.plan.page import charts
-from loratwin.plan.stored import GpuPlan, Plan
+from loratwin.plan.stored import Check, GpuPlan, Plan
 from loratwin.plan.warnings import NOT_MODELLED
 from loratwin.profile import Profile
 from loratwin.traces import TrafficLog, describe_traffic
-from loratwin.traces.summary import describe_stretch
 
 
 def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
@@ -19,9 +18,11 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
         loader=PackageLoader("loratwin.plan", "page"), autoescape=True, undefined=StrictUndefined
     )
     homes: dict[str, list[str]] = {}
-    for number, gpu in enumerate(plan.gpus):
+    distinct = plan.gpus[:1] if plan.layout == "pool" else plan.gpus
+    for number, gpu in enumerate(distinct):
         for name, weight in zip(gpu.adapters, gpu.weights, strict=True):
-            homes.setdefault(name, []).append(f"{number}" + f" ({weight:.0%})" * (weight < 1))
+            home = f"{number}" + f" ({100 * weight:.3g}%)" * (weight < 1)
+            homes.setdefault(name, []).append("all" if plan.layout == "pool" else home)
     return templates.get_template("plan.html").render(
         plan=plan,
         wording=wording,
@@ -29,15 +30,17 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
         errors=profile.held_out_errors,
         not_modelled=NOT_MODELLED,
         traffic=describe_traffic(log),
-        stretch=describe_stretch(log, plan.stretch.start_s, plan.stretch.length_s),
+        basis=wording.basis(plan, log),
+        is_check=isinstance(plan, Check),
+        timeline_svg=charts.timeline_svg(plan, log),
         traffic_svg=charts.traffic_svg(plan, log),
         slots_svg=charts.slots_svg(plan),
         adapters_svg=charts.adapters_svg(plan),
         most_panels=charts.MOST_PANELS,
-        memory=[_memory_gib(profile, gpu) for gpu in plan.gpus],
+        memory={n: _memory_gib(profile, plan.gpus[n]) for n in wording.failing_first(plan)},
         adapters=sorted(plan.adapters, key=lambda adapter: -(adapter.p99_ttft_ms or 0)),
         homes=homes,
-        lines=[shlex.join(serve_words(plan, profile, i)) for i in range(len(plan.gpus))],
+        lines=[shlex.join(serve_words(plan, profile, i)) for i in range(len(distinct))],
     )
 
 

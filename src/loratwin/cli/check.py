@@ -1,0 +1,140 @@
+"""`loratwin check`: whether given servers meet a target on some traffic."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from loratwin.cli import options, output
+from loratwin.cli.profile_options import ProfileChoice, chooses_profile
+from loratwin.cli.traffic_options import TrafficChoice, reads_traffic
+from loratwin.errors import InputError, require_whole
+from loratwin.progress import note, stages
+
+if TYPE_CHECKING:
+    from loratwin.plan import Plan
+    from loratwin.twin import ServerConfig
+
+
+@chooses_profile("--model", "--base-model")
+@reads_traffic
+def check(
+    choice: ProfileChoice,
+    source: TrafficChoice,
+    plan_folder: Annotated[
+        Path | None, typer.Option("--plan", metavar="DIR", help="Check this plan's servers.")
+    ] = None,
+    serve: options.Serve = None,
+    replicas: Annotated[
+        int | None, typer.Option(help="Servers that each have every adapter.  [default: 1]")
+    ] = None,
+    slots: Annotated[
+        int | None, typer.Option("--slots", "--max-loras", help="Of each server.")
+    ] = None,
+    cpu_slots: Annotated[
+        int | None, typer.Option("--cpu-slots", "--max-cpu-loras", help="[default: every adapter]")
+    ] = None,
+    max_rank: Annotated[
+        int | None, typer.Option("--max-lora-rank", help="[default: the least that fits]")
+    ] = None,
+    router: options.Router = None,
+    scale: Annotated[float, typer.Option(help="Replay the log this many times as fast.")] = 1.0,
+    ttft_p99: options.TtftP99 = None,
+    tpot: options.Tpot = None,
+    headroom: options.Headroom = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the report.")] = Path("check"),
+    as_json: options.AsJson = False,
+    stretch: options.Stretch = None,
+    prefix_caching: options.PrefixCaching = None,
+) -> None:
+    """Say whether the servers that you run meet a latency target, and what would help.
+
+    Give --plan, --slots or --serve. Exits with 1 if the target is missed.
+    """
+    from loratwin.plan import wording
+    from loratwin.plan.check import Checker
+    from loratwin.plan.folder import open_plan, require_check_folder
+    from loratwin.plan.planner import Goal
+    from loratwin.plan.pool import DEFAULT_ROUTER
+    from loratwin.traces import describe_traffic
+
+    plan, its_profile = open_plan(plan_folder) if plan_folder else (None, None)
+    _require_one_fleet(plan, serve, slots, replicas, router)
+    goal = Goal(
+        options.slo_of(ttft_p99, tpot, headroom, plan.target if plan else None),
+        stretch_s=options.stretch_s_of(stretch, plan),
+        router=router or (plan and plan.router) or DEFAULT_ROUTER,
+    )
+    profile, warnings, line = choice.load_served(serve, its_profile)
+    flags = {"slots": slots, "cpu_slots": cpu_slots, "max_rank": max_rank}
+    flags["max_model_len"] = choice.settings.get("max_model_len")
+    pasted = {name: getattr(line, name) for name in ("slots", "cpu_slots", "max_rank") if line}
+    configs = _configs(plan, pasted, {name: n for name, n in flags.items() if n is not None})
+    profile = profile.with_prefix_caching(prefix_caching)
+    require_check_folder(out, source.log_files, [*choice.input_files(), *source.other_files])
+    say = note if as_json else print
+    log = source.read(profile, plan, with_latencies=True)
+    output.print_pairs(describe_traffic(log), say)
+    with stages() as report:
+        checker = Checker(profile, log, goal, scale, report)
+        if plan and plan.layout == "placement":
+            found = checker.of_placement(plan, configs)
+        else:
+            found = checker.of_pool(configs[0], len(configs) if replicas is None else replicas)
+        found = found.model_copy(update={"warnings": (*warnings, *found.warnings)})
+        report("Writing the report")
+        from loratwin.plan.save import save_check
+
+        save_check(found, profile, log, out)
+    say(f"\n{wording.basis(found, log)}")
+    say(f"{wording.verdict(found)} Latencies are simulated on {profile.name}.\n")
+    if as_json:
+        output.print_json(found.model_dump())
+    else:
+        output.print_table([wording.gpu_headings(found), *wording.gpu_rows(found)])
+        print()
+        output.print_pairs(wording.findings(found))
+    output.print_warnings(found.warnings)
+    say(f"\nWrote check.json and report.html to {out}")
+    raise typer.Exit(0 if found.meets_target else 1)
+
+
+def _require_one_fleet(
+    plan: "Plan | None",
+    serve: str | None,
+    slots: int | None,
+    replicas: int | None,
+    router: str | None,
+) -> None:
+    if plan is None and serve is None and slots is None:
+        raise InputError("Say what to check: give --plan, or --slots or --serve with --replicas.")
+    if plan and serve is not None:
+        raise InputError("Give --plan or --serve, not both.")
+    if plan and not plan.gpus:
+        raise InputError("The plan of --plan has no servers. Give another.")
+    if plan and plan.layout == "placement" and (replicas is not None or router):
+        raise InputError(
+            "The plan places adapters on servers, so --replicas and --router do not apply. "
+            "To check a pool, leave out --plan."
+        )
+
+
+def _configs(
+    plan: "Plan | None", pasted: dict[str, Any], flags: dict[str, Any]
+) -> list["ServerConfig"]:
+    """One for each server of the plan, or one for all. `flags` win over the plan and the line."""
+    from loratwin.plan.check import config_of
+    from loratwin.twin import ServerConfig
+    from loratwin.workload.requests import MAX_ADAPTERS
+
+    if "slots" in flags:
+        require_whole("--slots", flags["slots"], 0, MAX_ADAPTERS)
+    given = list(map(config_of, plan.gpus)) if plan else [replace(ServerConfig(0), **pasted)]
+
+    def changed(config: "ServerConfig") -> "ServerConfig":
+        cpu_slots = config.cpu_slots and max(config.cpu_slots, flags.get("slots", 0))
+        changes: dict[str, Any] = {"cpu_slots": cpu_slots or None} | flags
+        return replace(config, **changes)
+
+    return list(map(changed, given))

@@ -1,0 +1,115 @@
+"""The arguments by which a command reads traffic."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from loratwin.cli import options
+from loratwin.progress import stages
+
+if TYPE_CHECKING:
+    from loratwin.plan import Plan
+    from loratwin.profile import Profile
+    from loratwin.traces import TrafficLog
+
+_TRAFFIC_HELP = (
+    "Files, folders, or - for standard input. A log needs the columns time, prompt_tokens and "
+    "output_tokens, and adapter for LoRA. A table of rates needs adapter and rate."
+)
+
+
+@dataclass(frozen=True)
+class TrafficChoice:
+    traffic: Annotated[list[Path], typer.Argument(help=_TRAFFIC_HELP)]
+    adapters: Annotated[
+        Path | None, typer.Option(metavar="FILE_OR_DIR", help="A table of ranks, or PEFT adapters.")
+    ] = None
+    columns: Annotated[str, typer.Option(help="Such as time=ts,adapter=model.")] = ""
+    time_unit: Annotated[
+        str | None, typer.Option(metavar="s|ms|us|ns", help="Of times that are plain numbers.")
+    ] = None
+    spread: Annotated[
+        int | None, typer.Option(metavar="N", help="Deal the requests to N adapters.")
+    ] = None
+    zipf: Annotated[float, typer.Option(help="The skew of --spread; 0 is even.")] = 1.0
+    rank: Annotated[int | None, typer.Option(help="For adapters whose rank is not given.")] = None
+    encoding: options.Encoding = None
+    time_format: Annotated[
+        str | None, typer.Option(metavar="FORMAT", help="Of dates, such as '%d.%m.%Y %H:%M:%S'.")
+    ] = None
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Keep only models like 'lora-*'; may be repeated."),
+    ] = None
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--except", metavar="PATTERN", help="Leave out models like 'gpt-*'; may be repeated."
+        ),
+    ] = None
+    exact_times: Annotated[
+        bool,
+        typer.Option("--exact-times", help="Do not spread times that look rounded to minutes."),
+    ] = False
+    shared_prefix: options.SharedPrefix = 0
+
+    @property
+    def log_files(self) -> list[Path]:
+        return list(map(options.input_file, self.traffic))
+
+    @property
+    def other_files(self) -> list[Path]:
+        return [options.input_file(self.adapters)] if self.adapters else []
+
+    def read(
+        self, profile: "Profile", plan: "Plan | None" = None, with_latencies: bool = False
+    ) -> "TrafficLog":
+        """`plan` gives the ranks and places that the files do not, and its idle adapters."""
+        from loratwin.traces import read_traffic
+        from loratwin.traces.adapters import KnownAdapter
+        from loratwin.traces.columns import parse_mapping
+
+        mapping = parse_mapping(self.columns)
+        planned = {
+            adapter.name: KnownAdapter(adapter.rank, Path(adapter.path) if adapter.path else None)
+            for adapter in (plan.adapters if plan else ())
+        }
+        with stages() as report:
+            report("Reading the traffic")
+            return read_traffic(
+                self.traffic,
+                profile,
+                self.adapters,
+                mapping,
+                self.time_unit,
+                self.spread,
+                self.zipf,
+                self.rank,
+                encoding=self.encoding,
+                time_format=self.time_format,
+                only=self.only or (),
+                exclude=self.exclude or (),
+                exact_times=self.exact_times,
+                shared_prefix=self.shared_prefix,
+                report=report,
+                with_latencies=with_latencies,
+                planned=planned,
+            )
+
+
+def reads_traffic(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the fields of `TrafficChoice` in place of its parameter `source`."""
+    added = inspect.signature(TrafficChoice).parameters
+
+    @wraps(command)
+    def with_source(**arguments: Any) -> None:
+        source = TrafficChoice(**{name: arguments.pop(name) for name in added})
+        command(source=source, **arguments)
+
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "source"]
+    return options.with_parameters(with_source, [*own, *added.values()])

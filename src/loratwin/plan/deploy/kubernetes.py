@@ -1,0 +1,127 @@
+"""Kubernetes manifests for a plan's servers, and the gateway's config for a pool."""
+
+import math
+
+from loratwin.estimate.budget import pinned_gib
+from loratwin.plan.deploy.flags import FIRST_PORT, server_flags
+from loratwin.plan.deploy.script import heading, vllm_release, warm_up_code
+from loratwin.plan.deploy.yaml_text import Quoted, yaml_text
+from loratwin.plan.stored import GpuPlan, Plan
+from loratwin.profile import Profile
+from loratwin.twin.routers import Scorers
+
+_ADAPTERS = "adapters"  # the volume's claim, and its folder
+# An allowance for each GPU's worker and the API server, beside the pinned adapters.
+_PROCESSES_GIB, _SHARED_MEMORY_GIB = 12, 2
+_CPUS_PER_GPU, _CPUS_PER_SERVER = 1, 3
+_LONGEST_START_S, _PROBE_EVERY_S = 1800, 10
+
+
+def kubernetes_yaml(plan: Plan, profile: Profile) -> str:
+    """A Deployment and a Service for each server of a placement, or for a whole pool."""
+    servers = {f"vllm-{number}": (gpu, 1) for number, gpu in enumerate(plan.gpus)}
+    if plan.layout == "pool":
+        servers = {"vllm-pool": (plan.gpus[0], len(plan.gpus))}
+    documents = []
+    for name, (gpu, replicas) in servers.items():
+        documents += [_deployment(name, replicas, _pod(plan, profile, gpu)), _service(name)]
+    notes = [
+        f"It needs nodes with {profile.device}: add a nodeSelector if your cluster has others.",
+        f"It needs a PersistentVolumeClaim named {_ADAPTERS}, with a folder for each adapter.",
+        "An optional Secret named vllm may hold HF_TOKEN and VLLM_API_KEY.",
+    ]
+    return yaml_text([*heading(plan, profile), *notes], *documents)
+
+
+def gateway_yaml() -> str:
+    scorers = Scorers()
+    weights = {
+        "queue-scorer": scorers.queue,
+        "kv-cache-utilization-scorer": scorers.kv_cache,
+        "prefix-cache-scorer": scorers.prefix,
+        "lora-affinity-scorer": scorers.lora,
+    }
+    references = [{"pluginRef": name, "weight": int(weight)} for name, weight in weights.items()]
+    config = {
+        "apiVersion": "inference.networking.x-k8s.io/v1alpha1",
+        "kind": "EndpointPickerConfig",
+        "plugins": [{"type": name} for name in weights],
+        "schedulingProfiles": [{"name": "default", "plugins": references}],
+    }
+    notes = [
+        "The simulated scorers, for the Gateway API Inference Extension's endpoint picker.",
+        f"Its InferencePool selects the pods with app: vllm-pool, on port {FIRST_PORT}.",
+    ]
+    return yaml_text(notes, config)
+
+
+def _deployment(name: str, replicas: int, pod: dict) -> dict:
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "labels": {"app": name}},
+        "spec": {
+            "replicas": replicas,
+            # The default would start a new pod first, for which the plan has no GPU.
+            "strategy": {
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1},
+            },
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}, "spec": pod},
+        },
+    }
+
+
+def _service(name: str) -> dict:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name},
+        "spec": {"selector": {"app": name}, "ports": [{"name": "http", "port": FIRST_PORT}]},
+    }
+
+
+def _pod(plan: Plan, profile: Profile, gpu: GpuPlan) -> dict:
+    paths = {name: f"/{_ADAPTERS}/{name}" for name in gpu.adapters}
+    address = ["--host", "0.0.0.0", "--port", str(FIRST_PORT)]
+    words = [plan.model, *address, *server_flags(gpu, profile, paths)]
+    probe = {
+        "httpGet": {"path": "/health", "port": FIRST_PORT},
+        "periodSeconds": _PROBE_EVERY_S,
+        "timeoutSeconds": 5,
+    }
+    warm_up = ["python3", "-c", warm_up_code(), str(FIRST_PORT), Quoted(vllm_release(profile))]
+    container = {
+        "name": "vllm",
+        "image": f"vllm/vllm-openai:v{vllm_release(profile)}",
+        "command": ["vllm", "serve"],
+        # Kubernetes expands $(NAME) in arguments, and reads $$ as a plain $.
+        "args": [Quoted(word.replace("$", "$$")) for word in words],
+        "envFrom": [{"secretRef": {"name": "vllm", "optional": True}}],
+        "ports": [{"name": "http", "containerPort": FIRST_PORT}],
+        "resources": _resources(plan, profile, gpu),
+        # A pod gets no traffic until this hook has ended.
+        "lifecycle": {"postStart": {"exec": {"command": warm_up}}},
+        "startupProbe": probe | {"failureThreshold": _LONGEST_START_S // _PROBE_EVERY_S},
+        "readinessProbe": probe,
+        "livenessProbe": probe | {"failureThreshold": 6},
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+    }
+    shared = {"medium": "Memory", "sizeLimit": f"{_SHARED_MEMORY_GIB * plan.gpus_per_server}Gi"}
+    volumes: list[dict] = [{"name": "shm", "emptyDir": shared}]
+    if gpu.adapters:
+        mount = {"name": _ADAPTERS, "mountPath": f"/{_ADAPTERS}", "readOnly": True}
+        container["volumeMounts"] = [{"name": "shm", "mountPath": "/dev/shm"}, mount]
+        volumes.append({"name": _ADAPTERS, "persistentVolumeClaim": {"claimName": _ADAPTERS}})
+    # A Service would otherwise set variables that begin with VLLM_, which vLLM reads as its own.
+    return {"enableServiceLinks": False, "containers": [container], "volumes": volumes}
+
+
+def _resources(plan: Plan, profile: Profile, gpu: GpuPlan) -> dict:
+    names, gpus = set(gpu.adapters), plan.gpus_per_server
+    ranks = [adapter.rank for adapter in plan.adapters if adapter.name in names]
+    host_gib = math.ceil(pinned_gib(profile, ranks) + gpus * (_PROCESSES_GIB + _SHARED_MEMORY_GIB))
+    needs = {"nvidia.com/gpu": gpus, "memory": f"{host_gib}Gi"}
+    cpus = _CPUS_PER_SERVER + _CPUS_PER_GPU * gpus
+    return {"requests": needs | {"cpu": cpus}, "limits": needs}
