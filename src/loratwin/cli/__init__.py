@@ -1,5 +1,6 @@
 """The `loratwin` command. Each command imports its heavy modules only when it runs."""
 
+import gc
 import inspect
 import io
 import sys
@@ -20,6 +21,9 @@ from loratwin.cli.replay import replay
 from loratwin.cli.simulate import simulate
 from loratwin.cli.streams import surviving_closed_pipes
 from loratwin.errors import InputError, explain
+
+# At Python's default, a fifth of the time to import and to read goes to finding no garbage.
+_OBJECTS_PER_COLLECTION = 200_000
 
 app = typer.Typer(
     help="Choose vLLM's --max-loras and --max-cpu-loras with a calibrated twin of the server.",
@@ -53,6 +57,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as the files are, whatever the locale
     try:

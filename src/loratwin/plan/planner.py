@@ -34,6 +34,8 @@ Report = Callable[[str], None]
 _MOST_SPARE = 64
 # Beside a placement, a pool is sized only up to this many times its servers, and this many more.
 _POOL_TIMES, _POOL_MORE = 4, 16
+# It starts from this many times the servers, since a size that fails takes longer to try.
+_POOL_GUESS = 1.25
 
 
 def make_plan(
@@ -183,8 +185,9 @@ class Planner:
 
     def _size_a_pool_meanwhile(self) -> Callable[[], int | None]:
         servers = len(self._placements.fewest() or ()) + self._goal.spare
+        guess = round(_POOL_GUESS * servers)
         quiet = PoolSearch(self._evaluator, self._router, self._goal.spare, lambda _: None)
-        return in_background(lambda: quiet.fewest(_POOL_TIMES * servers + _POOL_MORE, servers))
+        return in_background(lambda: quiet.fewest(_POOL_TIMES * servers + _POOL_MORE, guess))
 
     def _with_long_requests(self, plan: Plan) -> Plan:
         """Name the few requests, if any, without which fewer GPUs would do."""

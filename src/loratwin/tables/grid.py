@@ -1,5 +1,6 @@
 """Tables with a header above their rows: CSV, and the sheets of a workbook."""
 
+import codecs
 import csv
 import io
 import re
@@ -11,6 +12,9 @@ from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
 
 from loratwin.errors import InputError
 from loratwin.tables.source import Source
@@ -36,6 +40,11 @@ class Header(NamedTuple):
         while keys and not keys[-1]:
             keys.pop()
         return keys
+
+    @property
+    def suspects(self) -> tuple[str, ...]:
+        """First cells that may begin a blank row, or the header again."""
+        return "", "\t", self.names[0]
 
 
 def find_csv_header(source: Source, is_known: IsWanted) -> Header:
@@ -67,18 +76,62 @@ def count_csv_rows(source: Source, header: Header) -> Iterator[int]:
 
 def read_csv(source: Source, header: Header, table: Table, is_wanted: IsWanted) -> Iterator[int]:
     """Adds the rows to `table`, and yields how many after each batch."""
-    wanted, width = _wanted_columns(table, header, is_wanted), len(header.keys)
-    texts = (io.StringIO(block.decode(), newline="\n") for block in source.blocks())
-    lines = islice(chain.from_iterable(texts), header.line, None)
+    wanted, lines_read = _wanted_columns(table, header, is_wanted), header.line
+    blocks = _without_first_lines(source.blocks(), header.line)
+    for block in blocks:
+        columns = _plain_columns(block, header)
+        if columns is None:
+            yield from _read_row_by_row(chain([block], blocks), lines_read, header, table, wanted)
+            return
+        places = lines_read + 1 + np.arange(len(columns[0]))
+        table.add(places, {key: columns[index] for key, index in wanted.items()})
+        lines_read += len(places)
+        yield len(places)
+
+
+def _without_first_lines(blocks: Iterator[bytes], lines: int) -> Iterator[bytes]:
+    for block in blocks:
+        *skipped, rest = block.split(b"\n", lines)
+        lines -= len(skipped)
+        if rest:
+            yield rest
+
+
+def _plain_columns(block: bytes, header: Header) -> list[pa.Array] | None:
+    """The cells, parsed in one go, if each line is one whole row that needs no second look."""
+    if b'"' in block or block.startswith(codecs.BOM_UTF8) or len(block) > MAX_CELL_LETTERS:
+        return None
+    names = [str(index) for index in range(len(header.keys))]
+    try:
+        rows = arrow_csv.read_csv(
+            pa.BufferReader(block),
+            arrow_csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=header.delimiter, quote_char=False),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = [column.combine_chunks() for column in rows.columns]
+    first = pc.utf8_ltrim(columns[0], " ")
+    is_suspect = pc.or_(
+        pc.is_in(first, pa.array(header.suspects)), pc.match_substring(first, "---")
+    )
+    return None if len(rows) != block.count(b"\n") or pc.any(is_suspect).as_py() else columns
+
+
+def _read_row_by_row(
+    blocks: Iterator[bytes], lines_read: int, header: Header, table: Table, wanted: dict[str, int]
+) -> Iterator[int]:
+    lines = chain.from_iterable(io.StringIO(block.decode(), newline="\n") for block in blocks)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LETTERS))
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
-    keys, suspects = header.keys, ("", "\t", header.names[0])
+    keys, width, suspects = header.keys, len(header.keys), header.suspects
     rows: list[list[str]] = []
     places: list[int] = []
-    line, batch_start = header.line + 1, 0
+    line, batch_start = lines_read + 1, lines_read
     try:
         for row in reader:
-            start, line = line, header.line + reader.line_num + 1
+            start, line = line, lines_read + reader.line_num + 1
             is_plain = len(row) == width and line - start == 1 and row[0] not in suspects
             if (is_plain and "---" not in row[0]) or _is_data(table, start, row, keys):
                 rows.append(row)

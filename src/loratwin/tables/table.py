@@ -7,6 +7,7 @@ fit in memory, and a text is parsed once for all the rows of a batch that have i
 import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -72,11 +73,13 @@ class Table:
 
     def digest(self) -> bytes:
         """The same for two tables whose wanted cells are the same."""
-        digest = hashlib.sha256()
-        for _, cells in self.batches:
-            for key, values in sorted(cells.items()):
-                digest.update(pa.record_batch({key: values.dictionary_decode()}).serialize())
-        return digest.digest()
+        by_key: dict[str, Any] = defaultdict(hashlib.sha256)
+        for _, cells in self.batches:  # which may be cut anywhere
+            for key, values in cells.items():
+                by_key[key].update(
+                    "\0".join([*values.dictionary_decode().to_pylist(), ""]).encode()
+                )
+        return b"".join(key.encode() + by_key[key].digest() for key in sorted(by_key))
 
     def refuse(self, place: int, problem: str) -> InputError:
         return InputError(f"{self.name}, {self.row_noun} {place}: {problem}")

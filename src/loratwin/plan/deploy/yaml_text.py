@@ -9,7 +9,7 @@ class Quoted(str):
     """Parsers disagree on whether a bare `1e3` or `y` is text."""
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
 
