@@ -6,9 +6,10 @@ AGAINST ?=
 BIN := .venv/bin
 ENV := .venv/.installed
 AISIMULATE := .venv-aisimulate/bin/aisimulate
+LITELLM := .venv-litellm/bin/litellm
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: all env quick report test test-vllm test-server-gpu test-wheel test-old-project test-slurm vllm-traces lint expected bench bench-aisimulate lock lock-vllm clean
+.PHONY: all env quick report test test-vllm test-litellm test-server-gpu test-wheel test-old-project test-slurm vllm-traces lint expected bench bench-aisimulate lock lock-vllm clean
 
 all: $(ENV)
 	$(BIN)/snakemake --cores all $(ARGS)
@@ -41,6 +42,16 @@ test: lint
 test-vllm: $(ENV)
 	$(BIN)/python -m loratwin.measure.environments --for-tests
 	$(BIN)/pytest -m vllm
+
+# Starts two CPU servers with a plan's serve.sh, and the real LiteLLM proxy before them.
+test-litellm: $(ENV) $(LITELLM)
+	$(BIN)/python -m loratwin.measure.environments --for-tests
+	$(BIN)/pytest -m litellm tests/plan
+
+$(LITELLM): envs/litellm.txt | $(ENV)
+	$(PYTHON) -m venv .venv-litellm
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-litellm -r $<
+	touch $@
 
 # Builds the 8 GB environment that profiles a GPU, and needs no GPU. See docs/vllm.md.
 test-server-gpu: $(ENV)
@@ -101,7 +112,7 @@ lock: | $(BIN)/uv
 		--no-header --no-annotate pyproject.toml --output-file envs/requirements.txt $(ARGS)
 
 lock-vllm: | $(BIN)/uv
-	for wanted in envs/vllm/*.in; do \
+	for wanted in envs/vllm/*.in envs/litellm.in; do \
 		$(BIN)/uv pip compile --quiet --python-version 3.11 --python-platform x86_64-manylinux_2_28 \
 			--no-header --no-annotate $$wanted --output-file $${wanted%.in}.txt $(ARGS) || exit 1; \
 	done

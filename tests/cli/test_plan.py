@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from support.toy import LLAMA
 
 NAMES = [
@@ -34,7 +35,8 @@ def test_names_come_through_every_output_intact_and_inert(loratwin, rates):
     assert plan == json.loads(Path("out/plan.json").read_text())
     assert sorted(plan["gpus"][0]["adapters"]) == sorted(NAMES)
 
-    script = 'vllm() { printf "%s\\n" "$@"; }\n' + Path("out/serve.sh").read_text()
+    line = Path("out/serve.sh").read_text().splitlines()[-1]
+    script = f'vllm() {{ printf "%s\\n" "$@"; }}\n{line}'
     words = subprocess.check_output(["sh", "-c", script], text=True).splitlines()
     modules = words[words.index("--lora-modules") + 1 :]
     served = [json.loads(m)["name"] if "," in m else m.split("=")[0] for m in modules]
@@ -44,6 +46,15 @@ def test_names_come_through_every_output_intact_and_inert(loratwin, rates):
         row["adapter"] for row in csv.DictReader(Path("out/routing.csv").read_text().splitlines())
     ]
     assert sorted(routed) == sorted("'" * (name[0] in "=-") + name for name in NAMES)
+
+    entries = yaml.safe_load(Path("out/litellm.yaml").read_text())["model_list"]
+    assert sorted(entry["model_name"] for entry in entries) == sorted(NAMES)
+
+    deployment = next(yaml.safe_load_all(Path("out/kubernetes.yaml").read_text()))
+    words = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+    modules = words[words.index("--lora-modules") + 1 :]
+    served = [json.loads(m)["name"] if "," in m else m.split("=")[0] for m in modules]
+    assert sorted(served) == sorted(name.replace("$", "$$") for name in NAMES)
 
     page = Path("out/report.html").read_text()
     assert "<script" not in page and "&lt;script&gt;x" in page and "模型" in page
@@ -74,6 +85,10 @@ def test_target_that_nothing_meets_exits_with_1_and_says_why(loratwin, rates):
         ("--gpus 0", "gpus is 0"),
         ("--out rates.csv", "no writable folder"),
         ("--columns when=ts", "ROLE=COLUMN"),
+        ("--layout ring", "placement or pool"),
+        ("--router dice", "Unknown router"),
+        ("--spare 2", "--layout pool"),
+        ("--from nowhere", "nowhere"),
         ("--adapters .", "holds no adapter"),
     ],
 )
@@ -93,7 +108,7 @@ def test_replay_without_a_server_says_so(loratwin, rates):
 
 def test_model_and_context_to_serve_reach_the_serve_line(loratwin, rates):
     plan = loratwin(f"{PLAN} --json --model /models/mine --max-model-len 8192").json
-    header, *_, line = Path("plan/serve.sh").read_text().splitlines()
+    _, header, *_, line = Path("plan/serve.sh").read_text().splitlines()
     assert header.startswith("# 1 GPU meets the target.")
     assert line.startswith("vllm serve /models/mine ") and line.count("--max-model-len") == 1
     assert "--max-model-len 8192 " in line and plan["gpus"][0]["max_model_len"] == 8192

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from loratwin.plan.confirm import TtftSample, pooled_p99_ms
 from support.toy import LLAMA
 
-from loratwin.plan import demand, make_plan, warnings
-from loratwin.plan.demand import AdapterShare, Demand
+from loratwin.plan import demand, make_plan, trial, warnings
+from loratwin.plan.demand import Demand
+from loratwin.plan.shares import AdapterShare, routed
 from loratwin.profile import load_profile
+from loratwin.search import Slo
 from loratwin.traces import TrafficLog
 from loratwin.workload import Requests
 
@@ -23,36 +24,36 @@ def log_of(arrival_s, span_s):
 
 @pytest.fixture
 def small_laps(monkeypatch):
-    for module in (demand, warnings):
-        monkeypatch.setattr(module, "MAX_LAP_REQUESTS", 1000)
+    for module in (demand, trial, warnings):
+        monkeypatch.setattr(module, "MAX_RUN_REQUESTS", 1000)
+
+
+def first_replay(log):
+    traffic = Demand(log, PROFILE, 600)
+    whole = trial.Trial(traffic, Slo(), traffic.everything, 1.0)
+    return whole.replay(whole.first_probe)
 
 
 def test_short_dense_log_is_replayed_in_fewer_laps(small_laps):
-    dense = Demand(log_of(np.arange(400) / 400, 1.0), PROFILE, 600)
-    assert dense.replay(dense.everything, 1.0, 0).expected_requests == 1600
+    assert first_replay(log_of(np.arange(200) / 10, 20.0)).expected_requests == 800
 
 
 def test_oversized_stretch_is_judged_where_it_is_densest_and_says_so(small_laps):
-    log = log_of(np.append(np.arange(0, 600, 0.25), 300 + np.arange(1200) / 100), 600.0)
-    whole = Demand(log, PROFILE, 600)
-    arrival_s = whole.replay(whole.everything, 1.0, 0).requests.arrival_s
-    assert len(arrival_s) == 2000
-    assert len(arrival_s) / arrival_s[-1] == pytest.approx(104, rel=0.01)
+    log = log_of(np.append(np.arange(0, 1200, 0.25), 300 + np.arange(1200) / 100), 1200.0)
+    arrival_s = first_replay(log).requests.arrival_s
+    assert len(arrival_s) == 1000
+    assert len(arrival_s) / np.ptp(arrival_s) == pytest.approx(104, rel=0.01)
     assert any("over 1,000 requests" in warning for warning in make_plan(PROFILE, log).warnings)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_share_of_a_big_adapter_is_a_fair_sample_of_its_requests(monkeypatch, seed):
-    monkeypatch.setattr(demand, "_SPARSE_FROM_REQUESTS", 100)
+@pytest.mark.parametrize("draw", [0, 1])
+def test_shares_of_an_adapter_are_fair_samples_that_hold_each_request_once(draw):
     big = Demand(log_of(np.arange(60_000) / 100, 600.0), PROFILE, 600)
-    taken = big.requests((AdapterShare(0, 0.1), AdapterShare(1)), big.peak, seed)
+    (tenth, other), (rest,) = routed(
+        [[AdapterShare(0, 0.1), AdapterShare(1)], [AdapterShare(0, 0.9)]]
+    )
+    taken, left = (big.requests(group, big.whole, draw) for group in [(tenth, other), (rest,)])
     assert np.bincount(taken.adapter) == pytest.approx([3000, 30_000], abs=200)
     assert (taken.prompt_tokens == 10 + taken.adapter).all()
-    assert len(set(taken.arrival_s)) == len(taken.arrival_s)
+    assert sorted([*taken.arrival_s, *left.arrival_s]) == list(big.log.requests.arrival_s)
     assert taken.arrival_s[taken.adapter == 0].mean() == pytest.approx(300, abs=15)
-
-
-@pytest.mark.parametrize(("stride", "p99_ms"), [(99, 5.0), (98, 900.0)])
-def test_p99_over_gpus_weighs_each_by_its_requests(stride, p99_ms):
-    busy, quiet = TtftSample(np.array([5.0]), stride), TtftSample(np.array([900.0]), 1)
-    assert pooled_p99_ms([quiet, busy]) == p99_ms

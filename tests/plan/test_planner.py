@@ -3,11 +3,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from loratwin.plan.confirm import confirm
 from support.toy import LLAMA
 
-from loratwin.plan import load_plan, make_plan, planner
-from loratwin.plan.demand import AdapterShare, Demand
+from loratwin.plan import load_plan, make_plan, placement
+from loratwin.plan.demand import Demand
+from loratwin.plan.shares import AdapterShare
+from loratwin.plan.verdict import Verdict
 from loratwin.profile import load_profile
 from loratwin.search import Slo
 from loratwin.studies.logs import Mix
@@ -125,22 +126,21 @@ def test_each_group_is_judged_on_its_own_busiest_window():
         Requests(arrival_s, adapter, tokens, tokens), ("day", "night"), adapter[:2], 3600
     )
     demand = Demand(replace(log, ranks=np.int32([8, 8])), PROFILE, 600)
-    assert (demand.peak.start_s, demand.peak_window((AdapterShare(1),)).start_s) == (1200, 3000)
-    assert demand.replay((AdapterShare(1),), load=1, seed=0).expected_requests == 2 * 90
+    night = (AdapterShare(1),)
+    assert (demand.peak.window.start_s, demand.peak_window(night).window.start_s) == (1200, 3000)
+    assert len(demand.requests(night, demand.peak_window(night).window).adapter) == 90
 
 
-def test_plan_that_fresh_seeds_refute_gets_more_gpus(plan, monkeypatch):
+def test_fleet_that_the_whole_log_refutes_gets_more_gpus(plan, monkeypatch):
     # As when bursts bind, planning for more traffic gives the same placement.
-    monkeypatch.setattr(planner, "_RETRY_MARGINS", (1.0,))
-
-    def refuting_the_first(evaluator, group, slots, attempt):
-        found = confirm(evaluator, group, slots, attempt)
-        return found._replace(gpu=found.gpu.model_copy(update={"meets_target": attempt > 0}))
-
-    monkeypatch.setattr(planner, "confirm", refuting_the_first)
+    monkeypatch.setattr(placement, "RETRY_MARGINS", (1.0,))
+    true_ratio, refuted = Verdict.slo_ratio.fget, len(plan.gpus)
+    refuting = property(lambda self: 2.0 if len(self.routes) == refuted else true_ratio(self))
+    monkeypatch.setattr(Verdict, "slo_ratio", refuting)
     retried = make_plan(PROFILE, LOG)
-    assert retried.meets_target and len(retried.gpus) == len(plan.gpus) + 1
-    assert make_plan(PROFILE, LOG, gpus=len(plan.gpus)).growth is None
+    assert retried.meets_target and len(retried.gpus) == refuted + 1
+    kept = make_plan(PROFILE, LOG, gpus=refuted)
+    assert (kept.meets_target, kept.growth) == (False, None)
 
 
 def test_quiet_gpu_keeps_most_of_its_room_to_grow():

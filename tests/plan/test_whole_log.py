@@ -38,8 +38,8 @@ def test_plan_whose_headroom_does_not_hold_misses_and_says_so(two_phases):
 
 def test_long_log_is_run_in_parts_that_hold_every_request(two_phases, monkeypatch):
     count = len(two_phases.requests.arrival_s)
-    monkeypatch.setattr(demand, "MAX_LAP_REQUESTS", count // 2)
+    monkeypatch.setattr(demand, "MAX_RUN_REQUESTS", count // 2)
     traffic = Demand(two_phases, PROFILE, 60)
-    parts = list(traffic.whole_log(traffic.everything, 1))
+    parts = [traffic.requests(traffic.everything, w) for w in traffic.parts(traffic.everything)]
     assert len(parts) > 1
-    assert sum(len(part.requests.arrival_s) for part in parts) == count
+    assert sum(len(part.arrival_s) for part in parts) == count

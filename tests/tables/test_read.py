@@ -11,9 +11,11 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from loratwin.errors import InputError
-from loratwin.tables import source
+from loratwin.tables import grid, source
 from loratwin.tables.numbers import NumberReader
 from loratwin.tables.read import read_tables
 from loratwin.tables.table import Column
@@ -199,3 +201,30 @@ def test_file_settles_its_own_decimal_mark(save, content, counts, rates):
 def test_number_that_reads_two_ways_is_refused(save, content, message):
     with pytest.raises(InputError, match=message):
         numbers_of(save(content))
+
+
+CELLS = st.sampled_from(["a", "b c", " d", "e ", "1", "", "name", "é", "---", "\t", "\ufeff", "NA"])
+ODD_LINES = st.sampled_from(["", "name,count", "a", "a,1,2", '"a,b",1', "a\rb,1", "a\0,1"])
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(
+    st.lists(st.one_of(*[st.tuples(CELLS, CELLS).map(",".join)] * 4, ODD_LINES), max_size=8),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from([16, 2**20]),
+)
+def test_plain_blocks_read_as_they_do_row_by_row(tmp_path_factory, lines, ending, block_bytes):
+    path = tmp_path_factory.getbasetemp() / "plain.csv"
+    path.write_bytes(ending.join(["name,count", "z,0", *lines, ""]).encode())
+
+    def found():
+        try:
+            return [list(table.rows()) for table in read(path)[0]]
+        except InputError as error:
+            return str(error)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(source, "_BLOCK_BYTES", block_bytes)
+        in_blocks = found()
+        patch.setattr(grid, "_plain_columns", lambda *_: None)
+        assert in_blocks == found()

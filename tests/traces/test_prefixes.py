@@ -7,6 +7,8 @@ from support.toy import LLAMA
 
 from loratwin import InputError, Replay, ServerConfig, load_profile, simulate
 from loratwin.plan.demand import Demand
+from loratwin.plan.trial import Probe, Trial
+from loratwin.search import Slo
 from loratwin.traces import describe_traffic
 
 CHAINS = [[0, 1], [0, 2], [], [0, 2]]
@@ -84,12 +86,16 @@ def test_shared_prefix_is_each_adapters_own(read):
     assert hits_in(log) == 64 + 16
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_planners_laps_and_seeds_neither_invent_nor_lose_hits(read, seed):
+def in_laps(log):
+    demand = Demand(log, load_profile(LLAMA).with_prefix_caching(True), 600)
+    trial = Trial(demand, Slo(), demand.everything, 1.0)
+    return trial.replay(Probe(demand.whole, in_laps=True))
+
+
+def test_planners_laps_neither_invent_nor_lose_hits(read):
     log = read(chained(512).to_csv(index=False))
     assert describe_traffic(log)["Prefixes"].startswith("at most 37%")
-    demand = Demand(log, load_profile(LLAMA).with_prefix_caching(True), 600)
-    replay = demand.replay(demand.everything, 1.0, seed)
+    replay = in_laps(log)
     laps = len(replay.requests.adapter) // len(CHAINS)
     assert laps > 10
     assert hit_tokens(replay) == laps * hits_in(log)
@@ -97,6 +103,5 @@ def test_planners_laps_and_seeds_neither_invent_nor_lose_hits(read, seed):
 
 def test_system_prompt_stays_cached_from_lap_to_lap(read):
     log = read("time,prompt_tokens,output_tokens\n0,100,2\n7,100,2", shared_prefix=64)
-    demand = Demand(log, load_profile(LLAMA).with_prefix_caching(True), 600)
-    replay = demand.replay(demand.everything, 1.0, 1)
+    replay = in_laps(log)
     assert hit_tokens(replay) == 64 * (np.size(replay.requests.adapter) - 1)

@@ -70,6 +70,7 @@ def check(
     flags = {"slots": slots, "cpu_slots": cpu_slots, "max_rank": max_rank}
     flags["max_model_len"] = choice.settings.get("max_model_len")
     pasted = {name: getattr(line, name) for name in ("slots", "cpu_slots", "max_rank") if line}
+    pasted["max_model_len"] = line.settings.get("max_model_len") if line else None
     configs = _configs(plan, pasted, {name: n for name, n in flags.items() if n is not None})
     profile = profile.with_prefix_caching(prefix_caching)
     require_check_folder(out, source.log_files, [*choice.input_files(), *source.other_files])

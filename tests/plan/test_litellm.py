@@ -1,0 +1,114 @@
+"""A plan's own files start two real CPU servers and the real LiteLLM proxy before them."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+import urllib.request
+from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from support.ports import free_ports
+
+from loratwin import Slo, load_profile, make_plan, read_traffic, save_plan
+from loratwin.measure.environments import cpu_server_unavailable
+from loratwin.measure.live import ProfilingSettings, command, materials
+
+pytestmark = pytest.mark.litellm
+LITELLM = Path(__file__).parents[2] / ".venv-litellm" / "bin" / "litellm"
+NAMES = ["busy one", "1e3", "it's, a=b", "模型"]
+REQUESTS = 80
+
+
+@contextmanager
+def running(words, variables, log, is_ready):
+    with log.open("w") as stream:
+        process = subprocess.Popen(
+            words, env=variables, stdout=stream, stderr=stream, start_new_session=True
+        )
+    try:
+        deadline_s = time.monotonic() + 900
+        while not is_ready():
+            assert process.poll() is None and time.monotonic() < deadline_s, log.read_text()[-3000:]
+            time.sleep(1)
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def is_alive(url):
+    with suppress(OSError), urllib.request.urlopen(f"{url}/health/liveliness"):
+        return True
+    return False
+
+
+def port_that_answers(url, name):
+    body = {"model": name, "prompt": [100] * 8, "max_tokens": 2, "ignore_eos": True}
+    request = urllib.request.Request(
+        f"{url}/v1/completions", json.dumps(body).encode(), {"Content-Type": "application/json"}
+    )
+    with urllib.request.urlopen(request) as answer:
+        assert json.load(answer)["usage"]["completion_tokens"] == 2
+        return int(re.search(r":(\d+)", answer.headers["x-litellm-model-api-base"])[1])
+
+
+@pytest.mark.parametrize("layout", ["placement", "pool"])
+def test_requests_through_the_proxy_reach_the_planned_servers(tmp_path, layout):
+    if reason := cpu_server_unavailable():
+        pytest.skip(reason)
+    settings = ProfilingSettings(model="micro", device="cpu", ranks=(8,))
+    vllm = command.find_vllm(settings)
+    variables = command.server_environment(settings, vllm, [])
+    model = materials.prepare_model(settings, tmp_path)
+    weights = materials.prepare_adapters(settings, tmp_path, model, vllm, variables) / "rank8"
+    rates, table = tmp_path / "rates.csv", tmp_path / "adapters.csv"
+    rows = [f'"{name}",{0.5 if name == NAMES[0] else 0.02}\n' for name in NAMES]
+    rates.write_text("adapter,rate\n" + "".join(rows))
+    table.write_text("adapter,rank,path\n" + "".join(f'"{n}",8,{weights}\n' for n in NAMES))
+    profile = load_profile("cpu-micro-llama").with_changes(model={"name": str(model)})
+    log = read_traffic(rates, profile, table)
+    plan = make_plan(profile, log, Slo(60_000, 1000), gpus=2, layout=layout, router="weights")
+    out = save_plan(plan, profile, log, tmp_path / "plan")
+    assert len(plan.gpus) == 2
+
+    port, served = free_ports(3), tmp_path / "served.log"
+    config, proxy = out / "litellm.yaml", f"http://127.0.0.1:{port + 2}"
+    config.write_text(re.sub(r":800(\d)/", lambda n: f":{port + int(n[1])}/", config.read_text()))
+    # The testbed's model is only a shape, so it has no weights or tokenizer to load.
+    variables |= {
+        "FIRST_PORT": str(port),
+        "SERVE_ARGS": "--load-format dummy --skip-tokenizer-init",
+    }
+    with (
+        running(
+            ["sh", out / "serve.sh"],
+            variables,
+            served,
+            lambda: served.read_text().count("models are warm") == 2,
+        ),
+        running(
+            [LITELLM, "--config", config, "--host", "127.0.0.1", "--port", str(port + 2)],
+            os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"},
+            tmp_path / "proxy.log",
+            lambda: is_alive(proxy),
+        ),
+    ):
+        names = [log.names[number] for number in log.requests.adapter[:REQUESTS]] + NAMES
+        answered = Counter((name, port_that_answers(proxy, name) - port) for name in names)
+
+    planned = {
+        (name, number): weight
+        for number, gpu in enumerate(plan.gpus)
+        for name, weight in zip(gpu.adapters, gpu.weights, strict=True)
+    }
+    print(answered, planned)
+    assert answered.keys() <= planned.keys()
+    for number in range(2):
+        share = answered[NAMES[0], number] / names.count(NAMES[0])
+        assert share == pytest.approx(planned[NAMES[0], number], abs=0.25)
