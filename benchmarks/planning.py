@@ -1,4 +1,4 @@
-"""Time `loratwin plan` on a made-up log of 1,000 adapters, from start to report.
+"""Time `loratwin plan` and `check` on a made-up log of 1,000 adapters, from start to report.
 
 Usage: planning.py [ROWS [HOURS]]
 """
@@ -19,6 +19,8 @@ from loratwin.studies.logs import Mix
 from loratwin.twin import compile_now
 
 PROFILE = "h100-64gb-llama-3.1-8b"
+GPU_TYPES = ("l40s", "a100-sxm-80gb", "h100-sxm", "h200", "b200")
+MOST_ROWS_FOR_TYPES = 1_000_000
 
 
 def write_log(path: Path, rows: int, hours: float) -> None:
@@ -31,22 +33,33 @@ def write_log(path: Path, rows: int, hours: float) -> None:
     table.to_csv(path, index=False)
 
 
-def main(rows: int = 1_000_000, hours: float = 1.0) -> None:
-    compile_now()
-    with tempfile.TemporaryDirectory() as folder:
-        write_log(Path(folder, "log.csv"), int(rows), hours)
-        command = [sys.executable, "-m", "loratwin", "plan", "log.csv", "--profile", PROFILE]
+def timed(label: str, words: str, folder: str) -> None:
+    command = [sys.executable, "-m", "loratwin", *words.split(), "--json"]
+    with tempfile.TemporaryFile() as answer:
         start_s = time.perf_counter()
-        planning = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(planning.pid, 0)
+        running = subprocess.Popen(command, cwd=folder, stdout=answer, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(running.pid, 0)
         wall_s = time.perf_counter() - start_s
         if status:
-            sys.exit("The plan failed.")
-        gpus = len(json.loads(Path(folder, "plan", "plan.json").read_text())["gpus"])
+            sys.exit(f"{label} failed.")
+        answer.seek(0)
+        servers = len(json.load(answer)["gpus"])
     print(
-        f"Planning {rows:,.0f} rows over {hours:g} h: {gpus} GPUs in {wall_s:.1f} s "
+        f"{label}: {servers} servers in {wall_s:.1f} s "
         f"({usage.ru_utime + usage.ru_stime:.1f} s of CPU), {usage.ru_maxrss / 1024:,.0f} MiB"
     )
+
+
+def main(rows: int = 1_000_000, hours: float = 1.0) -> None:
+    compile_now()
+    print(f"{rows:,.0f} rows over {hours:g} h")
+    with tempfile.TemporaryDirectory() as folder:
+        write_log(Path(folder, "log.csv"), int(rows), hours)
+        timed("plan", f"plan log.csv --profile {PROFILE}", folder)
+        timed("check --plan", "check log.csv --plan plan", folder)
+        if rows <= MOST_ROWS_FOR_TYPES:
+            prices = " ".join(f"--gpu-type {gpu_type}=1" for gpu_type in GPU_TYPES)
+            timed("plan, five GPU types", f"plan log.csv --model llama-3.1-8b {prices}", folder)
 
 
 if __name__ == "__main__":

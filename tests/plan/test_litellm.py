@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import signal
 import subprocess
 import time
@@ -14,14 +15,18 @@ from pathlib import Path
 import pytest
 from support.ports import free_ports
 
-from loratwin import Slo, load_profile, make_plan, read_traffic, save_plan
+from loratwin import Slo, make_plan, read_traffic, save_plan
+from loratwin.calibrate.fit import fit_profile
+from loratwin.measure import Measurements
 from loratwin.measure.environments import cpu_server_unavailable
 from loratwin.measure.live import ProfilingSettings, command, materials
 
 pytestmark = pytest.mark.litellm
-LITELLM = Path(__file__).parents[2] / ".venv-litellm" / "bin" / "litellm"
+ROOT = Path(__file__).parents[2]
+LITELLM = ROOT / ".venv-litellm" / "bin" / "litellm"
 NAMES = ["busy one", "1e3", "it's, a=b", "模型"]
 REQUESTS = 80
+KEY = f"sk-{secrets.token_hex(32)}"
 
 
 @contextmanager
@@ -42,6 +47,15 @@ def running(words, variables, log, is_ready):
         process.wait()
 
 
+def write_tokenizer(folder, words):
+    """LiteLLM passes on prompts only as text."""
+    vocabulary = {f"w{number}": number for number in range(words)}
+    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "w0"}
+    tokenizer = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer | {"model": model}))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
+
+
 def is_alive(url):
     with suppress(OSError), urllib.request.urlopen(f"{url}/health/liveliness"):
         return True
@@ -49,10 +63,9 @@ def is_alive(url):
 
 
 def port_that_answers(url, name):
-    body = {"model": name, "prompt": [100] * 8, "max_tokens": 2, "ignore_eos": True}
-    request = urllib.request.Request(
-        f"{url}/v1/completions", json.dumps(body).encode(), {"Content-Type": "application/json"}
-    )
+    body = {"model": name, "prompt": "w1 w2 w3", "max_tokens": 2, "ignore_eos": True}
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
+    request = urllib.request.Request(f"{url}/v1/completions", json.dumps(body).encode(), headers)
     with urllib.request.urlopen(request) as answer:
         assert json.load(answer)["usage"]["completion_tokens"] == 2
         return int(re.search(r":(\d+)", answer.headers["x-litellm-model-api-base"])[1])
@@ -71,7 +84,8 @@ def test_requests_through_the_proxy_reach_the_planned_servers(tmp_path, layout):
     rows = [f'"{name}",{0.5 if name == NAMES[0] else 0.02}\n' for name in NAMES]
     rates.write_text("adapter,rate\n" + "".join(rows))
     table.write_text("adapter,rank,path\n" + "".join(f'"{n}",8,{weights}\n' for n in NAMES))
-    profile = load_profile("cpu-micro-llama").with_changes(model={"name": str(model)})
+    profile = fit_profile(Measurements.load(ROOT / "resources" / "cpu-micro-llama"))
+    profile = profile.with_changes(model={"name": str(model)})
     log = read_traffic(rates, profile, table)
     plan = make_plan(profile, log, Slo(60_000, 1000), gpus=2, layout=layout, router="weights")
     out = save_plan(plan, profile, log, tmp_path / "plan")
@@ -80,10 +94,11 @@ def test_requests_through_the_proxy_reach_the_planned_servers(tmp_path, layout):
     port, served = free_ports(3), tmp_path / "served.log"
     config, proxy = out / "litellm.yaml", f"http://127.0.0.1:{port + 2}"
     config.write_text(re.sub(r":800(\d)/", lambda n: f":{port + int(n[1])}/", config.read_text()))
-    # The testbed's model is only a shape, so it has no weights or tokenizer to load.
+    # The testbed's model is only a shape, so it has no weights to load.
+    write_tokenizer(model, profile.model.vocab_size)
     variables |= {
         "FIRST_PORT": str(port),
-        "SERVE_ARGS": "--load-format dummy --skip-tokenizer-init",
+        "SERVE_ARGS": "--load-format dummy",
     }
     with (
         running(
@@ -94,7 +109,7 @@ def test_requests_through_the_proxy_reach_the_planned_servers(tmp_path, layout):
         ),
         running(
             [LITELLM, "--config", config, "--host", "127.0.0.1", "--port", str(port + 2)],
-            os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"},
+            os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY},
             tmp_path / "proxy.log",
             lambda: is_alive(proxy),
         ),

@@ -99,7 +99,8 @@ def plan(
     else:
         _print_plan(made, profile, folder)
     output.print_warnings(made.warnings)
-    say(f"\nWrote plan.json, report.html and the files to deploy it to {folder}")
+    files = ", the files that deploy it," if made.gpus else ""
+    say(f"\nWrote plan.json{files} and report.html to {folder}")
     if folder != out:
         say(f"The plan in {out} meets its own target, so it is left as it was.")
     raise typer.Exit(0 if made.meets_target else 1)
