@@ -19,7 +19,7 @@ from loratwin.studies.logs import Mix
 from loratwin.twin import compile_now
 
 PROFILE = "h100-64gb-llama-3.1-8b"
-GPU_TYPES = ("l40s", "a100-sxm-80gb", "h100-sxm", "h200", "b200")
+GPU_TYPES = ("l40s", "a100-sxm-80gb", "h100-sxm", "h200-sxm", "b200-sxm")
 MOST_ROWS_FOR_TYPES = 1_000_000
 
 

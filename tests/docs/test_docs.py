@@ -13,6 +13,10 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These name the user's own files, or those of a finished pipeline.
 NEEDS_FILES = re.compile(r"results/|path/to/|my-gpu/")
+EARLIER_PLAN = (
+    "plan examples/requests.csv.gz --adapters examples/adapters.csv "
+    "--gpu-type h100-sxm --model llama-3.1-8b"
+)
 
 
 def blocks(language):
@@ -34,10 +38,12 @@ def test_loratwin_command_runs(line, tmp_path):
         words[1:1] = ["--device", "cpu"]
     elif words[0] == "profile":  # measuring needs a server, so only its plan is made
         words.insert(1, "--plan")
-    done = subprocess.run(
-        [sys.executable, "-m", "loratwin", *words], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+    first = [EARLIER_PLAN.split()] if re.search(r"--(from|plan) plan\b", line) else []
+    for each in [*first, words]:
+        done = subprocess.run(
+            [sys.executable, "-m", "loratwin", *each], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("line", commands("make"))

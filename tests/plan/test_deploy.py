@@ -194,3 +194,4 @@ def test_names_stay_text_in_yaml(plan, name):
     named = plan.model_copy(update={"gpus": (gpu,), "adapters": (adapter,)})
     (entry,) = yaml.safe_load(deploy_files(named, PROFILE)["litellm.yaml"])["model_list"]
     assert entry["model_name"] == name
+    assert ("Latin-1" in deploy_files(named, PROFILE)["litellm.yaml"]) == (name == "😀")

@@ -24,7 +24,7 @@ from loratwin.measure.live import ProfilingSettings, command, materials
 pytestmark = pytest.mark.litellm
 ROOT = Path(__file__).parents[2]
 LITELLM = ROOT / ".venv-litellm" / "bin" / "litellm"
-NAMES = ["busy one", "1e3", "it's, a=b", "模型"]
+NAMES = ["busy one", "1e3", "it's, a=b", "café"]
 REQUESTS = 80
 KEY = f"sk-{secrets.token_hex(32)}"
 

@@ -44,6 +44,8 @@ def litellm_yaml(plan: Plan) -> str:
         rows = [row for row in named if is_plain_to_litellm(row.adapter)]
         if len(rows) < len(named):
             heading.append("Names that LiteLLM would read as a pattern or a variable are left out.")
+    if any(max(adapter.name) > "\xff" for adapter in plan.adapters):
+        heading.append("LiteLLM 1.108 fails on a name with letters beyond Latin-1. Rename those.")
     config = {
         "model_list": list(map(_litellm_entry, rows)),
         "router_settings": {"routing_strategy": strategy, "num_retries": 2},
