@@ -52,6 +52,31 @@ def test_miss_says_what_binds_and_the_change_that_mends_it(loratwin, rows, flags
     assert after["meets_target"] and after["p99_ttft_ms"] == change["p99_ttft_ms"]
 
 
+def test_far_too_few_slots_get_more_slots_and_not_more_replicas(loratwin):
+    examples = Path(__file__).parents[2] / "examples"
+    words = [examples / "requests.csv.gz", "--adapters", examples / "adapters.csv"]
+    found = checked(loratwin, f"check --profile {LLAMA} --replicas 3 --slots 8", *words)
+    assert found["best_change"]["flag"].startswith("--max-loras")
+    assert found["best_change"]["flag"] in found["limit"]["advice"]
+
+
+def test_target_below_an_idle_servers_latency_is_not_blamed_on_replicas(loratwin, rows):
+    limit = checked(loratwin, f"{CHECK} --slots 40 --ttft-p99 5ms")["limit"]
+    assert "Even alone" in limit["reason"] and "replicas" not in limit["advice"]
+
+
+@pytest.mark.parametrize("layout", ["placement", "pool"])
+def test_spare_of_a_plan_is_checked_too(loratwin, rows, layout):
+    plan = loratwin(f"plan log.csv --profile {LLAMA} --spare 1 --layout {layout} --json").json
+    found = checked(loratwin, "check log.csv --plan plan")
+    assert found["meets_target"] and found["growth"] == pytest.approx(plan["growth"], abs=0.1)
+    more = f"check log.csv --plan plan --scale {1.2 * (1 + plan['growth'])}"
+    assert "after the loss" in checked(loratwin, more)["limit"]["reason"]
+    bare = checked(loratwin, f"{more} --spare 0")
+    assert bare["meets_target"]
+    assert bare["stretch"]["rate_per_s"] == bare["scale"] * plan["stretch"]["rate_per_s"]
+
+
 def test_server_that_will_not_start_misses(loratwin, rows):
     found = checked(loratwin, f"{CHECK} --slots 400 --max-lora-rank 256")
     assert found["limit"]["binds"] == "kv_memory" and "will not start" in found["limit"]["reason"]
@@ -101,12 +126,13 @@ def test_requests_over_the_context_are_named_as_refused(loratwin, rows):
 
 @pytest.mark.parametrize("columns", [("ttft_ms", "tpot_ms"), ("ttft_s", "e2e_s")])
 def test_measured_latencies_stand_beside_the_simulated(loratwin, rows, columns):
-    values = {"ttft_ms": 250, "tpot_ms": 40, "ttft_s": 0.25}
-    values["e2e_s"] = 0.25 + 0.04 * (rows.output_tokens - 1)
+    values = {"ttft_ms": 250, "tpot_ms": 90, "ttft_s": 0.25}
+    values["e2e_s"] = 0.25 + 0.09 * (rows.output_tokens - 1)
     rows.assign(**{name: values[name] for name in columns}).to_csv("log.csv", index=False)
     measured = checked(loratwin, f"{CHECK} --slots 40")["measured"]
-    assert measured == {"p50_ttft_ms": 250, "p99_ttft_ms": 250, "mean_tpot_ms": 40}
-    assert "250 ms" in loratwin(f"{CHECK} --slots 40").out
+    assert measured == {"p50_ttft_ms": 250, "p99_ttft_ms": 250, "mean_tpot_ms": 90}
+    finished = loratwin(f"{CHECK} --slots 40")
+    assert "250 ms" in finished.out and "The log disagrees" in finished.err
 
 
 @pytest.mark.parametrize(
@@ -115,6 +141,10 @@ def test_measured_latencies_stand_beside_the_simulated(loratwin, rows, columns):
         ("", "Say what to check"),
         ("--slots 0", "LoRA is off"),
         ("--slots 8 --max-lora-rank 8", "would not load it"),
+        ("--slots 8 --max-lora-rank 20", "vLLM takes"),
+        ("--slots 8 --cpu-slots 2", "--max-cpu-loras"),
+        ("--slots 8 --spare 1", "leaves no server"),
+        ("--serve 'vllm serve m -q awq'", "cannot change a stored profile"),
         ("--slots 8 --replicas 0", "--replicas is 0"),
         ("--slots 8 --scale 0", "--scale is 0"),
         ("--serve 'python app.py'", "no `vllm serve`"),

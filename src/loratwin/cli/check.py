@@ -39,6 +39,7 @@ def check(
         int | None, typer.Option("--max-lora-rank", help="[default: the least that fits]")
     ] = None,
     router: options.Router = None,
+    spare: options.Spare = None,
     scale: Annotated[float, typer.Option(help="Replay the log this many times as fast.")] = 1.0,
     ttft_p99: options.TtftP99 = None,
     tpot: options.Tpot = None,
@@ -64,8 +65,12 @@ def check(
     goal = Goal(
         options.slo_of(ttft_p99, tpot, headroom, plan.target if plan else None),
         stretch_s=options.stretch_s_of(stretch, plan),
+        layout=plan.layout if plan else "pool",
         router=router or (plan and plan.router) or DEFAULT_ROUTER,
+        spare=(plan.spare if plan else 0) if spare is None else spare,
     )
+    if plan and choice.gpu_type and not choice.model:
+        choice = replace(choice, model=plan.model)
     profile, warnings, line = choice.load_served(serve, its_profile)
     flags = {"slots": slots, "cpu_slots": cpu_slots, "max_rank": max_rank}
     flags["max_model_len"] = choice.settings.get("max_model_len")
@@ -126,9 +131,17 @@ def _configs(
 ) -> list["ServerConfig"]:
     """One for each server of the plan, or one for all. `flags` win over the plan and the line."""
     from loratwin.plan.check import config_of
+    from loratwin.profile.memory import SLOT_RANKS
     from loratwin.twin import ServerConfig
     from loratwin.workload.requests import MAX_ADAPTERS
 
+    asked = pasted | flags
+    if asked.get("max_rank", 1) not in (1, *SLOT_RANKS):
+        raise InputError(f"--max-lora-rank is {asked['max_rank']}. vLLM takes 1 or {SLOT_RANKS}.")
+    if "cpu_slots" in asked:
+        least = (flags if "cpu_slots" in flags else pasted).get("slots", 0)
+        label = "--max-cpu-loras, which cannot be under --max-loras,"
+        require_whole(label, asked["cpu_slots"], least, MAX_ADAPTERS)
     if "slots" in flags:
         require_whole("--slots", flags["slots"], 0, MAX_ADAPTERS)
     given = list(map(config_of, plan.gpus)) if plan else [replace(ServerConfig(0), **pasted)]

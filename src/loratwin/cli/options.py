@@ -47,6 +47,9 @@ Stretch = Annotated[
     str | None,
     typer.Option("--stretch", metavar="10min", help="The target holds in every stretch this long."),
 ]
+Spare = Annotated[
+    int | None, typer.Option(help="The target must hold after losing this many servers.")
+]
 Router = Annotated[
     str | None,
     typer.Option(

@@ -37,9 +37,7 @@ def plan(
         ),
     ] = None,
     router: options.Router = None,
-    spare: Annotated[
-        int | None, typer.Option(help="The target must hold after losing this many servers.")
-    ] = None,
+    spare: options.Spare = None,
     earlier_folder: Annotated[
         Path | None, typer.Option("--from", metavar="PLAN", help=_FROM_HELP)
     ] = None,

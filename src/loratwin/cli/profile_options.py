@@ -49,8 +49,12 @@ _SETTINGS = {
     "quantization": _option(
         str, metavar="TYPE", help="fp8, fp4, mxfp4, w8a8, w8a16 or w4a16.  [default: the model's]"
     ),
-    "kv_dtype": _option(str, "--kv-dtype", "--kv-cache-dtype", metavar="auto|fp8"),
-    "dtype": _option(str, "--dtype", metavar="auto|bfloat16|float16|float32"),
+    "kv_dtype": _option(
+        str, "--kv-dtype", "--kv-cache-dtype", metavar="auto|fp8", help="Of the KV cache."
+    ),
+    "dtype": _option(
+        str, "--dtype", metavar="auto|bfloat16|float16|float32", help="Of the weights."
+    ),
     "vllm_version": _option(str, metavar="0.35.0", help="Whose defaults and costs apply."),
     "max_model_len": _option(int, help="The longest request.  [default: the model's]"),
     "max_num_seqs": _option(int, help=_VLLMS),
@@ -107,6 +111,9 @@ class ProfileChoice:
         else:
             length = {name: settings[name] for name in settings if name == "max_model_len"}
             profile, warnings = replace(choice, settings=length).load(default)
+            if line and "gpu_memory_utilization" in settings.keys() - self.settings.keys():
+                del settings["gpu_memory_utilization"]
+                warnings.append("The KV cache is the profile's, whatever --gpu-memory-utilization.")
             profile = with_scheduler_settings(profile, settings)
         if line and line.not_modelled:
             warnings.append(f"These flags are not modelled: {', '.join(line.not_modelled)}.")

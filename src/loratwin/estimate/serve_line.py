@@ -18,8 +18,6 @@ _HARMLESS = re.compile(
     r"|(skip-)?tokenizer.*|chat-template.*|ssl-.*|allowed-.*|otlp-.*|uvicorn-.*"
     r"|enable-chunked-prefill)"
 )
-# vLLM reads a checkpoint's quantisation from its config, so these names say nothing more.
-_STORED_QUANTIZATIONS = re.compile(r"(awq|gptq|compressed|modelopt|bitsandbytes|marlin).*")
 
 
 class ServeLine(NamedTuple):
@@ -50,8 +48,6 @@ def parse_serve_line(text: str) -> ServeLine:
             "--serve has pipeline or data parallelism, which is not modelled. For data "
             "parallelism, leave it out and multiply --replicas by its size."
         )
-    if _STORED_QUANTIZATIONS.fullmatch(found.quantization or ""):
-        found.quantization = None
     values = vars(found)
     slots = found.max_loras if found.enable_lora else 0
     flags = [word.partition("=")[0] for word in others if word.startswith("--")]

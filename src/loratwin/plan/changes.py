@@ -16,13 +16,14 @@ from loratwin.twin.routers import LeastLoaded, Scorers
 # A change that does not meet the target is named only if it cuts the worst ratio to this share.
 _WORTHWHILE = 0.9
 _REPLICAS_TIMES, _REPLICAS_MORE = 16, 16
+_SLOT_SHARES = (0.25, 0.5, 1)
 _USUAL_SEQUENCES = 256
 _TOKEN_BUDGETS = (2048, 8192)
 
 
 def best_change(evaluator: GpuEvaluator, verdict: Verdict) -> Change | None:
     """A flag of the worst route. More replicas cost money, so they come only if no flag will do."""
-    number, run = verdict.worst_route()
+    number, run = verdict.worst_route()[0], verdict.runs[-1]  # the headroom must hold too
     group, servers = verdict.routes[number]
     trial, probe = (
         Trial(evaluator.demand, evaluator.slo, group, run.load),
@@ -72,7 +73,9 @@ def _other_flags(
 
     if most := _most(lambda slots: _starts(with_slots(slots)), adapters):
         ratio = cache(lambda slots: trial.slo_ratio(with_slots(slots), probe))
-        slots = tune_slots(ratio, min(most, config.slots), most, enough_ratio=0)
+        # Far too few slots are all about as bad, so a walk from there may find no slope.
+        starts = (min(most, config.slots), *(max(1, round(most * share)) for share in _SLOT_SHARES))
+        slots = tune_slots(ratio, min(starts, key=ratio), most, enough_ratio=0)
         yield f"--max-loras {slots}", with_slots(slots)
     if not _starts(servers):
         yield f"--max-model-len {length}", servers.with_config(max_model_len=length)

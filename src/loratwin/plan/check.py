@@ -11,15 +11,16 @@ from loratwin.plan.demand import Demand
 from loratwin.plan.document import plan_of
 from loratwin.plan.earlier import groups_of, unplaced
 from loratwin.plan.evaluator import GpuEvaluator
-from loratwin.plan.fleet import Fleet, highest_fleet_load
-from loratwin.plan.limits import limit_of_fleet
+from loratwin.plan.fleet import Fleet, highest_fleet_load, survives_losses
+from loratwin.plan.limits import limit_after_losses, limit_of_fleet, limit_without_plan
 from loratwin.plan.planner import Goal, Report
 from loratwin.plan.pool import most_replicas
 from loratwin.plan.shares import AdapterShare, routed
-from loratwin.plan.stored import Check, GpuPlan, Limit, Plan
+from loratwin.plan.standby import duties_of
+from loratwin.plan.stored import Change, Check, GpuPlan, Limit, LogWindow, Plan
 from loratwin.plan.trial import Route, Servers
 from loratwin.plan.verdict import Verdict, latencies_of
-from loratwin.plan.warnings import plan_warnings
+from loratwin.plan.warnings import plan_warnings, unlike_measured
 from loratwin.plan.wording import counted
 from loratwin.profile import Profile, slot_rank
 from loratwin.traces.log import MeasuredLatencies, TrafficLog
@@ -45,11 +46,15 @@ class Checker:
     def of_pool(self, config: ServerConfig, replicas: int) -> Check:
         """Replicas that each serve every adapter."""
         require_whole("--replicas", replicas, 1, most_replicas(len(self._demand.log.names)))
+        if replicas <= self._goal.spare:
+            raise InputError("--spare leaves no server. Lower it, or raise --replicas.")
         servers = Servers(self._profile, config, replicas, routers.router(self._goal.router))
         return self._check([Route(self._demand.everything, servers)])
 
     def of_placement(self, plan: Plan, configs: list[ServerConfig]) -> Check:
         """Traffic to the base model is dealt evenly, if the plan has no place for it."""
+        if self._goal.spare > plan.spare:
+            raise InputError("The plan has no standby server. Make one with plan --spare 1.")
         demand, groups = self._demand, groups_of(plan.gpus, self._demand)
         new = unplaced(groups, demand)
         if names := [demand.name(share) for share in new if share.adapter != BASE_MODEL]:
@@ -73,34 +78,46 @@ class Checker:
         self._report("Replaying the log")
         verdict = Verdict(demand, slo, routes, scale)
         limit = _limit_at_start(routes) or limit
-        load, holds = scale * (1 + slo.headroom), verdict.slo_ratio <= 1
+        load = scale * (1 + slo.headroom)
+        fleet = Fleet(routes, load, self._after_losses(routes))
+        if not limit and verdict.slo_ratio <= 1 and not survives_losses(demand, slo, fleet, scale):
+            limit = limit_after_losses(self._goal.spare, _more_servers(routes))
+        holds = verdict.slo_ratio <= 1 and not limit
+        can_run = not limit or limit.binds == "compute"
         most_load = in_background(
-            lambda: (
-                None
-                if limit
-                else highest_fleet_load(
-                    demand, slo, Fleet(routes, load), load * holds, self._report
-                )
-            )
+            lambda: can_run and highest_fleet_load(demand, slo, fleet, load * holds, self._report)
         )
         self._report("Trying changes")
-        change = (
-            None if limit and limit.binds == "long_request" else best_change(evaluator, verdict)
-        )
+        change = None if limit and limit.binds != "kv_memory" else best_change(evaluator, verdict)
         plan = plan_of(evaluator, verdict, with_curves=[routes[verdict.worst_route()[0]]])
         most = most_load()
         if not (limit or holds):
-            more = "Add replicas" if routes[0].servers.router else "Plan again with plan --from"
-            limit = limit_of_fleet(evaluator, verdict, more)
-        growth = round(most / load - 1, 3) if most is not None and (most >= load) == holds else None
+            limit = _limit_of_miss(evaluator, verdict, change)
+        growth = round(most / load - 1, 3) if can_run and (most >= load) == holds else None
         fields: dict = dict(plan) | {
-            "meets_target": limit is None,
+            "meets_target": holds,
             "limit": limit,
             "growth": growth,
+            "spare": self._goal.spare,
+            "stretch": _faster(plan.stretch, scale),
+            "gpus": [
+                g.model_copy(update={"stretch": _faster(g.stretch, scale)}) for g in plan.gpus
+            ],
         }
         measured = latencies_of(*log.measured) if log.measured else None
         check = Check(**fields, scale=scale, measured=measured, best_change=change)
-        return check.model_copy(update={"warnings": plan_warnings(check, self._profile, log)})
+        warnings = (*unlike_measured(check), *plan_warnings(check, self._profile, log))
+        return check.model_copy(update={"warnings": warnings})
+
+    def _after_losses(self, routes: list[Route]) -> tuple[Route, ...]:
+        (group, servers), spare = routes[0], self._goal.spare
+        if not spare:
+            return ()
+        if servers.router:
+            return (Route(group, servers._replace(replicas=servers.replicas - spare)),)
+        duties = duties_of([tuple(s for s in route.group if s.weight) for route in routes])
+        pairs = zip(routes, duties, strict=True)
+        return tuple(Route(group, route.servers) for route, its in pairs for group in its[1:])
 
     def _filled_in(self, route: Route) -> Route:
         config, demand = route.servers.config, self._demand
@@ -143,6 +160,22 @@ class Checker:
             advice="Raise --max-model-len if the model's context allows.",
         )
         return Demand(kept, self._profile, self._goal.stretch_s), limit
+
+
+def _faster(window: LogWindow, scale: float) -> LogWindow:
+    return window.model_copy(update={"rate_per_s": scale * window.rate_per_s})
+
+
+def _more_servers(routes: list[Route]) -> str:
+    return "Add replicas" if routes[0].servers.router else "Plan again with plan --from"
+
+
+def _limit_of_miss(evaluator: GpuEvaluator, verdict: Verdict, change: Change | None) -> Limit:
+    if change and change.meets_target:
+        return limit_of_fleet(evaluator, verdict, f"Give {change.flag}")
+    if not evaluator.fits_when_idle(evaluator.demand.everything):
+        return limit_without_plan(evaluator)
+    return limit_of_fleet(evaluator, verdict, _more_servers(verdict.routes))
 
 
 def _limit_at_start(routes: list[Route]) -> Limit | None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 from loratwin.parallel import in_parallel
@@ -37,6 +38,11 @@ def route_passes(demand: Demand, slo: Slo, route: Route, load: float) -> bool:
         and trial.slo_ratio(route.servers, trial.first_probe) <= 1
         and trial.worst(route.servers).slo_ratio <= 1
     )
+
+
+def survives_losses(demand: Demand, slo: Slo, fleet: Fleet, scale: float = 1.0) -> bool:
+    cases = list(product(fleet.after_losses, {scale, scale * (1 + slo.headroom)}))
+    return all(in_parallel(lambda case: route_passes(demand, slo, *case), cases))
 
 
 def highest_fleet_load(

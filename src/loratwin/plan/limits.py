@@ -95,6 +95,11 @@ def limit_of_fleet(evaluator: GpuEvaluator, verdict: Verdict, first_advice: str)
     return Limit(binds=limit.binds, reason=reason, advice=f"{first_advice}, {limit.advice}")
 
 
+def limit_after_losses(spare: int, first_advice: str) -> Limit:
+    reason = f"The target holds, but not after the loss of {counted(spare, 'server')}."
+    return Limit(binds="compute", reason=reason, advice=f"{first_advice}, or lower --spare.")
+
+
 def _limit_of_route(evaluator: GpuEvaluator, route: Route, load: float, probe: Probe) -> Limit:
     """What holds back a route that misses in `probe`. Its advice continues a sentence.
 
@@ -129,7 +134,7 @@ def _limit_of_route(evaluator: GpuEvaluator, route: Route, load: float, probe: P
     if binds == "slots":
         return Limit(
             binds="slots",
-            reason=f"Requests wait for one of {counted(servers.config.slots, 'slot')}.",
+            reason=f"Requests wait for a slot, of which a server has {servers.config.slots:,}.",
             advice="lower the ranks, or relax --ttft-p99.",
         )
     arrival_s = replay.requests.arrival_s[rows] * load + probe.window.start_s - probe.lead_s

@@ -6,17 +6,16 @@ meets the target on the whole log.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
 from typing import Any, get_args
 
 from loratwin.errors import InputError, require_between, require_whole
-from loratwin.parallel import in_background, in_parallel
+from loratwin.parallel import in_background
 from loratwin.plan import limits
 from loratwin.plan.demand import DEFAULT_WINDOW_S, Demand
 from loratwin.plan.document import plan_of, plan_without_servers
 from loratwin.plan.earlier import moved_adapters
 from loratwin.plan.evaluator import GpuEvaluator
-from loratwin.plan.fleet import Fleet, highest_fleet_load, route_passes
+from loratwin.plan.fleet import Fleet, highest_fleet_load, survives_losses
 from loratwin.plan.long_requests import few_that_set_the_size, name_requests
 from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.placement import PlacementSearch
@@ -139,14 +138,9 @@ class Planner:
         for fleet in search.fleets(self._size, is_roomy, most):
             self._report("Checking the whole log")
             verdict = Verdict(demand, slo, fleet.routes, 1.0, fleet.is_judged_together)
-            if verdict.slo_ratio <= 1 and self._survives_losses(fleet):
+            if verdict.slo_ratio <= 1 and survives_losses(demand, slo, fleet):
                 return fleet, verdict
         return None
-
-    def _survives_losses(self, fleet: Fleet) -> bool:
-        demand, slo = self._evaluator.demand, self._goal.slo
-        cases = list(product(fleet.after_losses, {1, 1 + slo.headroom}))
-        return all(in_parallel(lambda case: route_passes(demand, slo, *case), cases))
 
     def _plan_of(self, fleet: Fleet, verdict: Verdict, known_load: float) -> Plan:
         demand, slo = self._evaluator.demand, self._goal.slo
@@ -177,8 +171,7 @@ class Planner:
         elif not goal.spare:
             return plan
         else:
-            reason = f"The target holds, but not after the loss of {counted(goal.spare, 'server')}."
-            limit = Limit(binds="compute", reason=reason, advice=f"{more}, or lower --spare.")
+            limit = limits.limit_after_losses(goal.spare, more)
         # Latency is not quite monotonic in traffic, so a higher load may have passed.
         growth = plan.growth if (plan.growth or 0) < 0 else None
         return plan.model_copy(update={"meets_target": False, "limit": limit, "growth": growth})
@@ -245,6 +238,7 @@ def _servers_in(goal: Goal, profile: Profile, log: TrafficLog) -> int | None:
         profile.gpus_per_server,
         most_replicas(len(log.names)) if goal.is_pool else MAX_GPUS,
     )
-    label = "gpus" if each == 1 else f"Each server takes {each} GPUs, and gpus"
+    label = "--gpus" if each == 1 else f"Each server takes {each} GPUs, and --gpus"
+    label = f"The spares count too. {label}" if goal.spare else label
     require_whole(label, goal.gpus, each * (1 + goal.spare), each * most)
     return goal.gpus // each

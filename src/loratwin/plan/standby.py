@@ -29,7 +29,7 @@ def with_standbys(
     covers = earlier_covers or [tuple(by_rank)]
     while True:
         placement = routed([*primaries, *(_standby_group(primaries, each) for each in covers)])
-        duties = _duties(placement)
+        duties = duties_of(placement)
         chosen = []
         for cover, groups in zip(covers, duties[len(primaries) :], strict=True):
             report("Adding standby servers")
@@ -64,7 +64,7 @@ def _standby_group(primaries: Placement, cover: Cover) -> list[AdapterShare]:
     return [AdapterShare(adapter, weight) for adapter, weight in weights.items()]
 
 
-def _duties(placement: Placement) -> list[list[Group]]:
+def duties_of(placement: Placement) -> list[list[Group]]:
     """For each server: its group, and then those that it gets when another server is lost."""
     duties = [{group: None} for group in placement]
     for lost in range(len(placement)):

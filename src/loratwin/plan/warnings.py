@@ -2,7 +2,7 @@
 
 from loratwin.estimate.served import names_are_alike
 from loratwin.plan.demand import MAX_RUN_REQUESTS
-from loratwin.plan.stored import Plan
+from loratwin.plan.stored import Check, Plan
 from loratwin.plan.stretches import LEAST_STRETCH_REQUESTS
 from loratwin.profile import Profile
 from loratwin.search.cautions import (
@@ -18,11 +18,26 @@ from loratwin.units import format_duration, format_ms
 NOT_MODELLED = "The twin does not model speculative decoding."
 _NOTICEABLE_STALL_MS = 50
 _SHORT_LOG_S = 60
+# A simulated latency is doubted if the measured one differs from it by these factors.
+_UNLIKE_TIMES = {"p99_ttft_ms": ("p99 TTFT", 3), "mean_tpot_ms": ("mean TPOT", 1.5)}
 
 
 def is_plain_to_litellm(name: str) -> bool:
     """LiteLLM has no way to quote a `*`, or a name that it would look up in the environment."""
     return "*" not in name and not name.startswith("os.environ/")
+
+
+def unlike_measured(check: Check) -> list[str]:
+    if check.measured is None or check.scale != 1:
+        return []
+    unlike = [
+        f"{label} is {format_ms(measured)} in the log and {format_ms(simulated)} in the twin"
+        for key, (label, times) in _UNLIKE_TIMES.items()
+        for measured, simulated in [(getattr(check.measured, key), getattr(check, key))]
+        if measured and simulated and not 1 / times < measured / simulated < times
+    ]
+    advice = "Do not trust this verdict until the profile and the flags describe your servers."
+    return [f"The log disagrees: {'; '.join(unlike)}. {advice}"] if unlike else []
 
 
 def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, ...]:
@@ -49,7 +64,8 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
             f"{format_duration(log.span_s)}. Give one that covers your busiest hour."
         )
     stretches = [plan.stretch] if plan.layout == "pool" else [gpu.stretch for gpu in plan.gpus]
-    if any(stretch.rate_per_s * stretch.length_s > MAX_RUN_REQUESTS for stretch in stretches):
+    most = MAX_RUN_REQUESTS * (plan.scale if isinstance(plan, Check) else 1)
+    if any(stretch.rate_per_s * stretch.length_s > most for stretch in stretches):
         warnings.append(
             f"A server or pool gets over {MAX_RUN_REQUESTS:,} requests in its busiest stretch, "
             "so it was judged on that many, where they come closest together."

@@ -73,7 +73,8 @@ def findings(plan: Plan) -> dict[str, str]:
     if plan.layout == "pool" and len(plan.gpus) > 1:
         pairs["Layout"] = f"every server has every adapter, behind the router {plan.router}"
     if plan.spare and plan.meets_target:
-        pairs["Spare"] = f"the target holds after the loss of any {counted(plan.spare, 'server')}"
+        lost = "server" if plan.spare == 1 else f"{plan.spare} servers"
+        pairs["Spare"] = f"the target holds after the loss of any {lost}"
     if plan.moved_adapters is not None:
         moved = len(plan.moved_adapters)
         pairs["Moved"] = (
@@ -93,7 +94,7 @@ def findings(plan: Plan) -> dict[str, str]:
     if plan.growth is not None:
         fits = f"{plan.growth:.0%} more"
         if plan.growth < 0:
-            fits = f"none: only {1 + plan.growth:.0%} of this"
+            fits = f"none: at most {max(0.01, 1 + plan.growth):.0%} of this"
         pairs["Room to grow"] = f"{fits} traffic fits these flags with the headroom kept"
     if plan.limit:
         pairs["What binds"] = f"{plan.limit.binds.replace('_', ' ')}. {plan.limit.reason}"
@@ -101,7 +102,9 @@ def findings(plan: Plan) -> dict[str, str]:
     if isinstance(plan, Check) and (change := plan.best_change):
         where = "" if change.server is None else f" on {unit(plan)} {change.server}"
         outcome = "meets the target" if change.meets_target else "still misses the target"
-        pairs["Best single change"] = f"{change.flag}{where}, which {outcome}: {_latencies(change)}"
+        pairs["Best single change"] = (
+            f"{change.flag}{where}, which {outcome}. Before the headroom: {_latencies(change)}"
+        )
     return pairs
 
 
@@ -119,11 +122,11 @@ def other_ways(plan: Plan) -> dict[str, str]:
     if not plan.baselines:
         return {}
     words, over = {rule.name: rule.in_words for rule in BASELINES}, f"over {plan.baselines_up_to}"
-    return {
-        "The search alone, on a fresh start": str(plan.search_gpus or "none found"),
-        f"A pool behind the router {plan.router}": str(plan.pool_gpus or "none found"),
-        **{words.get(name, name): str(gpus or over) for name, gpus in plan.baselines.items()},
-    }
+    counts = {"The search alone": str(plan.search_gpus or "none found")}
+    counts |= {words.get(name, name): str(gpus or over) for name, gpus in plan.baselines.items()}
+    bare = " (with no spare)" * bool(plan.spare)
+    pool = {f"A pool behind the router {plan.router}": str(plan.pool_gpus or "none found")}
+    return pool | {way + bare: count for way, count in counts.items()}
 
 
 def type_rows(plan: Plan) -> list[tuple[str, ...]]:

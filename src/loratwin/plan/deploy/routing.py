@@ -24,7 +24,7 @@ def routing_csv(plan: Plan) -> str:
 
 def litellm_yaml(plan: Plan) -> str:
     heading = [
-        "For the LiteLLM proxy, before the servers of serve.sh:",
+        "For the LiteLLM proxy, in front of the servers of serve.sh:",
         "  litellm --config litellm.yaml --host 127.0.0.1",
         "It needs a key of your own in LITELLM_MASTER_KEY, which clients then send.",
         "Change each api_base if the servers run elsewhere.",
