@@ -4,22 +4,17 @@ import json
 import os
 import re
 import secrets
-import signal
-import subprocess
-import time
 import urllib.request
 from collections import Counter
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 from support.ports import free_ports
+from support.real_server import answers, micro_server, running
 
 from loratwin import Slo, make_plan, read_traffic, save_plan
 from loratwin.calibrate.fit import fit_profile
 from loratwin.measure import Measurements
-from loratwin.measure.environments import cpu_server_unavailable
-from loratwin.measure.live import ProfilingSettings, command, materials
 
 pytestmark = pytest.mark.litellm
 ROOT = Path(__file__).parents[2]
@@ -29,24 +24,6 @@ REQUESTS = 80
 KEY = f"sk-{secrets.token_hex(32)}"
 
 
-@contextmanager
-def running(words, variables, log, is_ready):
-    with log.open("w") as stream:
-        process = subprocess.Popen(
-            words, env=variables, stdout=stream, stderr=stream, start_new_session=True
-        )
-    try:
-        deadline_s = time.monotonic() + 900
-        while not is_ready():
-            assert process.poll() is None and time.monotonic() < deadline_s, log.read_text()[-3000:]
-            time.sleep(1)
-        yield
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
 def write_tokenizer(folder, words):
     """LiteLLM passes on prompts only as text."""
     vocabulary = {f"w{number}": number for number in range(words)}
@@ -54,12 +31,6 @@ def write_tokenizer(folder, words):
     tokenizer = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer | {"model": model}))
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
-
-
-def is_alive(url):
-    with suppress(OSError), urllib.request.urlopen(f"{url}/health/liveliness"):
-        return True
-    return False
 
 
 def port_that_answers(url, name):
@@ -73,13 +44,7 @@ def port_that_answers(url, name):
 
 @pytest.mark.parametrize("layout", ["placement", "pool"])
 def test_requests_through_the_proxy_reach_the_planned_servers(tmp_path, layout):
-    if reason := cpu_server_unavailable():
-        pytest.skip(reason)
-    settings = ProfilingSettings(model="micro", device="cpu", ranks=(8,))
-    vllm = command.find_vllm(settings)
-    variables = command.server_environment(settings, vllm, [])
-    model = materials.prepare_model(settings, tmp_path)
-    weights = materials.prepare_adapters(settings, tmp_path, model, vllm, variables) / "rank8"
+    vllm, variables, model, weights = micro_server(tmp_path)
     rates, table = tmp_path / "rates.csv", tmp_path / "adapters.csv"
     rows = [f'"{name}",{0.5 if name == NAMES[0] else 0.02}\n' for name in NAMES]
     rates.write_text("adapter,rate\n" + "".join(rows))
@@ -111,7 +76,7 @@ def test_requests_through_the_proxy_reach_the_planned_servers(tmp_path, layout):
             [LITELLM, "--config", config, "--host", "127.0.0.1", "--port", str(port + 2)],
             os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY},
             tmp_path / "proxy.log",
-            lambda: is_alive(proxy),
+            lambda: answers(f"{proxy}/health/liveliness"),
         ),
     ):
         names = [log.names[number] for number in log.requests.adapter[:REQUESTS]] + NAMES

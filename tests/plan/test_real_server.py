@@ -1,22 +1,15 @@
 """A plan from a fresh profile of the real CPU server, held against that server."""
 
 import json
-import os
 import shlex
-import signal
 import subprocess
 import sys
-import time
-import urllib.request
-from contextlib import contextmanager, suppress
 from statistics import geometric_mean
 
 import pytest
+from support.real_server import micro_server, serving
 
 from loratwin import ServerConfig, Workload, load_profile, simulate
-from loratwin.measure.environments import cpu_server_unavailable
-from loratwin.measure.live import ProfilingSettings, command, materials
-from loratwin.measure.live.vllm_process import free_port
 
 pytestmark = pytest.mark.vllm
 ADAPTERS = [f"team {number}" for number in range(6)]
@@ -29,30 +22,6 @@ def loratwin(*words):
         [sys.executable, "-m", "loratwin", *map(str, words), "--json"], stdout=subprocess.PIPE
     )
     return json.loads(finished.stdout)
-
-
-@contextmanager
-def serving(words, variables, log):
-    port = free_port()
-    with log.open("w") as stream:
-        server = subprocess.Popen(
-            [*words, "--port", str(port)],
-            env=variables,
-            stdout=stream,
-            stderr=stream,
-            start_new_session=True,
-        )
-    try:
-        for _ in range(900):
-            assert server.poll() is None, log.read_text()[-3000:]
-            with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
-                break
-            time.sleep(1)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
 
 
 def traffic_and_target(profile):
@@ -70,13 +39,7 @@ def traffic_and_target(profile):
 
 
 def test_twin_predicts_the_verdict_and_tpot_of_the_plan_and_of_one_slot(tmp_path):
-    if reason := cpu_server_unavailable():
-        pytest.skip(reason)
-    settings = ProfilingSettings(model="micro", device="cpu", ranks=(8,))
-    vllm = command.find_vllm(settings)
-    variables = command.server_environment(settings, vllm, [])
-    model = materials.prepare_model(settings, tmp_path)
-    weights = materials.prepare_adapters(settings, tmp_path, model, vllm, variables) / "rank8"
+    vllm, variables, model, weights = micro_server(tmp_path)
     # A machine's speed drifts, so a stored profile would test the machine and not the twin.
     profiling = ["profile", "--device", "cpu", "--effort", "quick", "--ranks", "8"]
     subprocess.run([sys.executable, "-m", "loratwin", *profiling, "--out", tmp_path], check=True)

@@ -18,29 +18,34 @@ _DAMPINGS = (1.0, 5.0, 25.0)
 
 
 def descend(
-    misfits: Callable[[NDArray], NDArray], weights: NDArray, start: NDArray, lowest: NDArray
+    misfits: Callable[[NDArray], NDArray],
+    weights: NDArray,
+    start: NDArray,
+    lowest: NDArray,
+    probe: float = _PROBE,
+    rounds: int = _MAX_ROUNDS,
 ) -> Iterator[tuple[NDArray, float]]:
     """Yield each round's point, with its loss."""
     point, current = start, misfits(start)
-    for _ in range(_MAX_ROUNDS):
-        probes = point + _PROBE * np.eye(len(point))
-        changes = np.column_stack([misfits(probe) - current for probe in probes])
+    for _ in range(rounds):
+        probes = point + probe * np.eye(len(point))
+        changes = np.column_stack([misfits(each) - current for each in probes])
         # A figure that leaps at a small probe sits on a cliff, and its slopes would mislead.
         trust = 1 / np.sqrt(1 + (changes**2).max(axis=1))
-        slopes = changes * trust[:, None] / _PROBE
+        slopes = changes * trust[:, None] / probe
         trials = [(point, current)]
         for damping in _DAMPINGS:
             move = _best_move(slopes, current * trust, weights, lowest - point, damping)
             trial = np.maximum(point + move, lowest)
             trials.append((trial, misfits(trial)))
-        losses = [_loss(its_misfits * trust, weights) for _, its_misfits in trials]
+        losses = [loss_of(its_misfits * trust, weights) for _, its_misfits in trials]
         point, current = trials[np.argmin(losses)]
         yield point, min(losses)
         if min(losses) > (1 - _LEAST_GAIN) * losses[0]:
             return
 
 
-def _loss(misfits: NDArray, weights: NDArray) -> float:
+def loss_of(misfits: NDArray, weights: NDArray) -> float:
     """Cauchy's loss, so that a run near a cliff cannot rule the fit."""
     return float(np.average(np.log1p((misfits / _OUTLIER) ** 2), weights=weights)) + 1e-12
 

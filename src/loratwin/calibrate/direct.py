@@ -71,6 +71,22 @@ def _telling_pairs(steps: pd.DataFrame) -> pd.Series | float:
     return pairs if longest >= max(_LONG_CONTEXT_TOKENS, 2 * shortest) else 0.0
 
 
+def costs_in_steps(steps: pd.DataFrame) -> set[str]:
+    """Those that the steps tell apart, since their cause varies."""
+    shape, with_lora = measured_shape(steps), steps[steps.slots > 0]
+    causes = {
+        "decode_token": shape.decode_tokens,
+        "prefill_token": shape.prefill_tokens,
+        "context_token": shape.context_tokens,
+        "prefill_attention": shape.prefill_pairs,
+        **dict.fromkeys(("step", "launches"), shape.decode_tokens + shape.prefill_tokens),
+        **dict.fromkeys(("lora", "lora_token"), steps.slots > 0),
+        "adapter": with_lora.adapters,
+        "slot": with_lora.slots,
+    }
+    return {cost for cost, cause in causes.items() if len(np.unique(cause)) > 1}
+
+
 def fit_steps(steps: pd.DataFrame, graph_tokens: int) -> StepCosts:
     return StepCosts(**fit_terms(measured_terms(steps, graph_tokens), steps.step_ms.to_numpy()))
 

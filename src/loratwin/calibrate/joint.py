@@ -37,10 +37,13 @@ def refine_costs(
     profile: Profile, steps: pd.DataFrame, runs: pd.DataFrame, physics: Physics | None = None
 ) -> Profile:
     shape, terms = measured_shape(steps), measured_terms(steps, profile.engine.graph_tokens)
-    units = _cost_units(profile, terms, steps, runs)
     costs = pd.Series(profile.step.model_dump() | {"reload_factor": 1.0})
     if physics:
         costs = _starting_from(physics, profile, steps, terms).combine_first(costs)
+    if runs.empty:
+        return _with_costs(profile, costs, physics)
+    units = _cost_units(profile, terms, steps, runs)
+    if physics:
         units = pd.concat([units, pd.Series(1.0, _FACTORS)])
     measured = runs.assign(served_share=runs.total_tok_s / runs.offered_tok_s)
     measured_figures = measured[list(_RUN_TOLERANCES)].to_numpy()

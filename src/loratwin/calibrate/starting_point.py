@@ -6,11 +6,11 @@ from typing import NamedTuple
 from loratwin.errors import InputError
 from loratwin.estimate import memory
 from loratwin.estimate.constants import shipped_constants
-from loratwin.estimate.costs import step_costs
 from loratwin.estimate.gpus import Gpu, gpu_with_memory, known_gpus
 from loratwin.estimate.model_files import ModelFiles
+from loratwin.estimate.profile import profile_of
 from loratwin.estimate.server import Options, Server
-from loratwin.profile import Setup
+from loratwin.profile import Profile, Setup
 from loratwin.profile.engine import flags_of
 from loratwin.profile.memory import SlotTensors
 from loratwin.profile.physics import Physics
@@ -22,6 +22,7 @@ class StartingPoint(NamedTuple):
 
     physics: Physics | None = None
     slot_tensors: SlotTensors | None = None
+    estimate: Profile | None = None
 
 
 def starting_point(setup: Setup, gpu: Gpu | None = None) -> StartingPoint:
@@ -31,10 +32,13 @@ def starting_point(setup: Setup, gpu: Gpu | None = None) -> StartingPoint:
         return StartingPoint()
     try:
         server = _server(setup, gpu or gpu_with_memory(setup.device_memory_gib))
+        estimate = profile_of(server, shipped_constants()) if gpu else None
     except InputError:  # a flag that the estimate does not cover
         return StartingPoint()
-    physics = step_costs(server, shipped_constants())[1] if gpu else None
-    return StartingPoint(physics, memory.slot_tensors(server))
+    if estimate is None:
+        return StartingPoint(slot_tensors=memory.slot_tensors(server))
+    estimate = estimate.model_copy(update={"server_args": setup.server_args})
+    return StartingPoint(estimate.physics, memory.slot_tensors(server), estimate)
 
 
 def _known_gpu(device: str) -> Gpu | None:

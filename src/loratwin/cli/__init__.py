@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from loratwin import __version__
+from loratwin.cli.calibrate import calibrate
 from loratwin.cli.check import check
 from loratwin.cli.estimate import estimate, gpus
 from loratwin.cli.init import init
@@ -32,7 +33,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (plan, check, memory, recommend, simulate, estimate, gpus, profile, replay, init):
+for command in (
+    plan,
+    check,
+    memory,
+    recommend,
+    simulate,
+    estimate,
+    gpus,
+    profile,
+    calibrate,
+    replay,
+    init,
+):
     app.command(
         short_help=inspect.cleandoc(command.__doc__ or "").partition("\n\n")[0],  # or it is cut off
         epilog=shipped_profiles_text()

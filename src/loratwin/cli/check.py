@@ -9,7 +9,7 @@ import typer
 from loratwin.cli import options, output
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 from loratwin.cli.traffic_options import TrafficChoice, reads_traffic
-from loratwin.errors import InputError, require_whole
+from loratwin.errors import InputError
 from loratwin.progress import note, stages
 
 if TYPE_CHECKING:
@@ -29,15 +29,9 @@ def check(
     replicas: Annotated[
         int | None, typer.Option(help="Servers that each have every adapter.  [default: 1]")
     ] = None,
-    slots: Annotated[
-        int | None, typer.Option("--slots", "--max-loras", help="Of each server.")
-    ] = None,
-    cpu_slots: Annotated[
-        int | None, typer.Option("--cpu-slots", "--max-cpu-loras", help="[default: every adapter]")
-    ] = None,
-    max_rank: Annotated[
-        int | None, typer.Option("--max-lora-rank", help="[default: the least that fits]")
-    ] = None,
+    slots: options.MaxLoras = None,
+    cpu_slots: options.MaxCpuLoras = None,
+    max_rank: options.MaxLoraRank = None,
     router: options.Router = None,
     spare: options.Spare = None,
     scale: Annotated[float, typer.Option(help="Replay the log this many times as fast.")] = 1.0,
@@ -53,6 +47,7 @@ def check(
 
     Give --plan, --slots or --serve. Exits with 1 if the target is missed.
     """
+    from loratwin.estimate.serve_line import LoraFlags, lora_flags
     from loratwin.plan import wording
     from loratwin.plan.check import Checker
     from loratwin.plan.folder import open_plan, require_check_folder
@@ -72,11 +67,11 @@ def check(
     if plan and choice.gpu_type and not choice.model:
         choice = replace(choice, model=plan.model)
     profile, warnings, line = choice.load_served(serve, its_profile)
-    flags = {"slots": slots, "cpu_slots": cpu_slots, "max_rank": max_rank}
-    flags["max_model_len"] = choice.settings.get("max_model_len")
-    pasted = {name: getattr(line, name) for name in ("slots", "cpu_slots", "max_rank") if line}
-    pasted["max_model_len"] = line.settings.get("max_model_len") if line else None
-    configs = _configs(plan, pasted, {name: n for name, n in flags.items() if n is not None})
+    flags = lora_flags(line, LoraFlags(slots, cpu_slots, max_rank))._asdict()
+    flags["max_model_len"] = ((line.settings if line else {}) | choice.settings).get(
+        "max_model_len"
+    )
+    configs = _configs(plan, {name: value for name, value in flags.items() if value is not None})
     profile = profile.with_prefix_caching(prefix_caching)
     require_check_folder(out, source.log_files, [*choice.input_files(), *source.other_files])
     say = note if as_json else print
@@ -126,25 +121,12 @@ def _require_one_fleet(
         )
 
 
-def _configs(
-    plan: "Plan | None", pasted: dict[str, Any], flags: dict[str, Any]
-) -> list["ServerConfig"]:
-    """One for each server of the plan, or one for all. `flags` win over the plan and the line."""
+def _configs(plan: "Plan | None", flags: dict[str, Any]) -> list["ServerConfig"]:
+    """One for each server of the plan, or one for all. `flags` win over the plan."""
     from loratwin.plan.check import config_of
-    from loratwin.profile.memory import SLOT_RANKS
     from loratwin.twin import ServerConfig
-    from loratwin.workload.requests import MAX_ADAPTERS
 
-    asked = pasted | flags
-    if asked.get("max_rank", 1) not in (1, *SLOT_RANKS):
-        raise InputError(f"--max-lora-rank is {asked['max_rank']}. vLLM takes 1 or {SLOT_RANKS}.")
-    if "cpu_slots" in asked:
-        least = (flags if "cpu_slots" in flags else pasted).get("slots", 0)
-        label = "--max-cpu-loras, which cannot be under --max-loras,"
-        require_whole(label, asked["cpu_slots"], least, MAX_ADAPTERS)
-    if "slots" in flags:
-        require_whole("--slots", flags["slots"], 0, MAX_ADAPTERS)
-    given = list(map(config_of, plan.gpus)) if plan else [replace(ServerConfig(0), **pasted)]
+    given = list(map(config_of, plan.gpus)) if plan else [ServerConfig(0)]
 
     def changed(config: "ServerConfig") -> "ServerConfig":
         cpu_slots = config.cpu_slots and max(config.cpu_slots, flags.get("slots", 0))

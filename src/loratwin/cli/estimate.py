@@ -60,7 +60,8 @@ def _require_no_measured_profile(path: Path) -> None:
     from loratwin.profile import Profile
 
     try:
-        is_estimate = not path.is_file() or bool(read_document(path, Profile, "profile").estimate)
+        there = read_document(path, Profile, "profile") if path.is_file() else None
+        is_estimate = there is None or bool(there.estimate and not there.calibrated)
     except InputError:
         is_estimate = not path.stat().st_size
     if not is_estimate:

@@ -47,6 +47,11 @@ Stretch = Annotated[
     str | None,
     typer.Option("--stretch", metavar="10min", help="The target holds in every stretch this long."),
 ]
+MaxLoras = Annotated[int | None, typer.Option("--slots", "--max-loras", help="Of a server.")]
+MaxCpuLoras = Annotated[
+    int | None, typer.Option("--cpu-slots", "--max-cpu-loras", help="[default: every adapter]")
+]
+MaxLoraRank = Annotated[int | None, typer.Option("--max-lora-rank", help="Of a server.")]
 Spare = Annotated[
     int | None, typer.Option(help="The target must hold after losing this many servers.")
 ]

@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from loratwin.cli import options
+from loratwin.cli.profile_options import ProfileChoice, chooses_profile
+from loratwin.cli.profile_url import Probing, profile_running
 from loratwin.errors import InputError
 from loratwin.progress import note
 
@@ -12,17 +15,15 @@ if TYPE_CHECKING:
     from loratwin.measure.live import ProfilingSettings
 
 
+@chooses_profile("--model", may_be_stored=False)
 def profile(
+    choice: ProfileChoice,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="For the results. A rerun resumes from it."),
     ] = None,
     server_args: Annotated[
         list[str] | None, typer.Argument(metavar="[-- ARGUMENTS]", help="Passed to `vllm serve`.")
-    ] = None,
-    model: Annotated[
-        str | None,
-        typer.Option(help="A config.json, its folder, or a built-in shape. [default: what fits]"),
     ] = None,
     name: Annotated[str, typer.Option(help="The profile's name.")] = "measured",
     device: Annotated[str, typer.Option(metavar="gpu|cpu", help="Where vLLM runs.")] = "gpu",
@@ -31,7 +32,10 @@ def profile(
     ] = None,
     ranks: Annotated[str, typer.Option(metavar="LIST", help="LoRA ranks to measure.")] = "8,16,32",
     effort: Annotated[
-        str, typer.Option(metavar="standard|quick", help="Standard takes a GPU about an hour.")
+        str,
+        typer.Option(
+            metavar="quick|standard|thorough", help="They take a GPU 15, 20 and 60 minutes."
+        ),
     ] = "standard",
     real_weights: Annotated[
         bool, typer.Option("--real-weights", help="Load the weights in the model's folder.")
@@ -42,15 +46,50 @@ def profile(
     check: Annotated[
         bool, typer.Option("--check", help="Check that this node can run the plan, and stop.")
     ] = False,
+    url: Annotated[str | None, typer.Option(help="Probe the vLLM that is running there.")] = None,
+    duration: Annotated[
+        str | None, typer.Option(help="Of the probes, at most 10min.  [default: 8min]")
+    ] = None,
+    allow_traffic: Annotated[
+        bool, typer.Option("--allow-traffic", help="Probe even a server that others use.")
+    ] = False,
+    serve: options.Serve = None,
+    slots: options.MaxLoras = None,
+    cpu_slots: options.MaxCpuLoras = None,
+    max_rank: options.MaxLoraRank = None,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Measure vLLM on this machine, and write its measurements and profile."""
+    """Measure vLLM, and write its profile.
+
+    It starts servers on this machine. With --url, --gpu-type and --model, it probes one that is
+    already running instead; the options from --url on describe that server.
+    """
+    if out is None and not (plan or check):
+        raise InputError("Give --out, the folder for the results. See `loratwin profile --help`.")
+    probing = Probing(
+        url or "", serve, slots, cpu_slots, max_rank, duration, allow_traffic, as_json
+    )
+    if url is not None:
+        is_usual = (device, ranks, effort) == ("gpu", "8,16,32", "standard")
+        if server_args or vllm or real_weights or check or not is_usual:
+            raise InputError(
+                "With --url, no server is started. Leave out --device, --vllm, --ranks, --effort, "
+                "--real-weights, --check and the arguments after --."
+            )
+        profile_running(choice, probing, name, None if plan else out)
+        return
+    if choice.gpu_type or choice.settings or any(probing):
+        raise InputError(
+            "--gpu-type and a server's flags go with --url. To start servers with flags of "
+            "vLLM's, give those after --."
+        )
     from loratwin.calibrate import calibrate
     from loratwin.measure import Measurements, live
     from loratwin.measure.live import results
 
     settings = _settings(
         name=name,
-        model=model or _fitting_model(device),
+        model=choice.model or _fitting_model(device),
         device=device,
         vllm=vllm,
         server_args=server_args or (),
@@ -60,8 +99,6 @@ def profile(
         start_timeout_s=start_timeout,
         request_timeout_s=request_timeout,
     )
-    if out is None and not (plan or check):
-        raise InputError("Give --out, the folder for the results. See `loratwin profile --help`.")
     if out and not (plan or check):
         results.require_results_folder(settings, out)
     print(live.describe_plan(settings), flush=True)

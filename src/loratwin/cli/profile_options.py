@@ -94,6 +94,14 @@ class ProfileChoice:
             raise InputError(f"Give --gpu-type with {self.model_flag}, or give --profile.")
         return self.model
 
+    def require_gpu_type(self) -> None:
+        if not self.gpu_type:
+            raise InputError(f"Give the server's --gpu-type and {self.model_flag}.")
+
+    def estimate_served(self, serve: str | None) -> tuple["Profile", list[str], "ServeLine | None"]:
+        self.require_gpu_type()
+        return self.load_served(serve)
+
     def load_served(
         self, serve: str | None, default: "Profile | None" = None
     ) -> tuple["Profile", list[str], "ServeLine | None"]:

@@ -5,8 +5,10 @@ import re
 import shlex
 from typing import Any, NamedTuple, NoReturn
 
-from loratwin.errors import InputError
+from loratwin.errors import InputError, require_whole
 from loratwin.estimate.server import OPTION_NAMES
+from loratwin.profile.memory import SLOT_RANKS
+from loratwin.workload.requests import MAX_ADAPTERS
 
 _PROGRAM = re.compile(r"(.*/)?vllm|vllm\.entrypoints\.openai\.api_server|vllm/vllm-openai(:.*)?")
 _SHELL_ENDINGS = ("&", "&&", ";", "|", "||")
@@ -30,6 +32,31 @@ class ServeLine(NamedTuple):
     max_rank: int
     prefix_caching: bool | None
     not_modelled: list[str]
+
+
+class LoraFlags(NamedTuple):
+    """What a user says of a server. None is not said."""
+
+    slots: int | None
+    cpu_slots: int | None
+    max_rank: int | None
+
+
+def lora_flags(line: ServeLine | None, given: LoraFlags) -> LoraFlags:
+    """Those that were given win over the line."""
+    slots, cpu_slots, max_rank = given
+    if line:
+        slots = line.slots if slots is None else slots
+        if cpu_slots is None:
+            cpu_slots = max(line.cpu_slots, given.slots or 0) or None
+        max_rank = line.max_rank if max_rank is None else max_rank
+    if max_rank not in (None, 1, *SLOT_RANKS):
+        raise InputError(f"--max-lora-rank is {max_rank}. vLLM takes 1 or one of {SLOT_RANKS}.")
+    require_whole("--slots", slots or 0, 0, MAX_ADAPTERS)
+    if cpu_slots is not None:
+        label = "--max-cpu-loras, which cannot be under --max-loras,"
+        require_whole(label, cpu_slots, slots or 1, MAX_ADAPTERS)
+    return LoraFlags(slots, cpu_slots, max_rank)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -19,6 +19,7 @@ from loratwin.estimate.model_files import find_model
 from loratwin.estimate.profile import profile_of
 from loratwin.estimate.quantization import WEIGHT_TYPES
 from loratwin.estimate.server import Options, Server
+from loratwin.measure.observation import THROUGHPUT, Observation, known
 from loratwin.profile import Profile
 from loratwin.twin import Outcome, ServerConfig, simulate
 from loratwin.workload import BASE_MODEL, Lengths, Replay, ShareGptShape
@@ -54,8 +55,20 @@ class PublicRun:
     warm_up_requests: int = 0
     caveat: str = ""  # why it says less about the estimate than the others do
 
+    def estimate(self, constants: Constants) -> Profile:
+        return self._with_room(profile_of(self.server, constants))
+
+    def observation(self) -> Observation:
+        middle, (traffic, *_) = "p50" if self.has_medians else "mean", self.replays
+        names = (f"{middle}_tpot_ms", f"{middle}_ttft_ms", THROUGHPUT, "p95_ttft_ms")
+        figures = known(dict(zip(names, self.measured, strict=True)))
+        judged = range(self.warm_up_requests, traffic.expected_requests)
+        return Observation(self.run_id, self.split, traffic, self.config, figures, judged)
+
     def simulate(self, constants: Constants) -> Figures:
-        profile = self._with_room(profile_of(self.server, constants))
+        return self.simulate_on(self.estimate(constants))
+
+    def simulate_on(self, profile: Profile) -> Figures:
         figures = [
             self._figures(each, simulate(profile, each, self.config)) for each in self.replays
         ]

@@ -1,12 +1,16 @@
-"""What was measured on one testbed: a folder with `testbed.json` and four CSV tables."""
+"""What was measured on one testbed: a folder with `testbed.json` and up to four CSV tables."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 import pandas as pd
 
+from loratwin.errors import InputError
 from loratwin.files import read_document, write_document
-from loratwin.profile import Testbed
+from loratwin.measure.observation import Observation
+from loratwin.profile import Profile, Testbed
 from loratwin.stored_tables import damaged, read_stored_table
 from loratwin.transaction import replacing_files
 
@@ -102,6 +106,25 @@ class Measurements:
     steps: pd.DataFrame
     loads: pd.DataFrame
     runs: pd.DataFrame
+    _: KW_ONLY
+    # What was seen from outside, and the estimate that it corrects. Neither is saved.
+    observations: tuple[Observation, ...] = ()
+    estimate: Profile | None = None
+
+    @classmethod
+    def of_observations(
+        cls, estimate: Profile, observations: Sequence[Observation], name: str, origin: str
+    ) -> "Measurements":
+        for config in (each.config for each in observations):
+            if not estimate.starts(config.slots, config.max_rank or 1, config.max_model_len):
+                raise InputError(
+                    f"By the estimate, {config.slots} slots leave no room for a request "
+                    f"of {config.max_model_len:,} tokens. Correct the flags, or give --kv-tokens."
+                )
+        fields = {key: getattr(estimate, key) for key in Testbed.model_fields}
+        testbed = Testbed.model_validate(fields | {"name": name, "origin": origin})
+        tables = map(_empty_table, COLUMNS)
+        return cls(testbed, *tables, observations=tuple(observations), estimate=estimate)
 
     def save(self, folder: str | Path) -> None:
         with replacing_files(Path(folder), FILES) as scratch:
@@ -117,10 +140,16 @@ class Measurements:
         folder = Path(folder)
         testbed = read_document(folder / "testbed.json", Testbed, "testbed description")
         tables = {name: _read_table(folder / f"{name}.csv", name) for name in COLUMNS}
-        return cls(testbed, **tables)
+        return cls(testbed, *tables.values())
+
+
+def _empty_table(name: str) -> pd.DataFrame:
+    return pd.DataFrame(columns=list(COLUMNS[name])).astype(COLUMNS[name])
 
 
 def _read_table(path: Path, name: str) -> pd.DataFrame:
+    if not os.path.lexists(path):
+        return _empty_table(name)
     optional = OPTIONAL_COLUMNS.get(name, {})
     columns = COLUMNS[name] | optional
     table = read_stored_table(path, COLUMNS[name], _MEND, optional)

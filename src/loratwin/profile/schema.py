@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
@@ -126,16 +126,22 @@ class Profile(Setup):
     step: StepCosts
     load: LoadCosts
     physics: Physics | None = None
-    # Only a profile that was estimated, and not fitted to measurements, has this.
+    # An estimate has this, also once observations from outside have corrected it.
     estimate: EstimateBasis | None = None
     request_lengths: ShareGptShape = ShareGptShape()
-    # Only a profile that was fitted to measurements has these two.
+    # Only a profile that was fitted to measurements has these three.
     calibrated: CalibratedRange | None = None
     held_out_errors: dict[str, float] = Field(default_factory=dict)
+    cost_basis: dict[str, Literal["observed", "estimated"]] = Field(default_factory=dict)
 
     @property
     def description(self) -> str:
-        return super().description + (" (estimated, not measured)" if self.estimate else "")
+        kind = (
+            "an estimate, corrected by measurements"
+            if self.calibrated
+            else "estimated, not measured"
+        )
+        return super().description + (f" ({kind})" if self.estimate else "")
 
     @property
     def weights_gib(self) -> float:

@@ -12,7 +12,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from loratwin.measure.live.vllm_process import ServerFault
+from loratwin.measure.observation import Timings
+from loratwin.workload import Replay
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -35,6 +39,23 @@ class Call:
     end_s: float = math.nan
 
 
+def calls_of(traffic: Replay, models: Sequence[str]) -> list[Call]:
+    """`models` are the adapters' names, and last the base model's."""
+    columns = (column.tolist() for column in traffic.requests)
+    return [
+        Call(models[adapter], prompt_tokens, output_tokens, due_s)
+        for due_s, adapter, prompt_tokens, output_tokens in zip(*columns, strict=True)
+    ]
+
+
+def timings_of(calls: Sequence[Call]) -> Timings:
+    sent_s, first_s, end_s, gaps = np.transpose(
+        [(call.sent_s, call.first_token_s, call.end_s, call.output_tokens - 1) for call in calls]
+    )
+    tpot_ms = 1e3 * (end_s - first_s) / np.where(gaps > 0, gaps, np.nan)
+    return Timings(sent_s, 1e3 * (first_s - sent_s), tpot_ms, 1e3 * (end_s - sent_s))
+
+
 class Client:
     def __init__(self, url: str, timeout_s: float, headers: dict[str, str] | None = None) -> None:
         self._url, self._timeout_s = f"{url}/v1/completions", timeout_s
@@ -47,8 +68,13 @@ class Client:
         with suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
-    def send(self, calls: Sequence[Call], duration_s: float | None = None) -> None:
-        """Send each call when it is due. After `duration_s`, unfinished ones are cancelled."""
+    def send(
+        self, calls: Sequence[Call], duration_s: float | None = None, limit_s: float | None = None
+    ) -> None:
+        """Send each call when it is due. It takes `duration_s`, or at most `limit_s`.
+
+        Calls that are unfinished by then are cancelled.
+        """
 
         async def on_schedule(session: "ClientSession") -> None:
             async with asyncio.TaskGroup() as group:
@@ -57,7 +83,7 @@ class Client:
                     group.create_task(self._stream(session, call))
             await asyncio.sleep(max(0, (duration_s or 0) - self._now_s()))
 
-        self._run(on_schedule, duration_s)
+        self._run(on_schedule, duration_s or limit_s)
 
     def keep_open(self, calls: Iterator[Call], count: int, duration_s: float | None = None) -> None:
         """A closed loop: `count` requests are open at any time."""
@@ -113,7 +139,9 @@ class Client:
         body, tail = self._body(call), b""
         call.sent_s = self._now_s()
         try:
-            async with session.post(self._url, data=body, headers=self._headers) as response:
+            async with session.post(
+                self._url, data=body, headers=self._headers, allow_redirects=False
+            ) as response:
                 if response.status != 200:
                     reason = (await response.text(errors="replace"))[:300]
                     raise ServerFault(f"The server answered {response.status}: {reason}")

@@ -76,7 +76,18 @@ _CPU = Effort(
     benchmarks_s=12,
 )
 _EFFORTS = {
-    ("gpu", "standard"): _GPU,
+    ("gpu", "thorough"): _GPU,
+    # The estimate knows the form of each cost, so three starts can set their sizes.
+    ("gpu", "standard"): _GPU._replace(
+        layouts=(
+            Layout(0, 0),
+            Layout(16, 48, 1, (1.4,), (0.7,)),
+            Layout(128, 192, 0.5, (0.15, 0.8), (0.5,)),
+        ),
+        probe_s=20,
+        run_s=80,
+        repeats=1,
+    ),
     ("gpu", "quick"): _GPU._replace(
         layouts=(Layout(8, 24, 1, (0.2, 1.4), (0.6,)), Layout(32, 48, 1, (0.3,), (1.2,))),
         batches=(1, 16, 128),
@@ -86,6 +97,7 @@ _EFFORTS = {
         repeats=1,
         benchmarks_s=40,
     ),
+    ("cpu", "thorough"): _CPU,
     ("cpu", "standard"): _CPU,
     ("cpu", "quick"): _CPU._replace(
         layouts=(Layout(2, 6, 1, (0.25, 1.5), (0.6,)),),

@@ -28,7 +28,7 @@ class ProfilingSettings(Frozen):
     ranks: tuple[Annotated[int, Field(ge=1, le=512)], ...] = Field(
         default=(8, 16, 32), min_length=1, max_length=8
     )
-    effort: Literal["standard", "quick"] = "standard"
+    effort: Literal["standard", "quick", "thorough"] = "standard"
     start_timeout_s: float = Field(default=1800, gt=0)
     request_timeout_s: float = Field(default=600, gt=0)
 

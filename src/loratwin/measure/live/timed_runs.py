@@ -9,7 +9,7 @@ import pandas as pd
 from loratwin.errors import InputError
 from loratwin.measure.live.bench import Bench
 from loratwin.measure.live.benchmarks import Tables
-from loratwin.measure.live.client import Call
+from loratwin.measure.live.client import Call, calls_of
 from loratwin.measure.live.start_plan import Start, TimedRun
 from loratwin.measure.live.vllm_process import ServerFault
 from loratwin.twin.outcome import SERVED_SHARE, Latency
@@ -129,9 +129,4 @@ def _lengths(bench: Bench) -> Lengths:
 
 def _calls(bench: Bench, run: TimedRun, scenario: Scenario, duration_s: float) -> list[Call]:
     workload = scenario.workload(run.adapters, _lengths(bench), duration_s, run.seed)
-    names = bench.pool.names_for(workload.ranks.tolist())
-    columns = (column.tolist() for column in workload.to_replay().requests)
-    return [
-        Call(names[adapter], prompt_tokens, output_tokens, arrival_s)
-        for arrival_s, adapter, prompt_tokens, output_tokens in zip(*columns, strict=True)
-    ]
+    return calls_of(workload.to_replay(), bench.pool.names_for(workload.ranks.tolist()))

@@ -1,0 +1,136 @@
+"""Correcting an estimate so that the twin reproduces observations from outside.
+
+Each part gets a factor. The estimate is the prior, so a part that is not seen stays near it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from loratwin.calibrate.descent import descend, loss_of
+from loratwin.calibrate.parts import COSTS, OUTSIDE_THE_STEP, PARTS, shares_of, with_factors
+from loratwin.measure.observation import THROUGHPUT, Observation
+from loratwin.profile import Profile
+
+# The log error that counts as one unit of misfit: about the noise of each figure.
+_TOLERANCES = {"mean_tpot_ms": 0.05, "p50_tpot_ms": 0.05, THROUGHPUT: 0.05, "p50_ttft_ms": 0.12}
+_TAIL_TOLERANCE = 0.3
+# The prior: all parts of the step may be off together by the first share, and each on its own by
+# the second, or by the third share of a step.
+_COMMON_DOUBT, _OWN_DOUBT, _STEP_DOUBT = 0.2, 0.3, 0.05
+# An estimate that is off by more than this factor is trusted only for its proportions.
+_FAR_OFF = 2.0
+_PROBE, _ROUNDS = 0.05, 12
+# A cost counts as observed if the observations cut the doubt about it to this share.
+_OBSERVED_SHARE = 0.5
+_NEGLIGIBLE_SHARE = 1e-6
+
+Case = tuple[Profile, Observation]  # with the estimate of the server that was observed
+
+
+class Correction(NamedTuple):
+    factors: dict[str, float]
+    observed: tuple[str, ...]  # of `COSTS`
+    loss: float
+
+    def applied_to(self, estimate: Profile) -> Profile:
+        return with_factors(estimate, self.factors)
+
+
+def fit_correction(
+    cases: Sequence[Case], report: Callable[[str], None] = lambda stage: None
+) -> Correction:
+    """A step that waits for its launches hides all else, so a fit without them is tried too."""
+    as_estimated = pd.Series(1.0, list(PARTS))
+    starts = [as_estimated, as_estimated.mask(as_estimated.index == "launch", 0)]
+    misfits = [_misfits(cases, start) for start in starts]
+    if np.abs(misfits[0] - misfits[1]).max() < 1:
+        del starts[1]
+    return min((_Fit(cases, start, report).run() for start in starts), key=lambda fit: fit.loss)
+
+
+class _Fit:
+    """A point holds each part as a share of a step, and last the factor common to all."""
+
+    def __init__(
+        self, cases: Sequence[Case], start: pd.Series, report: Callable[[str], None]
+    ) -> None:
+        self._cases, self._report = cases, report
+        times, (estimate, first) = _times_as_slow(cases, start), cases[0]
+        slots = max(observation.config.slots for _, observation in cases)
+        shares = shares_of(estimate, slots, first.config.max_rank or 16, times)
+        self._shares = shares[shares > _NEGLIGIBLE_SHARE]
+        self._in_step = ~self._shares.index.isin(OUTSIDE_THE_STEP)
+        centre = times if max(times, 1 / times) > _FAR_OFF else 1.0
+        self._expected = self._shares.to_numpy() * np.where(self._in_step, centre, 1)
+        self._doubts = np.hypot(_OWN_DOUBT * self._expected, _STEP_DOUBT)
+        common = np.where(self._in_step, times / centre, 1)
+        parts = self._expected * common * start[self._shares.index].to_numpy()
+        self._start = np.append(parts, times / centre)
+
+    def run(self) -> Correction:
+        weights, lowest = np.ones(len(self._all_misfits(self._start))), np.zeros(len(self._start))
+        *_, (point, _) = descend(self._all_misfits, weights, self._start, lowest, _PROBE, _ROUNDS)
+        factors = {name: float(f"{value:.4g}") for name, value in self._factors(point).items()}
+        return Correction(
+            factors, self._observed(point), loss_of(self._all_misfits(point), weights)
+        )
+
+    def _factors(self, point: NDArray) -> pd.Series:
+        return (point[:-1] / self._shares).reindex(list(PARTS), fill_value=1.0)
+
+    def _prior_misfits(self, point: NDArray) -> NDArray:
+        expected = self._expected * np.where(self._in_step, point[-1], 1)
+        return np.append((point[:-1] - expected) / self._doubts, (point[-1] - 1) / _COMMON_DOUBT)
+
+    def _all_misfits(self, point: NDArray) -> NDArray:
+        self._report("Calibrating")
+        return np.append(self._prior_misfits(point), _misfits(self._cases, self._factors(point)))
+
+    def _observed(self, point: NDArray) -> tuple[str, ...]:
+        size, probe = len(point), 2 * _PROBE  # wide, or the twin's chaos would pass for a slope
+        probed = [self._all_misfits(each) for each in point + probe * np.eye(size)]
+        changes = np.column_stack(probed) - self._all_misfits(point)[:, None]
+        prior, seen = changes[:size] / probe, changes[size:]
+        seen = seen / np.maximum(1, np.abs(seen).max(axis=1, keepdims=True) / 2) / probe
+        before = np.linalg.inv(prior.T @ prior)
+        after = np.linalg.inv(prior.T @ prior + seen.T @ seen)
+
+        def is_observed(cost: str) -> bool:
+            own = np.append([PARTS[name].cost == cost for name in self._shares.index], 0)
+            return bool(own @ after @ own < _OBSERVED_SHARE**2 * (own @ before @ own))
+
+        return tuple(filter(is_observed, COSTS))
+
+
+def _log_errors(cases: Sequence[Case], factors: pd.Series) -> tuple[list[str], NDArray]:
+    """The name of each figure, and the log of simulated over measured."""
+    estimates = {id(estimate): estimate for estimate, _ in cases}
+    corrected = {key: with_factors(each, factors.to_dict()) for key, each in estimates.items()}
+    names, ratios = list[str](), list[float]()
+    for estimate, observation in cases:
+        simulated = observation.simulated(corrected[id(estimate)])
+        names += observation.figures
+        ratios += [simulated[name] / value for name, value in observation.figures.items()]
+    return names, np.nan_to_num(np.log(np.maximum(ratios, 1e-9)))
+
+
+def _misfits(cases: Sequence[Case], factors: pd.Series) -> NDArray:
+    names, errors = _log_errors(cases, factors)
+    return errors / [_TOLERANCES.get(name, _TAIL_TOLERANCE) for name in names]
+
+
+def _times_as_slow(cases: Sequence[Case], start: pd.Series) -> float:
+    """The one factor on all of a step that fits best. Load amplifies it, so it is approached."""
+    times, in_step = 1.0, ~start.index.isin(OUTSIDE_THE_STEP)
+    for share in (1, 0.7, 0.5):
+        names, errors = _log_errors(cases, start * np.where(in_step, times, 1))
+        errors *= np.where(np.array(names) == THROUGHPUT, -1, 1)
+        is_of_decodes = np.array(["ttft" not in name for name in names])
+        times *= np.exp(
+            -share * np.median(errors[is_of_decodes] if is_of_decodes.any() else errors)
+        )
+    return float(times)

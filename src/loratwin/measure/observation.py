@@ -1,0 +1,71 @@
+"""Some traffic that a server got, and the latencies that were seen from outside."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loratwin.profile import Profile
+from loratwin.twin import ServerConfig, simulate
+from loratwin.workload import Replay
+
+THROUGHPUT = "output_tok_s"
+LATENCIES = ("mean_tpot_ms", "p10_ttft_ms", "p50_ttft_ms", "p90_ttft_ms", "mean_ttft_ms")
+_LEAST_FOR_A_TEST = 4
+
+
+class Observation(NamedTuple):
+    name: str
+    split: str  # fit or test
+    traffic: Replay
+    config: ServerConfig
+    # `THROUGHPUT`, and latencies named like `LATENCIES`.
+    figures: dict[str, float]
+    # The requests that they are over, in order of arrival. The others only load the server.
+    judged: range | None = None
+
+    def simulated(self, profile: Profile) -> dict[str, float]:
+        """The twin's figures, which are NaN if it serves nothing."""
+        rows = slice(self.judged.start, self.judged.stop) if self.judged else slice(None)
+        requests = simulate(profile, self.traffic, self.config).requests
+        requests = requests[np.argsort(requests["arrival_s"], kind="stable")][rows]
+        timings = Timings(*(requests[name] for name in Timings._fields))
+        return timings.figures(self.figures, self.traffic.requests.output_tokens[rows].sum())
+
+
+class Timings(NamedTuple):
+    """Of each request. A latency that is not known is NaN."""
+
+    arrival_s: NDArray
+    ttft_ms: NDArray
+    tpot_ms: NDArray
+    e2e_ms: NDArray
+
+    @property
+    def end_s(self) -> NDArray:
+        return self.arrival_s + self.e2e_ms / 1e3
+
+    def figures(self, names: Iterable[str], output_tokens: int) -> dict[str, float]:
+        """`output_tokens` are those of all the requests."""
+        return {name: float(self._figure(name, output_tokens)) for name in names}
+
+    def _figure(self, name: str, output_tokens: int) -> float:
+        statistic, _, kind = name.partition("_")
+        values = self.end_s if name == THROUGHPUT else getattr(self, kind)
+        if not len(values := values[~np.isnan(values)]):
+            return np.nan
+        if name == THROUGHPUT:
+            return output_tokens / (values.max() - self.arrival_s.min())
+        return values.mean() if statistic == "mean" else np.percentile(values, int(statistic[1:]))
+
+
+def known(figures: dict[str, float]) -> dict[str, float]:
+    return {name: value for name, value in figures.items() if 0 < value < np.inf}
+
+
+def with_held_out(observations: Sequence[Observation]) -> list[Observation]:
+    """Every third is a test, but not the first or last, which hold the ends of the range."""
+    count = len(observations)
+    tests = range(1, count - 1, 3) if count >= _LEAST_FOR_A_TEST else ()
+    return [o._replace(split="test") if n in tests else o for n, o in enumerate(observations)]

@@ -1,0 +1,1 @@
+"""Observations from files: a server's log, or the results of a benchmark."""

@@ -1,0 +1,119 @@
+"""Observations from the summaries that `vllm bench serve` and AIPerf save."""
+
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from loratwin.errors import InputError
+from loratwin.files import first_problem, read_bytes
+from loratwin.measure.observation import THROUGHPUT, Observation, known
+from loratwin.twin import ServerConfig
+from loratwin.workload import BASE_MODEL, Replay
+from loratwin.workload.requests import MAX_TOKENS
+
+_MOST_BYTES = 256 * 2**20
+_MOST_REQUESTS = 100_000
+_MS_PER_UNIT = {"ms": 1, "s": 1e3, "sec": 1e3, "us": 1e-3, "ns": 1e-6}
+_Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
+
+
+class Summary(BaseModel):
+    """By the keys of `vllm bench serve --save-result`. `--save-detailed` adds the lengths."""
+
+    completed: int = Field(ge=1, le=_MOST_REQUESTS)
+    total_input_tokens: float = Field(ge=1, allow_inf_nan=False)
+    total_output_tokens: float = Field(ge=1, allow_inf_nan=False)
+    request_rate: float = Field(gt=0)
+    burstiness: float = Field(default=1, gt=0)
+    max_concurrency: int | None = Field(default=None, ge=1, le=_MOST_REQUESTS)
+    output_throughput: float = math.nan
+    mean_ttft_ms: float = math.nan
+    median_ttft_ms: float = math.nan
+    mean_tpot_ms: float = math.nan
+    input_lens: list[_Tokens] = Field(default_factory=list)
+    output_lens: list[_Tokens] = Field(default_factory=list)
+
+    def observation(self, name: str, config: ServerConfig, adapters: int) -> Observation:
+        """The benchmark picks each request's adapter at random."""
+        generator, (prompts, outputs) = np.random.default_rng(0), self._lengths()
+        count, shape = len(prompts), min(self.burstiness, 1e6)
+        arrival_s = (generator.gamma(shape, 1 / shape, count) / self.request_rate).cumsum()
+        if arrival_s[-1]:  # the benchmark stretches its gaps to the mean rate
+            arrival_s *= count / self.request_rate / arrival_s[-1]
+        adapter = generator.integers(adapters, size=count) if adapters else [BASE_MODEL] * count
+        ranks = [config.max_rank or 1] * adapters
+        traffic = Replay(
+            arrival_s, adapter, prompts, outputs, ranks, concurrency=self.max_concurrency
+        )
+        figures = {"mean_tpot_ms": self.mean_tpot_ms, "mean_ttft_ms": self.mean_ttft_ms}
+        figures["p50_ttft_ms"] = self.median_ttft_ms
+        if math.isinf(self.request_rate):  # at a set rate, it says more of the client
+            figures[THROUGHPUT] = self.output_throughput
+        config = replace(config, max_model_len=max(2, traffic.longest_request_tokens))
+        return Observation(name, "fit", traffic, config, known(figures))
+
+    def _lengths(self) -> tuple[Any, Any]:
+        pairs = zip(self.input_lens, self.output_lens, strict=False)
+        if done := [pair for pair in pairs if all(pair)]:
+            return tuple(np.transpose(done))
+        totals = (self.total_input_tokens, self.total_output_tokens)
+        prompts, outputs = (
+            [max(1, round(each / self.completed))] * self.completed for each in totals
+        )
+        return prompts, outputs
+
+
+def read_summaries(path: Path) -> list[Summary]:
+    """None, if it is another kind of file. `--append-result` saves one on each line."""
+    is_json = path.suffix.lower() in (".json", ".jsonl") and path.is_file()
+    content = (
+        read_bytes(path, _MOST_BYTES) if is_json and path.stat().st_size <= _MOST_BYTES else b""
+    )
+    if b'"total_output_tokens"' not in content and b'"input_config"' not in content:
+        return []
+    try:
+        records = _records(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is no valid JSON ({error}). Save the result again.") from error
+    try:
+        fields = [_from_aiperf(each) if "input_config" in each else each for each in records]
+        return [Summary.model_validate(each) for each in fields if "completed" in each]
+    except ValidationError as error:
+        raise InputError(f"{path}: {first_problem(error)}. Give a finished result.") from error
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} lacks a figure of AIPerf's ({error}). Give its profile_export.jsonl instead."
+        ) from error
+
+
+def _records(content: bytes) -> list[dict[str, Any]]:
+    text, decoder, records = content.decode("utf-8-sig").strip(), json.JSONDecoder(), []
+    while text:
+        record, end = decoder.raw_decode(text)
+        records += record if isinstance(record, list) else [record]
+        text = text[end:].lstrip()
+    return [record for record in records if isinstance(record, dict)]
+
+
+def _from_aiperf(export: dict[str, Any]) -> dict[str, Any]:
+    def latency_ms(metric: str, statistic: str) -> float:
+        return export[metric][statistic] * _MS_PER_UNIT[export[metric]["unit"]]
+
+    load, count = export["input_config"]["loadgen"], export["request_count"]["avg"]
+    return {
+        "completed": count,
+        "total_input_tokens": count * export["input_sequence_length"]["avg"],
+        "total_output_tokens": count * export["output_sequence_length"]["avg"],
+        "request_rate": load.get("request_rate") or math.inf,
+        "burstiness": math.inf if load.get("request_rate_mode") == "constant" else 1,
+        "max_concurrency": load.get("concurrency") or (None if load.get("request_rate") else 1),
+        "output_throughput": export["output_token_throughput"]["avg"],
+        "mean_ttft_ms": latency_ms("time_to_first_token", "avg"),
+        "median_ttft_ms": latency_ms("time_to_first_token", "p50"),
+        "mean_tpot_ms": latency_ms("inter_token_latency", "avg"),
+    }
