@@ -75,7 +75,7 @@ def costs_of(profile):
 
 @pytest.fixture(scope="module", params=[1.0, 2.5])
 def probed(request):
-    observations = list(Prober(ESTIMATE, CONFIG, 34).observe(TwinSender(request.param)))
+    observations = Prober(ESTIMATE, CONFIG, 34).observe(TwinSender(request.param))
     return made_up(request.param), observations, calibrated_on(observations)
 
 
@@ -100,7 +100,7 @@ def test_profile_says_which_costs_it_observed_and_opens_whole(probed, tmp_path):
 
 
 def test_held_out_runs_do_not_reach_the_fit():
-    observations = list(Prober(ESTIMATE, CONFIG, 34).observe(TwinSender(1, 200)))
+    observations = Prober(ESTIMATE, CONFIG, 34).observe(TwinSender(1, 200))
     few = [each for each in observations if each.name.startswith("run")]
     spoilt = [
         each._replace(figures=dict.fromkeys(each.figures, 1e4)) if each.split == "test" else each
@@ -121,6 +121,6 @@ def test_short_prompts_leave_attention_estimated():
 
 def test_server_without_adapters_is_probed_on_the_base_model():
     config = replace(CONFIG, slots=0)
-    observations = list(Prober(ESTIMATE, config, 0).observe(TwinSender(1)))
+    observations = Prober(ESTIMATE, config, 0).observe(TwinSender(1))
     assert all(len(each.traffic.ranks) == 0 for each in observations)
     assert calibrated_on(observations).cost_basis["adapter"] == "estimated"

@@ -44,7 +44,7 @@ def port_that_answers(url, name):
 
 @pytest.mark.parametrize("layout", ["placement", "pool"])
 def test_requests_through_the_proxy_reach_the_planned_servers(tmp_path, layout):
-    vllm, variables, model, weights = micro_server(tmp_path)
+    _, variables, model, weights = micro_server(tmp_path)
     rates, table = tmp_path / "rates.csv", tmp_path / "adapters.csv"
     rows = [f'"{name}",{0.5 if name == NAMES[0] else 0.02}\n' for name in NAMES]
     rates.write_text("adapter,rate\n" + "".join(rows))

@@ -4,6 +4,7 @@ Each part gets a factor. The estimate is the prior, so a part that is not seen s
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,14 @@ _TAIL_TOLERANCE = 0.3
 # The prior: all parts of the step may be off together by the first share, and each on its own by
 # the second, or by the third share of a step.
 _COMMON_DOUBT, _OWN_DOUBT, _STEP_DOUBT = 0.2, 0.3, 0.05
+# The rest depends on the host, of which the estimate knows nothing.
+_HOST_DOUBT_TIMES = 3
 # An estimate that is off by more than this factor is trusted only for its proportions.
 _FAR_OFF = 2.0
-_PROBE, _ROUNDS = 0.05, 12
+_PROBE, _ROUNDS, _LEAST_GAIN = 0.05, 10, 0.003
+# The loss ignores outliers, and at first all that the estimate gets wrong would be one. So a first
+# descent has wider tolerances, and a far wider prior.
+_SOFTNESS = (3, 1)
 # A cost counts as observed if the observations cut the doubt about it to this share.
 _OBSERVED_SHARE = 0.5
 _NEGLIGIBLE_SHARE = 1e-6
@@ -66,18 +72,29 @@ class _Fit:
         self._in_step = ~self._shares.index.isin(OUTSIDE_THE_STEP)
         centre = times if max(times, 1 / times) > _FAR_OFF else 1.0
         self._expected = self._shares.to_numpy() * np.where(self._in_step, centre, 1)
-        self._doubts = np.hypot(_OWN_DOUBT * self._expected, _STEP_DOUBT)
+        doubts = np.hypot(_OWN_DOUBT * self._expected, _STEP_DOUBT)
+        self._doubts = doubts * np.where(self._in_step, 1, _HOST_DOUBT_TIMES)
         common = np.where(self._in_step, times / centre, 1)
         parts = self._expected * common * start[self._shares.index].to_numpy()
         self._start = np.append(parts, times / centre)
 
     def run(self) -> Correction:
         weights, lowest = np.ones(len(self._all_misfits(self._start))), np.zeros(len(self._start))
-        *_, (point, _) = descend(self._all_misfits, weights, self._start, lowest, _PROBE, _ROUNDS)
+        point = self._start
+        for softness in _SOFTNESS:
+            misfits = partial(self._all_misfits, softness=softness)
+            cliffs = self._cliffs(_PROBE) / softness
+            *_, (point, _) = descend(
+                misfits, weights, point, lowest, _PROBE, _ROUNDS, _LEAST_GAIN, cliffs
+            )
         factors = {name: float(f"{value:.4g}") for name, value in self._factors(point).items()}
         return Correction(
             factors, self._observed(point), loss_of(self._all_misfits(point), weights)
         )
+
+    def _cliffs(self, probe: float) -> NDArray:
+        """A probe lengthens a step by its own size. A figure that moves far more is on a cliff."""
+        return np.append(np.full(len(self._start), np.inf), 2 * probe / _tolerances(self._cases))
 
     def _factors(self, point: NDArray) -> pd.Series:
         return (point[:-1] / self._shares).reindex(list(PARTS), fill_value=1.0)
@@ -86,16 +103,18 @@ class _Fit:
         expected = self._expected * np.where(self._in_step, point[-1], 1)
         return np.append((point[:-1] - expected) / self._doubts, (point[-1] - 1) / _COMMON_DOUBT)
 
-    def _all_misfits(self, point: NDArray) -> NDArray:
+    def _all_misfits(self, point: NDArray, softness: float = 1) -> NDArray:
         self._report("Calibrating")
-        return np.append(self._prior_misfits(point), _misfits(self._cases, self._factors(point)))
+        seen = _misfits(self._cases, self._factors(point))
+        return np.append(self._prior_misfits(point) / softness**2, seen / softness)
 
     def _observed(self, point: NDArray) -> tuple[str, ...]:
         size, probe = len(point), 2 * _PROBE  # wide, or the twin's chaos would pass for a slope
         probed = [self._all_misfits(each) for each in point + probe * np.eye(size)]
         changes = np.column_stack(probed) - self._all_misfits(point)[:, None]
         prior, seen = changes[:size] / probe, changes[size:]
-        seen = seen / np.maximum(1, np.abs(seen).max(axis=1, keepdims=True) / 2) / probe
+        steepness = np.abs(seen).max(axis=1) / self._cliffs(probe)[size:]
+        seen = seen / np.maximum(1, steepness)[:, None] / probe
         before = np.linalg.inv(prior.T @ prior)
         after = np.linalg.inv(prior.T @ prior + seen.T @ seen)
 
@@ -119,8 +138,16 @@ def _log_errors(cases: Sequence[Case], factors: pd.Series) -> tuple[list[str], N
 
 
 def _misfits(cases: Sequence[Case], factors: pd.Series) -> NDArray:
-    names, errors = _log_errors(cases, factors)
-    return errors / [_TOLERANCES.get(name, _TAIL_TOLERANCE) for name in names]
+    return _log_errors(cases, factors)[1] / _tolerances(cases)
+
+
+def _tolerances(cases: Sequence[Case]) -> NDArray:
+    tolerances = [
+        min(_TOLERANCES.get(name, _TAIL_TOLERANCE), observation.noise.get(name, np.inf))
+        for _, observation in cases
+        for name in observation.figures
+    ]
+    return np.array(tolerances)
 
 
 def _times_as_slow(cases: Sequence[Case], start: pd.Series) -> float:

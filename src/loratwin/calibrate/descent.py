@@ -24,14 +24,16 @@ def descend(
     lowest: NDArray,
     probe: float = _PROBE,
     rounds: int = _MAX_ROUNDS,
+    least_gain: float = _LEAST_GAIN,
+    cliffs: NDArray | float = 1.0,
 ) -> Iterator[tuple[NDArray, float]]:
-    """Yield each round's point, with its loss."""
+    """Yield each round's point, with its loss. `cliffs` is the most that a probe should change."""
     point, current = start, misfits(start)
     for _ in range(rounds):
         probes = point + probe * np.eye(len(point))
         changes = np.column_stack([misfits(each) - current for each in probes])
         # A figure that leaps at a small probe sits on a cliff, and its slopes would mislead.
-        trust = 1 / np.sqrt(1 + (changes**2).max(axis=1))
+        trust = 1 / np.sqrt(1 + (changes**2).max(axis=1) / cliffs**2)
         slopes = changes * trust[:, None] / probe
         trials = [(point, current)]
         for damping in _DAMPINGS:
@@ -41,7 +43,7 @@ def descend(
         losses = [loss_of(its_misfits * trust, weights) for _, its_misfits in trials]
         point, current = trials[np.argmin(losses)]
         yield point, min(losses)
-        if min(losses) > (1 - _LEAST_GAIN) * losses[0]:
+        if min(losses) > (1 - least_gain) * losses[0]:
             return
 
 

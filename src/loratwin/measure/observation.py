@@ -1,6 +1,7 @@
 """Some traffic that a server got, and the latencies that were seen from outside."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ class Observation(NamedTuple):
     figures: dict[str, float]
     # The requests that they are over, in order of arrival. The others only load the server.
     judged: range | None = None
+    # The log error of some figures, where repeats have shown it.
+    noise: Mapping[str, float] = MappingProxyType({})
 
     def simulated(self, profile: Profile) -> dict[str, float]:
         """The twin's figures, which are NaN if it serves nothing."""

@@ -1,5 +1,6 @@
 """The traffic that shows a server's costs from outside, within a fixed time."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -23,6 +24,7 @@ _RUN_SHARE = 5
 # The rates of the open-loop runs, as shares of the capacity that a closed loop showed.
 _LOADS = ((0.35, "fit"), (0.55, "test"), (0.75, "fit"), (0.85, "test"))
 _LONE_FIGURES = ("mean_tpot_ms", "p10_ttft_ms", "p50_ttft_ms", "mean_ttft_ms")
+_STEADY_FIGURES, _LEAST_NOISE = ("mean_tpot_ms", "p10_ttft_ms", "p50_ttft_ms"), 0.015
 _RUN_FIGURES = ("mean_tpot_ms", "p50_ttft_ms", "mean_ttft_ms")
 
 
@@ -61,17 +63,20 @@ class Prober:
         self._most_clients = max(1, int(fitting))
         self._step_s, self._capacity_per_s = 0.0, 0.0
 
-    def observe(self, sender: Sender) -> Iterator[Observation]:
+    def observe(self, sender: Sender) -> list[Observation]:
         """The short probes come before the runs and again after, since a machine's speed drifts."""
         short = list(self._short_probes())
-        probes = [*short, *self._timed_runs(), *short]
+        probes, found = [*short, *self._timed_runs(), *short], []
         for number, probe in enumerate(probes):
             # One more share is kept back, for the requests that are open at the end.
             for_s = sender.left_s * probe.share / (1 + sum(each.share for each in probes[number:]))
             traffic = self._traffic(probe, for_s, seed=number)
             if (timings := sender.send(traffic, for_s)) is None:
-                return
-            yield self._observation(probe, traffic, timings)
+                break
+            found.append(self._observation(probe, traffic, timings))
+        noise = _noise_between(found[: len(short)], found[len(probes) - len(short) :])
+        pairs = zip(probes, found, strict=False)
+        return [each._replace(noise=noise) if probe.lengths else each for probe, each in pairs]
 
     def _short_probes(self) -> Iterator[Probe]:
         most, one = self._most_clients, min(1, self._adapters)
@@ -159,3 +164,12 @@ class Prober:
         sent = Replay.of(requests, traffic.ranks, concurrency=probe.clients)
         config = replace(self._config, max_model_len=max(2, sent.longest_request_tokens))
         return Observation(probe.name, probe.split, sent, config, figures, range(first, count))
+
+
+def _noise_between(first: list[Observation], again: list[Observation]) -> dict[str, float]:
+    """On a steady machine, the short probes can be trusted far more than a timed run."""
+    changes = defaultdict(list)
+    for one, other in zip(first, again, strict=False):
+        for name in one.figures.keys() & other.figures.keys() & set(_STEADY_FIGURES):
+            changes[name].append(abs(np.log(one.figures[name] / other.figures[name])))
+    return {name: max(_LEAST_NOISE, float(np.mean(each))) for name, each in changes.items()}

@@ -11,7 +11,7 @@ from loratwin.estimate.serve_line import LoraFlags
 from loratwin.measure.live.client import Call, Client, calls_of, timings_of
 from loratwin.measure.live.vllm_process import ServerFault
 from loratwin.measure.measurements import Measurements
-from loratwin.measure.observation import Observation, Timings
+from loratwin.measure.observation import Timings
 from loratwin.measure.running.probes import (
     LONGEST_PROMPT_TOKENS,
     MOST_CLIENTS,
@@ -45,17 +45,16 @@ def describe_load(server: RunningServer, estimate: Profile, duration_s: float) -
 def observe_server(
     server: RunningServer, estimate: Profile, flags: LoraFlags, duration_s: float, name: str
 ) -> Measurements:
-    sender, observations = _HttpSender(server, duration_s), list[Observation]()
+    sender = _HttpSender(server, duration_s)
     try:
-        with ticking(lambda: f"{len(observations)} probes done, {sender.left_s:.0f} s left"):
+        with ticking(lambda: f"Probing, with at most {sender.left_s:.0f} s to go"):
             sender.warm_up(range(BASE_MODEL, min(1, len(server.adapters))))
             config = _config(server, flags)
             adapters = adapters_to_use(len(server.adapters), config.slots)
             if kv_tokens := server.kv_tokens(estimate):
                 estimate = with_kv_tokens(estimate, [(config.slots, config.max_rank, kv_tokens)])
             sender.warm_up(range(adapters))
-            for observation in Prober(estimate, config, adapters).observe(sender):
-                observations.append(observation)
+            observations = Prober(estimate, config, adapters).observe(sender)
     except ServerFault as fault:
         raise server.endpoint.fault(fault) from None
     if not observations:
