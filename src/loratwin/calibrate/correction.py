@@ -22,10 +22,9 @@ _TAIL_TOLERANCE = 0.3
 # The prior: all parts of the step may be off together by the first share, and each on its own by
 # the second, or by the third share of a step.
 _COMMON_DOUBT, _OWN_DOUBT, _STEP_DOUBT = 0.2, 0.3, 0.05
-# The rest depends on the host, of which the estimate knows nothing.
-_HOST_DOUBT_TIMES = 3
-# An estimate that is off by more than this factor is trusted only for its proportions.
-_FAR_OFF = 2.0
+# The doubt is this many times as wide about the host, of which the estimate knows nothing, and
+# about every part of an estimate that is off by more than the second factor.
+_WIDER, _FAR_OFF = 3, 2.0
 _PROBE, _ROUNDS, _LEAST_GAIN = 0.05, 10, 0.003
 # The loss ignores outliers, and at first all that the estimate gets wrong would be one. So a first
 # descent has wider tolerances, and a far wider prior.
@@ -73,7 +72,7 @@ class _Fit:
         centre = times if max(times, 1 / times) > _FAR_OFF else 1.0
         self._expected = self._shares.to_numpy() * np.where(self._in_step, centre, 1)
         doubts = np.hypot(_OWN_DOUBT * self._expected, _STEP_DOUBT)
-        self._doubts = doubts * np.where(self._in_step, 1, _HOST_DOUBT_TIMES)
+        self._doubts = doubts * np.where(self._in_step & (centre == 1), 1, _WIDER)
         common = np.where(self._in_step, times / centre, 1)
         parts = self._expected * common * start[self._shares.index].to_numpy()
         self._start = np.append(parts, times / centre)

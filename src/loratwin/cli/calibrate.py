@@ -49,7 +49,8 @@ def calibrate(
     from loratwin.profile.observed_cache import with_kv_tokens
     from loratwin.twin import ServerConfig
 
-    estimate, warnings, line = choice.estimate_served(serve)
+    choice.require_gpu_type()
+    estimate, warnings, line = choice.load_served(serve)
     estimate = estimate.with_prefix_caching(prefix_caching)
     flags = lora_flags(line, LoraFlags(slots, cpu_slots, max_rank))
     config = ServerConfig(flags.slots or 0, flags.cpu_slots, flags.max_rank, cold_start=False)

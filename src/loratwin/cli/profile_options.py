@@ -98,14 +98,13 @@ class ProfileChoice:
         if not self.gpu_type:
             raise InputError(f"Give the server's --gpu-type and {self.model_flag}.")
 
-    def estimate_served(self, serve: str | None) -> tuple["Profile", list[str], "ServeLine | None"]:
-        self.require_gpu_type()
-        return self.load_served(serve)
-
     def load_served(
-        self, serve: str | None, default: "Profile | None" = None
+        self, serve: str | None, default: "Profile | None" = None, seen: tuple[str, ...] = ()
     ) -> tuple["Profile", list[str], "ServeLine | None"]:
-        """As `load`, with the settings of a `vllm serve` line. Flags win over the line."""
+        """As `load`, with the settings of a `vllm serve` line. Flags win over the line.
+
+        `seen` are flags of the line whose effect the caller reads from the server itself.
+        """
         from loratwin.estimate.serve_line import parse_serve_line
         from loratwin.estimate.served import with_scheduler_settings
 
@@ -123,8 +122,8 @@ class ProfileChoice:
                 del settings["gpu_memory_utilization"]
                 warnings.append("The KV cache is the profile's, whatever --gpu-memory-utilization.")
             profile = with_scheduler_settings(profile, settings)
-        if line and line.not_modelled:
-            warnings.append(f"These flags are not modelled: {', '.join(line.not_modelled)}.")
+        if line and (others := [flag for flag in line.not_modelled if flag not in seen]):
+            warnings.append(f"These flags are not modelled: {', '.join(others)}.")
         return profile.with_prefix_caching(line.prefix_caching if line else None), warnings, line
 
     def load(self, default: "Profile | None" = None) -> tuple["Profile", list[str]]:

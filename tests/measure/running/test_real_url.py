@@ -26,6 +26,7 @@ FLAGS = (
 )
 PROFILED_SLOTS, OTHER_SLOTS, SYSTEM_TOKENS = 4, 2, 64
 RUN_S, REPEATS = 12, 3
+TARGETS = pd.Series({"hit_share": 0.02, "tok_s": 0.05, "tpot_ms": 0.15})
 
 
 class SharingClient(Client):
@@ -116,6 +117,8 @@ def test_profile_by_url_predicts_other_loads_and_other_slots(tmp_path):
     scale = runs.real.mask(runs.index.get_level_values("figure") == "hit_share", 1)
     runs = runs.assign(error=(runs.twin - runs.real).abs() / scale, noise=runs.noise / scale)
     means = runs.groupby("figure")[["error", "noise"]].mean()
-    print(runs.round(3), means.round(3), sep="\n")
+    print(runs.round(3), means.assign(target=TARGETS).round(3), sep="\n")
     assert profile.engine.prefix_caching and profile.kv_tokens(OTHER_SLOTS, 8) == 96 * 32
-    assert (means.error <= pd.Series({"hit_share": 0.02, "tok_s": 0.05, "tpot_ms": 0.15})).all()
+    assert means.error["hit_share"] <= TARGETS["hit_share"]
+    # A shared machine's speed drifts, so a miss counts only beyond the range of the repeats.
+    assert (means.error <= TARGETS + means.noise).all()
