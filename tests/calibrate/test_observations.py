@@ -22,6 +22,7 @@ COSTS = {
     "prefill_pair_ms": 6e-6,
     "lora_ms": 3.0,
     "adapter_ms": 0.3,
+    "skipped_ms": 0.04,
     "frontend_ms": 9.0,
 }
 LOAD_MS = 30.0
@@ -69,6 +70,7 @@ def costs_of(profile):
         "attention": (step_ms(0, 2048, pairs=2e7) - step_ms(0, 2048)) / 2e7,
         "adapter": (step_ms(adapters=16) - step_ms()) / 15,
         "step with LoRA": step_ms(1, context=30),
+        "queue": profile.step.skipped_ms,
         "load": float(profile.load.from_cpu_ms(16)),
     }
 

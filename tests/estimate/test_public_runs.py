@@ -1,11 +1,12 @@
 import os
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from loratwin import InputError
 from loratwin.estimate.constants import Overheads, shipped_constants
-from loratwin.fitting import overheads
+from loratwin.fitting import few_runs, overheads
 from loratwin.fitting.lora_times import fit_lora_times
 from loratwin.fitting.public_runs import TEST, PublicRun, read_public_runs
 from loratwin.fitting.scores import group_errors, score_runs
@@ -86,3 +87,11 @@ def test_shipped_lora_costs_are_those_of_the_shipped_times():
 def test_folder_without_the_runs_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"has no .*\.csv"):
         read_public_runs(tmp_path)
+
+
+def test_three_runs_of_a_set_up_cut_the_error_on_its_others(runs):
+    groups = few_runs.set_ups(runs)
+    assert all(run.split != TEST for group in groups for run in few_runs.given_runs(group))
+    errors = [few_runs.errors_on_other_runs(group, shipped_constants()) for group in groups]
+    means = few_runs.summary(pd.concat(errors)).loc["all"].drop(columns="runs")
+    assert (means.loc["after"] < 0.85 * means.loc["before"]).all()

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from loratwin.calibrate.descent import descend, loss_of
-from loratwin.calibrate.parts import COSTS, OUTSIDE_THE_STEP, PARTS, shares_of, with_factors
+from loratwin.calibrate.parts import COSTS, OF_THE_HOST, PARTS, shares_of, with_factors
 from loratwin.measure.observation import THROUGHPUT, Observation
 from loratwin.profile import Profile
 
@@ -68,7 +68,7 @@ class _Fit:
         slots = max(observation.config.slots for _, observation in cases)
         shares = shares_of(estimate, slots, first.config.max_rank or 16, times)
         self._shares = shares[shares > _NEGLIGIBLE_SHARE]
-        self._in_step = ~self._shares.index.isin(OUTSIDE_THE_STEP)
+        self._in_step = ~self._shares.index.isin(OF_THE_HOST)
         centre = times if max(times, 1 / times) > _FAR_OFF else 1.0
         self._expected = self._shares.to_numpy() * np.where(self._in_step, centre, 1)
         doubts = np.hypot(_OWN_DOUBT * self._expected, _STEP_DOUBT)
@@ -151,7 +151,7 @@ def _tolerances(cases: Sequence[Case]) -> NDArray:
 
 def _times_as_slow(cases: Sequence[Case], start: pd.Series) -> float:
     """The one factor on all of a step that fits best. Load amplifies it, so it is approached."""
-    times, in_step = 1.0, ~start.index.isin(OUTSIDE_THE_STEP)
+    times, in_step = 1.0, ~start.index.isin(OF_THE_HOST)
     for share in (1, 0.7, 0.5):
         names, errors = _log_errors(cases, start * np.where(in_step, times, 1))
         errors *= np.where(np.array(names) == THROUGHPUT, -1, 1)

@@ -83,6 +83,7 @@ def costs_in_steps(steps: pd.DataFrame) -> set[str]:
         **dict.fromkeys(("lora", "lora_token"), steps.slots > 0),
         "adapter": with_lora.adapters,
         "slot": with_lora.slots,
+        "slot_queue": steps.skipped,
     }
     return {cost for cost, cause in causes.items() if len(np.unique(cause)) > 1}
 

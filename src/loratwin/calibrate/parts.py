@@ -31,11 +31,14 @@ PARTS = {
     "slot": Part("slot", "lora.launched_shrink_ms lora.launched_expand_ms"),
     "load": Part("cpu_load", "load.cpu_ms load.cpu_rank_ms load.copy_ms load.copy_rank_ms"),
     "disk": Part("disk_load", "load.disk_ms load.disk_rank_ms"),
+    "queue": Part("slot_queue", ""),
     "frontend": Part("frontend", "step.frontend_ms"),
     "intake": Part("frontend", "host.intake_ms host.intake_token_ms"),
 }
 COSTS = tuple(dict.fromkeys(part.cost for part in PARTS.values()))
-OUTSIDE_THE_STEP = ["load", "disk", "frontend", "intake"]
+OF_THE_HOST = ["load", "disk", "queue", "frontend", "intake"]
+# An estimate has no cost for passing over a request that waits for a slot, so this one is scaled.
+_SKIPPED_MS, _SKIPPED = 0.001, 64
 # The steps in which some part matters most. A correction must be plausible in them all.
 _BATCH, _SLOTS, _LONG_TOKENS = 128, 32, 8192
 _LEAST_BASE_MS = 1e-3
@@ -49,6 +52,7 @@ def with_factors(estimate: Profile, factors: Mapping[str, float]) -> Profile:
         for section, key in (each.split(".") for each in part.keys.split()):
             changes[section][key] = float(factors[name] * getattr(sections[section], key))
     changes["step"]["base_ms"] = max(_LEAST_BASE_MS, changes["step"]["base_ms"])
+    changes["step"]["skipped_ms"] = float(factors["queue"] * _SKIPPED_MS)
     ms = np.array(physics.curve.ms)
     rise_ms = ms - ms.min()
     curve_ms = factors["step"] * ms.min() + factors["curve"] * rise_ms
@@ -61,18 +65,19 @@ def with_factors(estimate: Profile, factors: Mapping[str, float]) -> Profile:
 def shares_of(estimate: Profile, slots: int, max_rank: int, step_times: float) -> pd.Series:
     """Each part's largest share of a step, if steps take `step_times` as long as estimated.
 
-    What happens outside the step is compared with a step of one token.
+    What the host does is compared with a step of one token.
     """
     shape, nothing = _telling_steps(estimate, slots, max_rank), dict.fromkeys(PARTS, 0.0)
     step_ms = step_times * estimate.step_ms(shape)
 
     def share(name: str) -> float:
         alone = with_factors(estimate, nothing | {name: 1.0})
-        if name not in OUTSIDE_THE_STEP:
+        if name not in OF_THE_HOST:
             return float(np.max((alone.step_ms(shape) - _LEAST_BASE_MS) / step_ms))
         host = (alone.physics or NO_PHYSICS).host
         load_ms = alone.load.from_cpu_ms(max_rank) + alone.load.from_disk_ms(max_rank)
-        return float((load_ms + alone.step.frontend_ms + host.intake_ms) / step_ms.min())
+        other_ms = alone.step.frontend_ms + host.intake_ms + _SKIPPED * alone.step.skipped_ms
+        return float((load_ms + other_ms) / step_ms.min())
 
     return pd.Series({name: share(name) for name in PARTS})
 

@@ -13,7 +13,7 @@ from loratwin.twin import ServerConfig
 from loratwin.workload import BASE_MODEL, Lengths, Replay
 
 MOST_CLIENTS, LONGEST_PROMPT_TOKENS = 128, 16384
-_SHORT_TOKENS, _DECODE_TOKENS = 8, 48
+_SHORT_TOKENS, _DECODE_TOKENS, _HOLD_TOKENS = 8, 48, 192
 _PREFILL_TOKENS = (128, 512, 2048, 8192)
 _CONTEXT_TOKENS = 4096
 # Probes fill at most this share of the KV cache, so that none is preempted.
@@ -43,6 +43,7 @@ class Probe(NamedTuple):
     lengths: Lengths | None = None  # None is a timed run's mix
     load: float = 0.0
     split: str = "fit"
+    waiting: int = 0  # requests that queue behind one long request in each slot
 
     @property
     def share(self) -> int:
@@ -93,6 +94,9 @@ class Prober:
             yield self._probe("prefill", adapters, 1, tokens, 2 * _SHORT_TOKENS)
         if self._adapters > self._config.slots:  # going round one more than fits misses each time
             yield self._probe("slot misses", self._config.slots + 1, 1, _SHORT_TOKENS, 2)
+            if (slots := self._config.slots) <= self._most_clients:
+                holders = self._probe("slot queue", slots + 1, slots, _SHORT_TOKENS, _HOLD_TOKENS)
+                yield holders._replace(clients=None, waiting=MOST_CLIENTS)
 
     def _timed_runs(self) -> Iterator[Probe]:
         for clients, split in ((self._most_clients, "fit"), (self._most_clients // 2 or 1, "test")):
@@ -111,6 +115,8 @@ class Prober:
         return min(room_tokens, self._engine.max_model_len)
 
     def _traffic(self, probe: Probe, for_s: float, seed: int) -> Replay:
+        if probe.waiting and probe.lengths:
+            return self._queue_traffic(probe.lengths, probe.waiting)
         generator = np.random.default_rng(seed)
         arrival_s = np.zeros(_MOST_REQUESTS)
         if probe.clients is None:
@@ -134,6 +140,19 @@ class Prober:
             concurrency=probe.clients,
         )
 
+    def _queue_traffic(self, holding: Lengths, waiting: int) -> Replay:
+        """Those that wait have one token each, so TPOT is that of the holders."""
+        slots = self._config.slots
+        adapter = np.minimum(np.arange(slots + waiting), slots)
+        waits = adapter == slots
+        return Replay(
+            waits * 4 * self._step_s,
+            adapter,
+            np.where(waits, 2, holding.prompt_tokens[0]),
+            np.where(waits, 1, holding.output_tokens[0]),
+            [self._config.max_rank or 1] * (slots + 1),
+        )
+
     def _mixed_lengths(self, for_s: float) -> Lengths:
         """ShareGPT's, shortened until four of the longest fit, and any ends well within the run."""
         usual = Lengths.sharegpt()
@@ -147,7 +166,9 @@ class Prober:
     def _observation(self, probe: Probe, traffic: Replay, timings: Timings) -> Observation:
         count = len(timings.arrival_s)
         # The first round finds the slots as the probe before left them.
-        first = max(probe.clients or 0, probe.adapters) if probe.lengths else 0
+        first = (
+            max(probe.clients or 0, probe.adapters) if probe.lengths and not probe.waiting else 0
+        )
         first *= count >= 2 * first
         requests = traffic.requests.take(slice(count))
         if probe.clients is None:
@@ -157,6 +178,8 @@ class Prober:
         if probe.clients and not probe.lengths:
             wanted = (*_RUN_FIGURES, THROUGHPUT)
             self._capacity_per_s = self._capacity_per_s or count / timings.end_s.max()
+        elif probe.waiting:
+            wanted = ("mean_tpot_ms",)
         elif probe.lengths and probe.clients != 1:  # a wave's order of arrival is chance
             wanted = ("mean_tpot_ms", "mean_ttft_ms")
         figures = known(judged.figures(wanted, requests.output_tokens[first:].sum()))

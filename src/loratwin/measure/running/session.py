@@ -36,7 +36,7 @@ def describe_load(server: RunningServer, estimate: Profile, duration_s: float) -
     return (
         f"{server.endpoint.url} is vLLM {server.version}, with {len(server.adapters):,} adapters.\n"
         f"It will get made-up requests for at most {format_duration(duration_s)}: up to "
-        f"{MOST_CLIENTS} at once, with prompts of up to {prompt_tokens:,} tokens, and then "
+        f"{2 * MOST_CLIENTS} at once, with prompts of up to {prompt_tokens:,} tokens, and then "
         "random arrivals at up to 85% of what it can serve.\n"
         "That keeps it fully busy, and pushes other prefixes and adapters out of its caches."
     )
