@@ -33,7 +33,7 @@ profiling:
   model: auto
   # Passed on to `vllm serve`, as in [--tensor-parallel-size, 2].
   server_args: []
-  # standard takes about an hour of one GPU; quick is for a first try.
+  # standard takes 20 minutes of one GPU, and thorough an hour; quick is for a first try.
   effort: standard
 
 # Rates, adapters and slots here and in `figures` suit an H100, and scale to each testbed's capacity.

@@ -19,7 +19,7 @@ def test_profile_prints_its_plan_and_writes_both_results(loratwin, tmp_path, mon
 
 
 def test_plan_needs_no_gpu_and_writes_nothing(loratwin, tmp_path):
-    assert "slots64-rank32" in loratwin("profile --out out --plan").out
+    assert "slots128-rank16" in loratwin("profile --out out --plan").out
     assert not (tmp_path / "out").exists()
 
 
@@ -37,7 +37,7 @@ def test_node_too_small_for_the_last_start_is_refused_at_once(
 ):
     use_fake_gpus(monkeypatch, tmp_path, host_gib=32)
     monkeypatch.setenv("LORATWIN_CACHE", str(tmp_path / "cache"))
-    done = loratwin(f"profile {arguments}")
+    done = loratwin(f"profile --effort thorough {arguments}")
     assert done.code == 2
     assert "slots256-rank32 needs" in done.err
     assert not (tmp_path / "cache").exists()

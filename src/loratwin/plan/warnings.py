@@ -36,7 +36,7 @@ def unlike_measured(check: Check) -> list[str]:
         for measured, simulated in [(getattr(check.measured, key), getattr(check, key))]
         if measured and simulated and not 1 / times < measured / simulated < times
     ]
-    advice = "Do not trust this verdict until the profile and the flags describe your servers."
+    advice = "Do not trust this verdict: check the flags, or correct the profile with calibrate."
     return [f"The log disagrees: {'; '.join(unlike)}. {advice}"] if unlike else []
 
 

@@ -24,7 +24,12 @@ def outside_calibration(
 ) -> list[str]:
     known = profile.calibrated
     if profile.estimate:
-        return estimate_warnings(profile, has_lora=slots > 0)
+        warnings = estimate_warnings(profile, has_lora=slots > 0)
+        if known and profile.cost_basis.get("slot") != "observed" and slots > 2 * known.max_slots:
+            warnings.append(
+                f"It was calibrated with {known.max_slots} slots, and this has {slots}."
+            )
+        return warnings
     if known is None:
         return [f"{profile.name} was not calibrated on a real server. To do so: loratwin profile."]
     pairs = {

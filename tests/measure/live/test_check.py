@@ -41,7 +41,7 @@ def node(tmp_path, monkeypatch):
 def failures(node, tmp_path):
     def check(**changes):
         try:
-            check_remaining(ProfilingSettings(**changes), tmp_path / "work")
+            check_remaining(ProfilingSettings(**{"effort": "thorough"} | changes), tmp_path / "work")
         except InputError as error:
             return [line.strip() for line in str(error).splitlines()]
         return []
@@ -165,7 +165,7 @@ def test_small_slurm_job_is_told_a_request_that_passes(failures, monkeypatch, va
         monkeypatch.setenv(name, value)
     (failure,) = failures()
     asked_gib = int(re.search(r"Slurm job has 32.0. Ask Slurm for --mem=(\d+)G", failure)[1])
-    assert asked_gib == requested_gib(ProfilingSettings())
+    assert asked_gib == requested_gib(ProfilingSettings(effort="thorough"))
     monkeypatch.setenv("SLURM_MEM_PER_NODE", str(1024 * asked_gib))
     assert failures() == []
 

@@ -13,7 +13,7 @@ PINNED_RANK_8_BYTES = 28 * (9 * 64 + 3 * 512 + 2 * 8) * KIB
 
 
 def adapters_gib(**changes):
-    settings = ProfilingSettings(**changes)
+    settings = ProfilingSettings(effort="thorough", **changes)
     without, *_, largest = plan_starts(settings)
     return needed_gib(settings, largest) - needed_gib(settings, without)
 
@@ -41,4 +41,4 @@ def test_offloaded_weights_count_for_each_worker():
 def test_batch_script_by_itself_has_memory_for_the_built_in_models(model):
     script = (ROOT / "workflow" / "one_node.sbatch").read_text()
     stated_gib = int(re.search(r"#SBATCH --mem=(\d+)G", script)[1])
-    assert requested_gib(ProfilingSettings(model=model)) <= stated_gib
+    assert requested_gib(ProfilingSettings(model=model, effort="thorough")) <= stated_gib

@@ -43,7 +43,7 @@ def test_start_without_room_for_long_prompts_is_measured_without_them(long_fake)
 )
 def test_only_the_first_start_gets_a_longer_limit(tmp_path, config, server_args, first_limit):
     (tmp_path / "config.json").write_text(json.dumps(BUILT_IN["micro"] | config))
-    settings = ProfilingSettings(model=str(tmp_path), server_args=server_args)
+    settings = ProfilingSettings(model=str(tmp_path), server_args=server_args, effort="thorough")
     limits = [long_model_len(settings, start) for start in plan_starts(settings)]
     assert limits == [first_limit] + [None] * 5
 

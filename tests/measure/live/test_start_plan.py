@@ -11,10 +11,12 @@ from loratwin.profile import load_profile
 from loratwin.workload import Lengths, Scenario
 
 
-def test_default_plan_takes_about_an_hour_and_holds_runs_out():
-    starts = plan_starts(ProfilingSettings())
+@pytest.mark.parametrize(("effort", "count", "minutes"), [("standard", 3, 20), ("thorough", 6, 75)])
+def test_gpu_plan_keeps_to_its_time_and_holds_runs_out(effort, count, minutes):
+    starts = plan_starts(ProfilingSettings(effort=effort))
     runs = [run for start in starts for run in start.runs]
-    assert 45 < sum(start.estimated_s for start in starts) / 60 < 75
+    assert len(starts) == count
+    assert 0.6 * minutes < sum(start.estimated_s for start in starts) / 60 <= minutes
     for split in ("fit", "test"):
         loads = [run.load for run in runs if run.split == split]
         assert min(loads) < 0.5 < 1 < max(loads)

@@ -81,8 +81,8 @@ _EFFORTS = {
     ("gpu", "standard"): _GPU._replace(
         layouts=(
             Layout(0, 0),
-            Layout(16, 48, 1, (1.4,), (0.7,)),
-            Layout(128, 192, 0.5, (0.15, 0.8), (0.5,)),
+            Layout(16, 48, 1, (1.4,), (0.4,)),
+            Layout(128, 192, 0.5, (0.15, 0.8), (1.2,)),
         ),
         probe_s=20,
         run_s=80,

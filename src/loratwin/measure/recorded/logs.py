@@ -16,6 +16,8 @@ LEAST_REQUESTS, _MOST_REQUESTS = 40, 1500
 _MOST_AROUND = 1500
 # In a closed loop, most requests follow the end of another within this share of their own time.
 _FOLLOWING_SHARE, _MOSTLY = 0.05, 80
+# Rounding may put an end this share of that time after the arrival that it allowed.
+_ROUNDING_SHARE = 0.002
 
 
 def observations_of(
@@ -67,7 +69,7 @@ def _clients(timings: Timings, rows: slice) -> int | None:
     """How many requests a closed loop kept open, if `rows` came from one."""
     if np.isnan(timings.e2e_ms).any():
         return None
-    ends_s: NDArray = np.sort(timings.end_s)
+    ends_s: NDArray = np.sort(timings.end_s) - _ROUNDING_SHARE * timings.e2e_ms[rows].mean() / 1e3
     numbers = np.arange(len(ends_s))[rows]
     clients = int((numbers + 1 - ends_s.searchsorted(timings.arrival_s[rows], "right")).max())
     later = numbers[numbers >= clients]
