@@ -73,7 +73,7 @@ def test_visible_gpu_gets_every_result_from_its_own_measurements(tmp_path):
 
 
 def test_each_start_asks_for_one_node_and_its_own_memory(tmp_path):
-    config = ["measure=true", "profiling={effort: standard, server_args: [-tp, 2]}"]
+    config = ["measure=true", "profiling={effort: thorough, server_args: [-tp, 2]}"]
     output = Checkout(tmp_path).run("--dry-run", "measure", "--config", *config)
     jobs = dict(re.findall(r"wildcards: start=(\S+)\n(?:    .*\n)*?    resources: (.*)", output))
     assert all("gpu=2, nodes=1" in resources for resources in jobs.values())

@@ -9,6 +9,7 @@ import pandas as pd
 from loratwin.calibrate import direct, held_out_errors, validate
 from loratwin.calibrate.fit import fit_profile
 from loratwin.estimate.architecture import Architecture
+from loratwin.estimate.gpus import gpu_with_memory
 from loratwin.measure import Measurements
 from loratwin.measure.live import ProfilingSettings, Start, plan_starts
 from loratwin.profile import Profile
@@ -53,7 +54,7 @@ def run(context: Context) -> Finding:
     trials.share_legend(figure, axes)
     truth = (
         f"{measured(context.llama, 'Errors are on the clean test runs, measured')} A seed draws "
-        "which timed runs are fitted on; all but the three starts have every micro-benchmark."
+        "which timed runs are fitted on; every fit has all the micro-benchmarks."
         if context.measurements
         else f"{simulated(context.llama)} Nothing is measured without the published runs: errors "
         "are against each model's own calibrated twin."
@@ -87,38 +88,32 @@ def _profiles_from_fewer(
     for count in RUN_COUNTS:
         fewer = replace(measurements, runs=usable.sample(count, random_state=seed))
         profiles[f"With {count} timed runs"] = fit_profile(fewer)
-    smaller = fit_profile(_as_in_three_starts(measurements, usable, seed))
+    gpu = gpu_with_memory(full.device_memory_gib)  # the smaller plan leans on the estimate
+    smaller = fit_profile(_as_in_three_starts(measurements, usable, seed), gpu)
     return profiles | {"Three starts, three timed runs": smaller, "With all timed runs": full}
 
 
 def _as_in_three_starts(measurements: Measurements, runs: pd.DataFrame, seed: int) -> Measurements:
     """What the standard GPU plan would have measured, from the starts most like its own.
 
-    Of each start's runs, the seed draws as many as the plan fits on.
+    Of each start's runs, the seed draws as many as the plan fits on. The steps are all kept: the
+    paper timed them at only three or four numbers of slots.
     """
     starts = plan_starts(ProfilingSettings())
-    steps, capacity = measurements.steps, measurements.capacity.dropna(subset="kv_tokens")
+    started = measurements.capacity.dropna(subset="kv_tokens")
 
     def nearest(table: pd.DataFrame, start: Start) -> pd.DataFrame:
         sizes = np.log1p(table[["slots", "max_rank"]]) - np.log1p([start.slots, start.max_rank])
         distance = sizes.abs().sum(axis=1)
         return table[distance == distance.min()]
 
-    def in_starts(table: pd.DataFrame) -> pd.DataFrame:
-        chosen = pd.concat(nearest(table, start) for start in starts)
-        return chosen[~chosen.index.duplicated()]
-
     counts = [sum(run.split == "fit" for run in start.runs) for start in starts]
     drawn = (
         nearest(runs, start).sample(frac=1, random_state=seed).head(count)
         for start, count in zip(starts, counts, strict=True)
     )
-    return replace(
-        measurements,
-        capacity=in_starts(capacity),
-        steps=pd.concat(in_starts(table) for _, table in steps.groupby("benchmark")),
-        runs=pd.concat(drawn),
-    )
+    capacity = pd.concat(nearest(started, start) for start in starts)
+    return replace(measurements, capacity=capacity, runs=pd.concat(drawn))
 
 
 def _against_real(profile: Profile, measurements: Measurements, seed: int) -> dict[str, float]:

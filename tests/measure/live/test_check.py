@@ -41,7 +41,9 @@ def node(tmp_path, monkeypatch):
 def failures(node, tmp_path):
     def check(**changes):
         try:
-            check_remaining(ProfilingSettings(**{"effort": "thorough"} | changes), tmp_path / "work")
+            check_remaining(
+                ProfilingSettings(**{"effort": "thorough"} | changes), tmp_path / "work"
+            )
         except InputError as error:
             return [line.strip() for line in str(error).splitlines()]
         return []
