@@ -102,9 +102,9 @@ def test_login_node_builds_without_a_gpu(tmp_path):
 @pytest.mark.parametrize(
     ("config", "options"),
     [
-        ("measure=auto", "--gpus=1 --mem=52G"),
+        ("measure=auto", "--gpus=1 --mem=32G"),
         ("measure=false", "--gpus=1 --mem=32G"),
-        ("profiling={server_args: [-tp, 2]}", "--gpus=2 --mem=93G"),
+        ("profiling={effort: thorough, server_args: [-tp, 2]}", "--gpus=2 --mem=93G"),
     ],
 )
 def test_batch_script_submits_itself_with_what_the_config_needs(tmp_path, config, options):

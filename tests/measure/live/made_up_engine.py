@@ -127,7 +127,7 @@ class Engine(EngineCore):
                 and len(open_times) < (open_requests or 1e9)
             ):
                 number = next(self.numbers)
-                self.scheduler.add_request(driver.new_request(number, *call[1:]))
+                self.scheduler.add_request(driver.new_request({}, number, *call[1:]))
                 times.append([clock.now_s - began_s if open_requests else call[0]])
                 open_times[str(number)], call = times[-1], next(unsent, None)
             if not (self.scheduler.has_requests() or self.batch_queue):
