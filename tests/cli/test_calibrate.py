@@ -145,6 +145,7 @@ def test_one_result_gives_a_profile_that_says_it_is_unchecked(loratwin):
         (f"log.csv {SERVER} --slots 8 --kv-tokens 128", "no room"),
         (f"log.csv {SERVER} --slots 8 --out mine", "profile.json"),
         (f"cut.json {SERVER}", "cut.json is no valid JSON"),
+        (f"bare.json {SERVER}", "no TTFT"),
         (f"failed.json {SERVER}", "completed"),
     ],
 )
@@ -154,6 +155,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(loratwin, words, message)
     rows.drop(columns=["ttft_ms", "tpot_ms", "e2e_ms"]).to_csv("bare.csv", index=False)
     Path("cut.json").write_text(json.dumps(as_vllm_bench(1))[:-20])
     Path("failed.json").write_text(json.dumps(as_vllm_bench(1) | {"completed": 0}))
+    Path("bare.json").write_text(json.dumps(dict(list(as_vllm_bench(1).items())[:5])))
     Path("mine").mkdir()
     Path("mine/profile.json").write_text("mine")
     finished = loratwin(f"calibrate {words}")

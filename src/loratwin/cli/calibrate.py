@@ -109,7 +109,10 @@ def _read(
         if config.slots and not adapters:
             note(f"{path} is taken to have used no adapter. If it used N, give --spread N.")
         config = replace(config, max_rank=config.max_rank or source.rank or 16)
-        return [summary.observation(name, config, adapters) for name, summary in summaries]
+        runs = [summary.observation(name, config, adapters) for name, summary in summaries]
+        if bare := [each.name for each in runs if not each.figures]:
+            raise InputError(f"{bare[0]} has no TTFT, TPOT or throughput. Give a finished result.")
+        return runs
     log = replace(source, traffic=[path]).read(estimate, with_latencies=True)
     for sentence in log.notes:
         note(f"{path}: {sentence}")
