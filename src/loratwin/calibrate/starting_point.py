@@ -20,9 +20,12 @@ from loratwin.profile.shapes import config_of
 class StartingPoint(NamedTuple):
     """What the estimate knows the form of. A part is None where it does not apply."""
 
-    physics: Physics | None = None
     slot_tensors: SlotTensors | None = None
     estimate: Profile | None = None
+
+    @property
+    def physics(self) -> Physics | None:
+        return self.estimate.physics if self.estimate else None
 
 
 def starting_point(setup: Setup, gpu: Gpu | None = None) -> StartingPoint:
@@ -35,10 +38,9 @@ def starting_point(setup: Setup, gpu: Gpu | None = None) -> StartingPoint:
         estimate = profile_of(server, shipped_constants()) if gpu else None
     except InputError:  # a flag that the estimate does not cover
         return StartingPoint()
-    if estimate is None:
-        return StartingPoint(slot_tensors=memory.slot_tensors(server))
-    estimate = estimate.model_copy(update={"server_args": setup.server_args})
-    return StartingPoint(estimate.physics, memory.slot_tensors(server), estimate)
+    if estimate:
+        estimate = estimate.model_copy(update={"server_args": setup.server_args})
+    return StartingPoint(memory.slot_tensors(server), estimate)
 
 
 def _known_gpu(device: str) -> Gpu | None:

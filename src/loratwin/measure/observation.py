@@ -1,6 +1,7 @@
 """Some traffic that a server got, and the latencies that were seen from outside."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -61,6 +62,11 @@ class Timings(NamedTuple):
         if name == THROUGHPUT:
             return output_tokens / (values.max() - self.arrival_s.min())
         return values.mean() if statistic == "mean" else np.percentile(values, int(statistic[1:]))
+
+
+def just_long_enough(config: ServerConfig, traffic: Replay) -> ServerConfig:
+    """The server did run, so the twin must not refuse to start over a length that never came."""
+    return replace(config, max_model_len=max(2, traffic.longest_request_tokens))
 
 
 def known(figures: dict[str, float]) -> dict[str, float]:

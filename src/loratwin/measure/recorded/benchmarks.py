@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from loratwin.errors import InputError
 from loratwin.files import first_problem, read_bytes
-from loratwin.measure.observation import THROUGHPUT, Observation, known
+from loratwin.measure.observation import THROUGHPUT, Observation, just_long_enough, known
 from loratwin.twin import ServerConfig
 from loratwin.workload import BASE_MODEL, Replay
 from loratwin.workload.requests import MAX_TOKENS
@@ -54,7 +53,7 @@ class Summary(BaseModel):
         figures["p50_ttft_ms"] = self.median_ttft_ms
         if math.isinf(self.request_rate):  # at a set rate, it says more of the client
             figures[THROUGHPUT] = self.output_throughput
-        config = replace(config, max_model_len=max(2, traffic.longest_request_tokens))
+        config = just_long_enough(config, traffic)
         return Observation(name, "fit", traffic, config, known(figures))
 
     def _lengths(self) -> tuple[Any, Any]:

@@ -1,11 +1,16 @@
 """Observations from the log of one server, which has measured latencies."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.measure.observation import LATENCIES, THROUGHPUT, Observation, Timings, known
+from loratwin.measure.observation import (
+    LATENCIES,
+    THROUGHPUT,
+    Observation,
+    Timings,
+    just_long_enough,
+    known,
+)
 from loratwin.traces.log import MeasuredLatencies, TrafficLog
 from loratwin.twin import ServerConfig
 from loratwin.workload import Replay
@@ -59,7 +64,7 @@ def _observation(
         f"{name}: {len(rows):,} requests from {judged.arrival_s[0]:,.0f} s",
         "fit",
         traffic,
-        replace(config, max_model_len=max(2, traffic.longest_request_tokens)),
+        just_long_enough(config, traffic),
         known(judged.figures(names, log.requests.output_tokens[rows.start : rows.stop].sum())),
         range(rows.start - first, rows.stop - first),
     )

@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from loratwin.measure.observation import THROUGHPUT, Observation, Timings, known
+from loratwin.measure.observation import THROUGHPUT, Observation, Timings, just_long_enough, known
 from loratwin.profile import Profile
 from loratwin.twin import ServerConfig
 from loratwin.workload import BASE_MODEL, Lengths, Replay
@@ -185,7 +184,7 @@ class Prober:
         figures = known(judged.figures(wanted, requests.output_tokens[first:].sum()))
         self._step_s = self._step_s or float(judged.e2e_ms.mean()) / 1e3 / _DECODE_TOKENS
         sent = Replay.of(requests, traffic.ranks, concurrency=probe.clients)
-        config = replace(self._config, max_model_len=max(2, sent.longest_request_tokens))
+        config = just_long_enough(self._config, sent)
         return Observation(probe.name, probe.split, sent, config, figures, range(first, count))
 
 
