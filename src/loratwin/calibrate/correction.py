@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from loratwin.calibrate.descent import descend, loss_of
 from loratwin.calibrate.parts import COSTS, OF_THE_HOST, PARTS, shares_of, with_factors
+from loratwin.estimate.server import DEFAULT_MAX_RANK
 from loratwin.measure.observation import THROUGHPUT, Observation
 from loratwin.profile import Profile
 
@@ -66,7 +67,7 @@ class _Fit:
         self._cases, self._report = cases, report
         times, (estimate, first) = _times_as_slow(cases, start), cases[0]
         slots = max(observation.config.slots for _, observation in cases)
-        shares = shares_of(estimate, slots, first.config.max_rank or 16, times)
+        shares = shares_of(estimate, slots, first.config.max_rank or DEFAULT_MAX_RANK, times)
         self._shares = shares[shares > _NEGLIGIBLE_SHARE]
         self._in_step = ~self._shares.index.isin(OF_THE_HOST)
         centre = times if max(times, 1 / times) > _FAR_OFF else 1.0

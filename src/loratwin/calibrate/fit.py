@@ -29,14 +29,19 @@ _FEW_STARTS, _AGREEMENT = 3, 0.02
 
 def calibrate(measurements: Measurements) -> Profile:
     """Fit on all but the `test` runs, and then state the errors on those."""
+    return calibrate_and_compare(measurements)[0]
+
+
+def calibrate_and_compare(measurements: Measurements) -> tuple[Profile, pd.DataFrame]:
+    """The calibrated profile, and its `comparison` with the observations."""
     profile = fit_profile(measurements)
-    tests = [each for each in measurements.observations if each.split == "test"]
-    errors = errors_on_held_out(comparison(profile, profile, tests))
+    compared = comparison(measurements.estimate or profile, profile, measurements.observations)
+    errors = errors_on_held_out(compared)
     if (measurements.runs.split == "test").any():
         errors = held_out_errors(validate(profile, measurements, splits=("test",)))
     profile = with_statement(profile.model_copy(update={"held_out_errors": errors}))
     note(describe_errors(profile))
-    return profile
+    return profile, compared
 
 
 def fit_profile(measurements: Measurements, gpu: Gpu | None = None) -> Profile:

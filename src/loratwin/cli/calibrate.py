@@ -34,7 +34,7 @@ def calibrate(
     kv_tokens: Annotated[
         int | None, typer.Option(help="The KV cache size in vLLM's log.  [default: estimated]")
     ] = None,
-    name: Annotated[str, typer.Option(help="The profile's name.")] = "calibrated",
+    name: options.ProfileName = "calibrated",
     as_json: options.AsJson = False,
     prefix_caching: options.PrefixCaching = None,
 ) -> None:
@@ -73,13 +73,12 @@ def calibrate(
 
 def finish(measurements: "Measurements", out: Path, as_json: bool) -> None:
     """Calibrate on observations, save the profile, and say how far it can be trusted."""
-    from loratwin.calibrate import calibrate
-    from loratwin.calibrate.corrected import comparison, errors_on_held_out
+    from loratwin.calibrate.corrected import errors_on_held_out
+    from loratwin.calibrate.fit import calibrate_and_compare
     from loratwin.calibrate.folder import save_calibration
     from loratwin.calibrate.trust import ERROR_NAMES, costs_text
 
-    profile = calibrate(measurements)
-    compared = comparison(measurements.estimate or profile, profile, measurements.observations)
+    profile, compared = calibrate_and_compare(measurements)
     save_calibration(profile, compared, out)
     before, after = errors_on_held_out(compared, "estimated"), profile.held_out_errors
     if as_json:
@@ -99,6 +98,7 @@ def _read(
     path: Path, source: TrafficChoice, estimate: "Profile", config: "ServerConfig"
 ) -> list["Observation"]:
     """Each argument is a recording of its own, since benchmarks do not share a clock."""
+    from loratwin.estimate.server import DEFAULT_MAX_RANK
     from loratwin.measure.recorded.benchmarks import read_summaries
     from loratwin.measure.recorded.logs import LEAST_REQUESTS, observations_of
 
@@ -108,7 +108,7 @@ def _read(
         _require_slots(path, config, adapters)
         if config.slots and not adapters:
             note(f"{path} is taken to have used no adapter. If it used N, give --spread N.")
-        config = replace(config, max_rank=config.max_rank or source.rank or 16)
+        config = replace(config, max_rank=config.max_rank or source.rank or DEFAULT_MAX_RANK)
         runs = [summary.observation(name, config, adapters) for name, summary in summaries]
         if bare := [each.name for each in runs if not each.figures]:
             raise InputError(f"{bare[0]} has no TTFT, TPOT or throughput. Give a finished result.")

@@ -51,19 +51,13 @@ def check(
     from loratwin.plan import wording
     from loratwin.plan.check import Checker
     from loratwin.plan.folder import open_plan, require_check_folder
-    from loratwin.plan.planner import Goal
-    from loratwin.plan.pool import DEFAULT_ROUTER
     from loratwin.traces import describe_traffic
 
     plan, its_profile = open_plan(plan_folder) if plan_folder else (None, None)
     _require_one_fleet(plan, serve, slots, replicas, router)
-    goal = Goal(
-        options.slo_of(ttft_p99, tpot, headroom, plan.target if plan else None),
-        stretch_s=options.stretch_s_of(stretch, plan),
-        layout=plan.layout if plan else "pool",
-        router=router or (plan and plan.router) or DEFAULT_ROUTER,
-        spare=(plan.spare if plan else 0) if spare is None else spare,
-    )
+    slo = options.slo_of(ttft_p99, tpot, headroom, plan.target if plan else None)
+    layout = plan.layout if plan else "pool"
+    goal = options.goal_of(plan, slo, stretch, router, spare, layout=layout)
     if plan and choice.gpu_type and not choice.model:
         choice = replace(choice, model=plan.model)
     profile, warnings, line = choice.load_served(serve, its_profile)

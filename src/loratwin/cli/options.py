@@ -10,6 +10,7 @@ from loratwin.units import parse_ms, parse_share
 
 if TYPE_CHECKING:
     from loratwin.plan import Plan
+    from loratwin.plan.planner import Goal
     from loratwin.search import Slo
 
 RATES = typer.Option("--rates", metavar="LIST", help="Requests a second, dealt to the adapters.")
@@ -18,6 +19,7 @@ RANKS = typer.Option("--ranks", metavar="LIST", help="LoRA ranks, dealt to the a
 Duration = Annotated[float, typer.Option("--duration", help="Simulated seconds.")]
 Seed = Annotated[int, typer.Option("--seed", help="The same seed gives the same result.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ProfileName = Annotated[str, typer.Option("--name", help="The profile's name.")]
 Encoding = Annotated[
     str | None, typer.Option("--encoding", metavar="NAME", help="Of the tables, such as cp1252.")
 ]
@@ -77,13 +79,22 @@ def with_parameters(command: Any, parameters: list[inspect.Parameter]) -> Any:
     return command
 
 
-def stretch_s_of(stretch: str | None, plan: "Plan | None") -> float:
-    """By default the plan's, or else 10 minutes."""
-    from loratwin.plan.demand import DEFAULT_WINDOW_S
+def goal_of(
+    plan: "Plan | None",
+    slo: "Slo",
+    stretch: str | None,
+    router: str | None,
+    spare: int | None,
+    **more: Any,
+) -> "Goal":
+    """What the flags leave out is the plan's, or else the default."""
+    from loratwin.plan.planner import Goal
 
-    if stretch is None:
-        return plan.stretch_s if plan else DEFAULT_WINDOW_S
-    return parse_ms("--stretch", stretch) / 1e3
+    kept = {"stretch_s": plan.stretch_s, "router": plan.router, "spare": plan.spare} if plan else {}
+    stretch_s = None if stretch is None else parse_ms("--stretch", stretch) / 1e3
+    given = {"stretch_s": stretch_s, "router": router or None, "spare": spare}
+    known: dict[str, Any] = {k: v for k, v in (*kept.items(), *given.items()) if v is not None}
+    return Goal(slo, **known, **more)
 
 
 def input_file(path: Path) -> Path:

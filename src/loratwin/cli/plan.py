@@ -53,19 +53,14 @@ def plan(
     from loratwin.plan import wording
     from loratwin.plan.folder import open_plan, require_plan_folder
     from loratwin.plan.gpu_types import GpuTypes
-    from loratwin.plan.planner import Goal, Planner
-    from loratwin.plan.pool import DEFAULT_ROUTER
+    from loratwin.plan.planner import Planner
     from loratwin.traces import describe_traffic
 
     earlier, its_profile = open_plan(earlier_folder) if earlier_folder else (None, None)
-    goal = Goal(
-        options.slo_of(ttft_p99, tpot, headroom, earlier.target if earlier else None),
-        gpus,
-        options.stretch_s_of(stretch, earlier),
-        layout and layout.lower(),
-        router or (earlier and earlier.router) or DEFAULT_ROUTER,
-        (earlier.spare if earlier else 0) if spare is None else spare,
-        earlier,
+    slo = options.slo_of(ttft_p99, tpot, headroom, earlier.target if earlier else None)
+    layout = layout and layout.lower()
+    goal = options.goal_of(
+        earlier, slo, stretch, router, spare, gpus=gpus, layout=layout, earlier=earlier
     )
     types, warnings = None, list[str]()
     if choice.prices:
@@ -120,7 +115,7 @@ def _print_plan(made: "Plan", profile: "Profile", out: Path) -> None:
         print()
         output.print_table([("Other ways to meet the target", "GPUs"), *counts.items()])
     print(f"\n{NOT_MODELLED}")
-    for number, gpu in enumerate(made.gpus[: 1 if made.layout == "pool" else _PRINTED_LINES]):
+    for number, gpu in enumerate(made.distinct_gpus[:_PRINTED_LINES]):
         line = serve_words(made, profile, number)
         if len(gpu.adapters) <= _PRINTED_ADAPTERS:
             print(f"\n{shlex.join(line)}")

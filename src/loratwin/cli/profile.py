@@ -25,7 +25,7 @@ def profile(
     server_args: Annotated[
         list[str] | None, typer.Argument(metavar="[-- ARGUMENTS]", help="Passed to `vllm serve`.")
     ] = None,
-    name: Annotated[str, typer.Option(help="The profile's name.")] = "measured",
+    name: options.ProfileName = "measured",
     device: Annotated[str, typer.Option(metavar="gpu|cpu", help="Where vLLM runs.")] = "gpu",
     vllm: Annotated[
         str | None, typer.Option(metavar="PATH", help="Your own vllm, instead of the pinned one.")

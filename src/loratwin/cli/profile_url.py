@@ -26,6 +26,7 @@ def profile_running(choice: ProfileChoice, asked: Probing, name: str, out: Path 
     """Without `out`, it only says what it would send."""
     from loratwin.calibrate.folder import require_calibration_folder
     from loratwin.estimate.serve_line import LoraFlags, lora_flags
+    from loratwin.estimate.server import DEFAULT_MAX_RANK
     from loratwin.measure.live.endpoint import Endpoint
     from loratwin.measure.running import session
     from loratwin.measure.running.server import CACHE_FLAGS, RunningServer
@@ -46,7 +47,9 @@ def profile_running(choice: ProfileChoice, asked: Probing, name: str, out: Path 
     estimate = server.with_own_cache(estimate)
     flags = lora_flags(line, LoraFlags(asked.slots, asked.cpu_slots, asked.max_rank))
     if server.adapters and not flags.max_rank:
-        warnings.append("vLLM does not tell its --max-lora-rank, so 16 is assumed.")
+        warnings.append(
+            f"vLLM does not tell its --max-lora-rank, so {DEFAULT_MAX_RANK} is assumed."
+        )
     output.print_warnings(warnings)
     load = session.describe_load(server, estimate, duration_s)
     if asked.as_json:

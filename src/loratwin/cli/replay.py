@@ -28,7 +28,8 @@ def replay(
 
     Exits with 1 if the server misses the plan's target.
     """
-    from loratwin.measure.live.send_replay import latency_figures, send_replay
+    from loratwin.measure.live.client import latency_figures
+    from loratwin.measure.live.send_replay import send_replay
     from loratwin.plan import load_plan
     from loratwin.plan.deploy import FIRST_PORT
     from loratwin.plan.rehearsal import load_requests, predict

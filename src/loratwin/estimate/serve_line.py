@@ -6,7 +6,7 @@ import shlex
 from typing import Any, NamedTuple, NoReturn
 
 from loratwin.errors import InputError, require_whole
-from loratwin.estimate.server import OPTION_NAMES
+from loratwin.estimate.server import DEFAULT_MAX_RANK, OPTION_NAMES
 from loratwin.profile.memory import SLOT_RANKS
 from loratwin.workload.requests import MAX_ADAPTERS
 
@@ -134,7 +134,7 @@ def _parser() -> _Parser:
     add("--max-num-seqs", type=int)
     add("--max-loras", type=int, default=1)
     add("--max-cpu-loras", type=int)
-    add("--max-lora-rank", type=int, default=16)
+    add("--max-lora-rank", type=int, default=DEFAULT_MAX_RANK)
     add("--lora-target-modules", nargs="+")
     for name in (
         *("enable-lora", "enable-prefix-caching", "async-scheduling", "enforce-eager"),

@@ -37,6 +37,7 @@ _LAST_WITHOUT = {
     "lora_target_modules": (0, 15),
 }
 MAX_BATCHED_TOKENS = 2**20
+DEFAULT_MAX_RANK = 16  # vLLM's --max-lora-rank
 # The default of `loratwin memory --gpu-memory`. Everywhere else it is the newest version checked.
 SIZE_FORM_VERSION = "0.8.5"
 

@@ -79,6 +79,9 @@ class Demand:
         """Its mean work over the whole log, by which shares are ordered and dealt."""
         return share.weight * self._mean_work[share.adapter - BASE_MODEL]
 
+    def busiest_first(self) -> list[AdapterShare]:
+        return sorted(self.everything, key=self.size, reverse=True)
+
     def rank(self, share: AdapterShare) -> int:
         return self._ranks[share.adapter - BASE_MODEL]
 

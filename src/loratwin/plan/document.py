@@ -167,13 +167,13 @@ def _peak_of(demand: Demand, group: Group) -> LogWindow:
 
 def _adapter_plans(demand: Demand, p99_ms: dict[int, float]) -> tuple[AdapterPlan, ...]:
     log = demand.log
-    counts = np.bincount(log.requests.adapter + 1, minlength=len(log.names) + 1)[1:]
+    counts = log.request_counts()[1:]
     return tuple(
         AdapterPlan(
             name=name,
             rank=int(rank),
             path=str(log.paths[name]) if name in log.paths else None,
-            requests=int(count),
+            requests=count,
             p99_ttft_ms=finite(p99_ms.get(number, np.nan)),
         )
         for number, (name, rank, count) in enumerate(zip(log.names, log.ranks, counts, strict=True))

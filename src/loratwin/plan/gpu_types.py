@@ -170,7 +170,7 @@ def _screened_gpus(profile: Profile, busiest: TrafficLog, goal: Goal) -> float:
     piece_size = max(_PIECE_WORK / load, total / _MOST_PIECES)
     shares = [
         piece
-        for whole in evenly_mixed(sorted(demand.everything, key=demand.size, reverse=True))
+        for whole in evenly_mixed(demand.busiest_first())
         for piece in whole.pieces(max(1, math.ceil(demand.size(whole) / piece_size)))
     ]
     count = most_that_fit(evaluator, shares, load, 0.5 / load)

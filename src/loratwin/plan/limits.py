@@ -52,8 +52,7 @@ def limit_on_any_gpus(evaluator: GpuEvaluator) -> Limit | None:
 def limit_without_plan(evaluator: GpuEvaluator) -> Limit:
     """Why the search found nothing, however many GPUs it used."""
     demand, slo = evaluator.demand, evaluator.slo
-    busiest_first = sorted(demand.everything, key=demand.size, reverse=True)
-    for group in (demand.everything, *((share,) for share in busiest_first)):
+    for group in (demand.everything, *((share,) for share in demand.busiest_first())):
         idle = slo.assess(evaluator.run_idle(group))
         whose = "requests" if len(group) > 1 else f"requests to {demand.name(group[0])!r}"
         if idle.tpot_ms > slo.tpot_ms:

@@ -29,7 +29,7 @@ def orders(demand: Demand) -> list[list[AdapterShare]]:
     def rank(share: AdapterShare) -> int:
         return max(TILE_RANK, slot_rank(demand.rank(share)))
 
-    busiest_first = sorted(demand.everything, key=demand.size, reverse=True)
+    busiest_first = demand.busiest_first()
     candidates = [
         sorted(busiest_first, key=rank, reverse=True),
         busiest_first,

@@ -140,6 +140,11 @@ class Plan(Frozen):
     def total_gpus(self) -> int:
         return len(self.gpus) * self.gpus_per_server
 
+    @property
+    def distinct_gpus(self) -> tuple[GpuPlan, ...]:
+        """A pool's servers are all alike, so its first stands for them."""
+        return self.gpus[:1] if self.layout == "pool" else self.gpus
+
     def save(self, path: str | Path) -> None:
         write_document(path, self)
 

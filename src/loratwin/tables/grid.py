@@ -192,11 +192,8 @@ def _score(header: Header, is_known: IsWanted) -> tuple[int, bool]:
 
 
 def _wanted_columns(table: Table, header: Header, is_wanted: IsWanted) -> dict[str, int]:
-    keys = header.keys
-    wanted = {key: index for index, key in enumerate(keys) if key and is_wanted(key)}
-    if repeated := [key for key in wanted if keys.count(key) > 1]:
-        raise InputError(f"{table.name} has the column {repeated[0]!r} twice. Remove one.")
-    return wanted
+    table.refuse_repeated(header.keys, is_wanted)
+    return {key: index for index, key in enumerate(header.keys) if key and is_wanted(key)}
 
 
 def _is_data(table: Table, line: int, row: list[str], keys: list[str]) -> bool:

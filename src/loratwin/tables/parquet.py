@@ -23,8 +23,7 @@ def describe_parquet(source: Source) -> tuple[list[str], int]:
 
 def read_parquet(source: Source, table: Table, is_wanted: IsWanted) -> Iterator[int]:
     """Adds the rows to `table`, and yields how many after each batch."""
-    if repeated := [key for key in filter(is_wanted, table.keys) if table.keys.count(key) > 1]:
-        raise InputError(f"{table.name} has the column {repeated[0]!r} twice. Remove one.")
+    table.refuse_repeated(table.keys, is_wanted)
     with _opened(source) as file:
         names = _flattened(file.schema_arrow.empty_table()).column_names
         wanted = [name for name in names if is_wanted(column_key(name))]

@@ -75,12 +75,10 @@ def read_json(source: Source, table: Table, is_wanted: IsWanted) -> Iterator[int
                 "values. Give JSON Lines."
             )
         content += block
-    text, position, values = content.decode(), 0, []
+    text = content.decode()
     del content
     try:
-        while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-            value, position = json.JSONDecoder().raw_decode(text, position)
-            values.append(value)
+        values = json_values(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source.name} is not valid JSON ({error}). Mend it there.") from error
     records = _records_in(values, is_wanted, table)
@@ -88,6 +86,15 @@ def read_json(source: Source, table: Table, is_wanted: IsWanted) -> Iterator[int
     numbered = enumerate(_listed_in(records[0], is_wanted, table) if is_document else records, 1)
     while batch := dict(islice(numbered, BATCH_ROWS)):
         yield _add(table, list(batch), list(batch.values()), is_wanted)
+
+
+def json_values(text: str) -> list[Any]:
+    """The values that follow each other in `text`."""
+    position, values = 0, []
+    while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        value, position = json.JSONDecoder().raw_decode(text, position)
+        values.append(value)
+    return values
 
 
 def _records_in(value: Any, is_wanted: IsWanted, table: Table, depth: int = 0) -> list:

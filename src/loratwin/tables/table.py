@@ -84,6 +84,10 @@ class Table:
     def refuse(self, place: int, problem: str) -> InputError:
         return InputError(f"{self.name}, {self.row_noun} {place}: {problem}")
 
+    def refuse_repeated(self, keys: list[str], is_wanted: IsWanted) -> None:
+        if repeated := [key for key in keys if key and is_wanted(key) and keys.count(key) > 1]:
+            raise InputError(f"{self.name} has the column {repeated[0]!r} twice. Remove one.")
+
     def list_keys(self) -> str:
         return f"It has: {', '.join(repr(key[:60]) for key in self.keys[:30]) or 'none'}."
 

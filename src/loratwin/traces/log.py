@@ -43,3 +43,7 @@ class TrafficLog:
     columns: dict[str, str] = field(default_factory=dict)
     ignored_columns: tuple[str, ...] = ()
     measured: MeasuredLatencies | None = None
+
+    def request_counts(self) -> list[int]:
+        """The base model's, and then each adapter's."""
+        return np.bincount(self.requests.adapter + 1, minlength=len(self.names) + 1).tolist()

@@ -77,7 +77,7 @@ def _prefixes(log: TrafficLog) -> dict[str, str]:
 def _adapters(log: TrafficLog) -> dict[str, str]:
     if not log.names:
         return {"Adapters": "none"}
-    base, *counts = np.bincount(log.requests.adapter + 1, minlength=len(log.names) + 1).tolist()
+    base, *counts = log.request_counts()
     ranks = Counter(log.ranks.tolist())
     text = ", ".join(f"{ranks[rank]:,} of rank {rank}" for rank in sorted(ranks))
     if idle := counts.count(0):

@@ -16,11 +16,13 @@ import numpy as np
 
 from loratwin.measure.live.vllm_process import ServerFault
 from loratwin.measure.observation import Timings
+from loratwin.twin import Latency
 from loratwin.workload import Replay
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
+MAX_CLIENT_LAG_MS = 100
 _USAGE = re.compile(rb'"completion_tokens":\s*(\d+)')
 _TAIL_BYTES = 2048
 _OPENING_TOKENS = 6
@@ -49,11 +51,31 @@ def calls_of(traffic: Replay, models: Sequence[str]) -> list[Call]:
 
 
 def timings_of(calls: Sequence[Call]) -> Timings:
-    sent_s, first_s, end_s, gaps = np.transpose(
-        [(call.sent_s, call.first_token_s, call.end_s, call.output_tokens - 1) for call in calls]
-    )
+    rows = [(call.sent_s, call.first_token_s, call.end_s, call.output_tokens - 1) for call in calls]
+    sent_s, first_s, end_s, gaps = np.array(rows, float).reshape(-1, 4).T
     tpot_ms = 1e3 * (end_s - first_s) / np.where(gaps > 0, gaps, np.nan)
     return Timings(sent_s, 1e3 * (first_s - sent_s), tpot_ms, 1e3 * (end_s - sent_s))
+
+
+def latency_figures(ttft: Latency, tpot: Latency) -> dict[str, float]:
+    return {
+        "mean_ttft_ms": ttft.mean_ms,
+        "p50_ttft_ms": ttft.p50_ms,
+        "p99_ttft_ms": ttft.p99_ms,
+        "mean_tpot_ms": tpot.mean_ms,
+        "p99_tpot_ms": tpot.p99_ms,
+    }
+
+
+def measured_latencies(calls: Sequence[Call]) -> dict[str, float]:
+    timings = timings_of(calls)
+    return latency_figures(Latency.of(timings.ttft_ms), Latency.of(timings.tpot_ms))
+
+
+def p99_lag_ms(calls: Sequence[Call], end_s: float = math.nan) -> float:
+    """How late the client sent its calls. One that it never sent counts as sent at `end_s`."""
+    sent_s = np.nan_to_num(timings_of(calls).arrival_s, nan=end_s)
+    return Latency.of(1e3 * (sent_s - [call.due_s for call in calls])).p99_ms
 
 
 class Client:

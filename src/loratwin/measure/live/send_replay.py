@@ -5,25 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from loratwin.errors import InputError
-from loratwin.measure.live.client import Call, Client, calls_of, timings_of
+from loratwin.measure.live.client import (
+    MAX_CLIENT_LAG_MS,
+    Call,
+    Client,
+    calls_of,
+    measured_latencies,
+    p99_lag_ms,
+)
 from loratwin.measure.live.endpoint import Endpoint
-from loratwin.measure.live.timed_runs import MAX_CLIENT_LAG_MS
 from loratwin.measure.live.vllm_process import ServerFault
 from loratwin.progress import note, ticking
-from loratwin.twin import Latency
 from loratwin.workload import Replay
 
 _SILENCE_S = 600.0
-
-
-def latency_figures(ttft: Latency, tpot: Latency) -> dict[str, float]:
-    return {
-        "mean_ttft_ms": ttft.mean_ms,
-        "p50_ttft_ms": ttft.p50_ms,
-        "p99_ttft_ms": ttft.p99_ms,
-        "mean_tpot_ms": tpot.mean_ms,
-        "p99_tpot_ms": tpot.p99_ms,
-    }
 
 
 def send_replay(url: str, adapters: Sequence[str], traffic: Replay) -> dict[str, float]:
@@ -42,8 +37,6 @@ def send_replay(url: str, adapters: Sequence[str], traffic: Replay) -> dict[str,
             client.send(calls)
     except ServerFault as fault:
         raise endpoint.fault(fault) from None
-    timings = timings_of(calls)
-    lag_ms = Latency.of(1e3 * (timings.arrival_s - traffic.requests.arrival_s)).p99_ms
-    if lag_ms > MAX_CLIENT_LAG_MS:
+    if (lag_ms := p99_lag_ms(calls)) > MAX_CLIENT_LAG_MS:
         note(f"Warning: the client fell {lag_ms:,.0f} ms behind, so it sent less than planned.")
-    return latency_figures(Latency.of(timings.ttft_ms), Latency.of(timings.tpot_ms))
+    return measured_latencies(calls)

@@ -9,15 +9,20 @@ import pandas as pd
 from loratwin.errors import InputError
 from loratwin.measure.live.bench import Bench
 from loratwin.measure.live.benchmarks import Tables
-from loratwin.measure.live.client import Call, calls_of
+from loratwin.measure.live.client import (
+    MAX_CLIENT_LAG_MS,
+    Call,
+    calls_of,
+    measured_latencies,
+    p99_lag_ms,
+)
 from loratwin.measure.live.start_plan import Start, TimedRun
 from loratwin.measure.live.vllm_process import ServerFault
-from loratwin.twin.outcome import SERVED_SHARE, Latency
+from loratwin.twin.outcome import SERVED_SHARE
 from loratwin.workload import Lengths, Scenario
 
 # Adapters are unequally popular: their rates are dealt in these proportions.
 _RATE_WEIGHTS = (4, 2, 1, 1)
-MAX_CLIENT_LAG_MS = 100
 _LEAST_STEPS = 40
 
 
@@ -65,13 +70,11 @@ def client_figures(calls: list[Call], duration_s: float) -> dict[str, Any]:
     offered_tokens = (sent.prompt_tokens + sent.output_tokens).sum()
     served_tokens = (done.prompt_tokens + done.output_tokens).sum()
     gaps, decode_ms = done.output_tokens - 1, 1e3 * (done.end_s - done.first_token_s)
-    ttft = Latency.of(1e3 * (done.first_token_s - done.sent_s).to_numpy())
-    tpot = Latency.of((decode_ms / gaps.where(gaps > 0)).to_numpy())
-    lag = Latency.of(1e3 * (sent.sent_s.fillna(duration_s) - sent.due_s).to_numpy())
+    lag_ms = p99_lag_ms(calls, duration_s)
     return {
         "status": "ok" if served_tokens >= SERVED_SHARE * offered_tokens else "starved",
-        "client_behind": lag.p99_ms > MAX_CLIENT_LAG_MS,
-        "p99_client_lag_ms": lag.p99_ms,
+        "client_behind": lag_ms > MAX_CLIENT_LAG_MS,
+        "p99_client_lag_ms": lag_ms,
         "duration_s": duration_s,
         "offered_req_s": len(sent) / duration_s,
         "offered_tok_s": offered_tokens / duration_s,
@@ -79,11 +82,7 @@ def client_figures(calls: list[Call], duration_s: float) -> dict[str, Any]:
         "finished": len(done),
         "total_tok_s": served_tokens / duration_s,
         "output_tok_s": done.output_tokens.sum() / duration_s,
-        "mean_ttft_ms": ttft.mean_ms,
-        "p50_ttft_ms": ttft.p50_ms,
-        "p99_ttft_ms": ttft.p99_ms,
-        "mean_tpot_ms": tpot.mean_ms,
-        "p99_tpot_ms": tpot.p99_ms,
+        **measured_latencies([calls[row] for row in done.index]),
         "mean_itl_ms": decode_ms.sum() / max(1, gaps.sum()),
     }
 

@@ -1,6 +1,5 @@
 """Observations from the summaries that `vllm bench serve` and AIPerf save."""
 
-import json
 import math
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from loratwin.errors import InputError
 from loratwin.files import first_problem, read_bytes
 from loratwin.measure.observation import THROUGHPUT, Observation, just_long_enough, known
+from loratwin.tables.records import json_values
 from loratwin.twin import ServerConfig
 from loratwin.workload import BASE_MODEL, Replay
 from loratwin.workload.requests import MAX_TOKENS
@@ -91,11 +91,8 @@ def read_summaries(path: Path) -> list[Summary]:
 
 
 def _records(content: bytes) -> list[dict[str, Any]]:
-    text, decoder, records = content.decode("utf-8-sig").strip(), json.JSONDecoder(), []
-    while text:
-        record, end = decoder.raw_decode(text)
-        records += record if isinstance(record, list) else [record]
-        text = text[end:].lstrip()
+    values = json_values(content.decode("utf-8-sig"))
+    records = (each for value in values for each in (value if isinstance(value, list) else [value]))
     return [record for record in records if isinstance(record, dict)]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from loratwin.errors import InputError
 from loratwin.estimate.serve_line import LoraFlags
+from loratwin.estimate.server import DEFAULT_MAX_RANK
 from loratwin.measure.live.client import Call, Client, calls_of, timings_of
 from loratwin.measure.live.vllm_process import ServerFault
 from loratwin.measure.measurements import Measurements
@@ -69,7 +70,7 @@ def _config(server: RunningServer, flags: LoraFlags) -> ServerConfig:
     slots = server.slots or flags.slots or 0
     if server.adapters and not slots:
         raise InputError(f"{server.endpoint.url} does not tell its slots. Give --max-loras.")
-    config = ServerConfig(slots, max_rank=flags.max_rank or 16, cold_start=False)
+    config = ServerConfig(slots, max_rank=flags.max_rank or DEFAULT_MAX_RANK, cold_start=False)
     return replace(config, cpu_slots=flags.cpu_slots and max(slots, flags.cpu_slots))
 
 

@@ -73,8 +73,8 @@ def timeline_svg(plan: Plan, log: TrafficLog) -> str:
 
 
 def slots_svg(plan: Plan) -> str:
-    """For the GPUs that miss, and then those with the most adapters. A pool's are all alike."""
-    gpus = plan.gpus[:1] if plan.layout == "pool" else plan.gpus
+    """For the GPUs that miss, and then those with the most adapters."""
+    gpus = plan.distinct_gpus
     numbers = [number for number, gpu in enumerate(gpus) if gpu.slot_curve]
     numbers.sort(key=lambda number: (gpus[number].meets_target, -len(gpus[number].adapters)))
     numbers = sorted(numbers[:MOST_PANELS], key=lambda number: (gpus[number].meets_target, number))

@@ -18,8 +18,7 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
         loader=PackageLoader("loratwin.plan", "page"), autoescape=True, undefined=StrictUndefined
     )
     homes: dict[str, list[str]] = {}
-    distinct = plan.gpus[:1] if plan.layout == "pool" else plan.gpus
-    for number, gpu in enumerate(distinct):
+    for number, gpu in enumerate(plan.distinct_gpus):
         for name, weight in zip(gpu.adapters, gpu.weights, strict=True):
             home = f"{number}" + f" ({100 * weight:.3g}%)" * (weight < 1)
             homes.setdefault(name, []).append("all" if plan.layout == "pool" else home)
@@ -40,7 +39,7 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
         memory={n: _memory_gib(profile, plan.gpus[n]) for n in wording.failing_first(plan)},
         adapters=sorted(plan.adapters, key=lambda adapter: -(adapter.p99_ttft_ms or 0)),
         homes=homes,
-        lines=[shlex.join(serve_words(plan, profile, i)) for i in range(len(distinct))],
+        lines=[shlex.join(serve_words(plan, profile, i)) for i in range(len(plan.distinct_gpus))],
     )
 
 
