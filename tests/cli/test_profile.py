@@ -23,6 +23,11 @@ def test_plan_needs_no_gpu_and_writes_nothing(loratwin, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_help_offers_a_hub_id_only_with_a_url(loratwin):
+    text = " ".join(loratwin("profile --help").out.split())
+    assert text.count("Hub id") == 1 and "With --url, also any built-in name or a Hub id" in text
+
+
 def test_check_prints_what_it_saw_and_installs_nothing(loratwin, tmp_path, monkeypatch):
     use_fake_gpus(monkeypatch, tmp_path)
     done = loratwin("profile --check")

@@ -14,8 +14,13 @@ from loratwin.progress import note
 if TYPE_CHECKING:
     from loratwin.measure.live import ProfilingSettings
 
+_MODEL_HELP = (
+    "A config.json or its folder, or a name such as qwen2.5-7b. With --url, also any built-in "
+    "name or a Hub id."
+)
 
-@chooses_profile("--model", may_be_stored=False)
+
+@chooses_profile("--model", may_be_stored=False, model_help=_MODEL_HELP)
 def profile(
     choice: ProfileChoice,
     out: Annotated[

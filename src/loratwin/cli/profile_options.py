@@ -163,13 +163,16 @@ class ProfileChoice:
 
 
 def chooses_profile(
-    *model_flags: str, may_be_stored: bool = True, may_be_priced: bool = False
+    *model_flags: str,
+    may_be_stored: bool = True,
+    may_be_priced: bool = False,
+    model_help: str = _MODEL_HELP,
 ) -> Callable[[Any], Any]:
     """Give a command these options in place of its parameter `choice`, a `ProfileChoice`."""
     options = {
         **({"profile": _PROFILE} if may_be_stored else {}),
         "gpu_type": _PRICED_GPU_TYPES if may_be_priced else _GPU_TYPE,
-        "base_model": _option(str, *model_flags, metavar="MODEL", help=_MODEL_HELP),
+        "base_model": _option(str, *model_flags, metavar="MODEL", help=model_help),
         **_SETTINGS,
     }
 
