@@ -117,6 +117,16 @@ def test_flag_that_is_not_modelled_gets_a_warning(loratwin, rows):
     assert "--speculative-config" in " ".join(checked(loratwin, CHECK, "--serve", line)["warnings"])
 
 
+def test_adapter_that_the_line_does_not_list_gets_a_warning(loratwin, rows):
+    first, *others = sorted(set(rows.adapter))
+    line = "vllm serve m --enable-lora --max-loras 40 --lora-modules "
+    line += " ".join(f"{name}=/lora/{name}" for name in others)
+    warnings = " ".join(checked(loratwin, CHECK, "--serve", line)["warnings"])
+    assert f"--lora-modules does not list {first!r}, whose" in warnings
+    line += " " + shlex.quote(json.dumps({"name": first, "path": "a=b"}))
+    assert "--lora-modules" not in " ".join(checked(loratwin, CHECK, "--serve", line)["warnings"])
+
+
 def test_requests_over_the_context_are_named_as_refused(loratwin, rows):
     rows.loc[5, "prompt_tokens"] = 9000
     rows.to_csv("log.csv", index=False)

@@ -51,6 +51,7 @@ def check(
     from loratwin.plan import wording
     from loratwin.plan.check import Checker
     from loratwin.plan.folder import open_plan, require_check_folder
+    from loratwin.plan.warnings import unlisted_adapters
     from loratwin.traces import describe_traffic
 
     plan, its_profile = open_plan(plan_folder) if plan_folder else (None, None)
@@ -71,6 +72,8 @@ def check(
     say = note if as_json else print
     log = source.read(profile, plan, with_latencies=True)
     output.print_pairs(describe_traffic(log), say)
+    if line and line.adapters and not source.spread:  # whose adapters have made-up names
+        warnings += unlisted_adapters(line.adapters, log)
     with stages() as report:
         checker = Checker(profile, log, goal, scale, report)
         if plan and plan.layout == "placement":

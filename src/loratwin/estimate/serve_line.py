@@ -1,8 +1,10 @@
 """What a pasted `vllm serve` line says about a server."""
 
 import argparse
+import json
 import re
 import shlex
+from itertools import pairwise
 from typing import Any, NamedTuple, NoReturn
 
 from loratwin.errors import InputError, require_whole
@@ -12,9 +14,12 @@ from loratwin.workload.requests import MAX_ADAPTERS
 
 _PROGRAM = re.compile(r"(.*/)?vllm|vllm\.entrypoints\.openai\.api_server|vllm/vllm-openai(:.*)?")
 _SHELL_ENDINGS = ("&", "&&", ";", "|", "||")
+_QUOTED_OR_COMMENT = re.compile(r"""(\\.|'[^']*'|"(?:\\.|[^"\\])*")|(?<!\S)#.*""")
+# A word processor turns two hyphens into a dash.
+_FLAG = re.compile(r"--|-[a-zA-Z]|[–—]")
 # These change neither speed nor memory, or only how the server is reached.
 _HARMLESS = re.compile(
-    r"--(no-)?(host|port|uds|api-key|served-model-name|lora-modules|trust-remote-code|seed"
+    r"--(no-)?(host|port|uds|api-key|served-model-name|trust-remote-code|seed"
     r"|download-dir|revision|load-format|hf-token|root-path|response-role|generation-config"
     r"|swap-space|(enable|disable)-(.*log.*|.*-details|.*-metrics|auto-tool-choice)|.*-parser"
     r"|(skip-)?tokenizer.*|chat-template.*|ssl-.*|allowed-.*|otlp-.*|uvicorn-.*"
@@ -32,6 +37,7 @@ class ServeLine(NamedTuple):
     max_rank: int
     prefix_caching: bool | None
     not_modelled: list[str]
+    adapters: list[str]  # the names in --lora-modules
 
 
 class LoraFlags(NamedTuple):
@@ -77,7 +83,10 @@ def parse_serve_line(text: str) -> ServeLine:
         )
     values = vars(found)
     slots = found.max_loras if found.enable_lora else 0
-    flags = [word.partition("=")[0] for word in others if word.startswith("--")]
+    flags = [word.partition("=")[0] for word in others if _FLAG.match(word)]
+    # A shell variable that is no flag's value may hold any flags.
+    pairs = pairwise(["", *others])
+    flags += [word for before, word in pairs if word.startswith("$") and not _FLAG.match(before)]
     return ServeLine(
         model or found.model,
         {name: values[name] for name in OPTION_NAMES if values.get(name) is not None},
@@ -90,11 +99,21 @@ def parse_serve_line(text: str) -> ServeLine:
             for flag in flags
             if flag.startswith("--no-enable-chunk") or not _HARMLESS.fullmatch(flag)
         ],
+        list(map(_adapter_name, found.lora_modules)),
     )
+
+
+def _adapter_name(module: str) -> str:
+    """vLLM takes name=path, or a JSON object."""
+    try:
+        return str(json.loads(module)["name"])
+    except (ValueError, RecursionError, KeyError, TypeError):
+        return module.partition("=")[0]
 
 
 def _arguments(text: str) -> list[str]:
     """Those after the program's name, and before any redirection or further command."""
+    text = _QUOTED_OR_COMMENT.sub(r"\1", text)
     try:
         words = shlex.split(re.sub(r"\\\r?\n", " ", text))
     except ValueError as error:
@@ -135,6 +154,7 @@ def _parser() -> _Parser:
     add("--max-loras", type=int, default=1)
     add("--max-cpu-loras", type=int)
     add("--max-lora-rank", type=int, default=DEFAULT_MAX_RANK)
+    add("--lora-modules", nargs="*", default=[])
     add("--lora-target-modules", nargs="+")
     for name in (
         *("enable-lora", "enable-prefix-caching", "async-scheduling", "enforce-eager"),

@@ -1,5 +1,8 @@
 """What an operator should know before trusting a plan."""
 
+from collections.abc import Iterable
+from itertools import compress
+
 from loratwin.estimate.served import names_are_alike
 from loratwin.plan.demand import MAX_RUN_REQUESTS
 from loratwin.plan.stored import Check, Plan
@@ -38,6 +41,17 @@ def unlike_measured(check: Check) -> list[str]:
     ]
     advice = "Do not trust this verdict: check the flags, or correct the profile with calibrate."
     return [f"The log disagrees: {'; '.join(unlike)}. {advice}"] if unlike else []
+
+
+def unlisted_adapters(listed: Iterable[str], log: TrafficLog) -> list[str]:
+    """A warning if requests go to adapters that `--lora-modules` does not list."""
+    used = set(compress(log.names, log.request_counts()[1:]))
+    if not (missing := sorted(used.difference(listed))):
+        return []
+    return [
+        f"--lora-modules does not list {some_of(missing)}, whose requests are simulated as served. "
+        "vLLM refuses them unless you add those adapters to the line, or load them while it runs."
+    ]
 
 
 def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, ...]:
