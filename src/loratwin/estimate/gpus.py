@@ -35,7 +35,7 @@ class Gpu(Frozen):
     # The GPU whose efficiencies it takes, if it has no kernel tables of its own.
     like: str = ""
     # Assumed, for a card with less power than that GPU: the share of its FLOP efficiency.
-    clock_share: float = Field(default=1, gt=0, le=2)
+    clock_share: float = Field(default=1, ge=0.01, le=2)
 
     @property
     def lineage(self) -> tuple["Gpu", ...]:

@@ -20,7 +20,7 @@ from loratwin.plan.long_requests import few_that_set_the_size, name_requests
 from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.placement import PlacementSearch
 from loratwin.plan.pool import DEFAULT_ROUTER, PoolSearch, most_replicas
-from loratwin.plan.stored import Layout, Limit, Plan
+from loratwin.plan.stored import MOST_SPARE, Layout, Limit, Plan
 from loratwin.plan.verdict import Verdict
 from loratwin.plan.warnings import plan_warnings
 from loratwin.plan.wording import counted
@@ -30,7 +30,6 @@ from loratwin.traces.log import TrafficLog
 from loratwin.twin import routers
 
 Report = Callable[[str], None]
-_MOST_SPARE = 64
 # Beside a placement, a pool is sized only up to this many times its servers, and this many more.
 _POOL_TIMES, _POOL_MORE = 4, 16
 # It starts from this many times the servers, since a size that fails takes longer to try.
@@ -69,7 +68,7 @@ class Goal:
 
     def __post_init__(self) -> None:
         require_between("The stretch in seconds", self.stretch_s, 10, 86_400)
-        require_whole("--spare", self.spare, 0, _MOST_SPARE)
+        require_whole("--spare", self.spare, 0, MOST_SPARE)
         routers.router(self.router)
         if self.layout not in (None, *get_args(Layout)):
             raise InputError(f"--layout is {self.layout!r}. Give placement or pool.")

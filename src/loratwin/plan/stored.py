@@ -1,15 +1,22 @@
 """`plan.json`. Every figure in it is simulated. A latency is null where requests never finish."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from loratwin.files import Frozen, read_document, write_document
 from loratwin.search.slo import SloInPlan
+from loratwin.twin.routers import ROUTERS
+from loratwin.workload.requests import MAX_ADAPTERS, MAX_RANK
 
 Layout = Literal["placement", "pool"]
 Binds = Literal["slots", "kv_memory", "compute", "long_request"]
+MOST_SPARE = 64
+_Name = Annotated[str, Field(max_length=10_000)]  # a limit makes pydantic refuse broken Unicode
+_Rank = Annotated[int, Field(ge=1, le=MAX_RANK)]
+_Slots = Annotated[int, Field(ge=0, le=MAX_ADAPTERS)]
+_Share = Annotated[float, Field(ge=0, le=1.001)]  # rounded pieces may add up to just over 1
 
 
 class LogWindow(Frozen):
@@ -51,12 +58,12 @@ class SlotPoint(Frozen):
 class GpuPlan(Frozen):
     adapters: tuple[str, ...]
     # The share of each adapter's requests, and of the base model's, that this GPU gets.
-    weights: tuple[float, ...]
-    base_model_weight: float = 0.0
-    max_loras: int  # 0 if it serves the base model alone
-    max_cpu_loras: int
-    max_lora_rank: int
-    max_model_len: int | None = None  # None is the model's own
+    weights: tuple[_Share, ...]
+    base_model_weight: _Share = 0.0
+    max_loras: _Slots  # 0 if it serves the base model alone
+    max_cpu_loras: _Slots
+    max_lora_rank: _Rank
+    max_model_len: int | None = Field(default=None, ge=2, le=2**30)  # None is the model's own
     kv_tokens: int
     covers: tuple[int, ...] = ()  # the servers whose traffic it takes over if they are lost
     meets_target: bool
@@ -68,11 +75,19 @@ class GpuPlan(Frozen):
     most_slots_that_start: int
     slot_curve: tuple[SlotPoint, ...] = ()
 
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "GpuPlan":
+        if len(self.weights) != len(self.adapters):
+            raise ValueError("weights must have one number for each of its adapters")
+        if self.max_cpu_loras < self.max_loras:
+            raise ValueError("max_cpu_loras is under max_loras")
+        return self
+
 
 class AdapterPlan(Frozen):
-    name: str
-    rank: int
-    path: str | None = None
+    name: _Name
+    rank: _Rank
+    path: _Name | None = None
     requests: int  # in the whole log
     # Over the whole log; null if it has no request.
     p99_ttft_ms: float | None = None
@@ -103,16 +118,16 @@ class TypePlan(Frozen):
 class Plan(Frozen):
     format_version: int = Field(default=2, ge=1)
     profile: str
-    model: str
+    model: _Name
     target: SloInPlan
     stretch: LogWindow  # the busiest of the whole log
     stretch_s: float = Field(default=600, ge=10, le=86_400)  # as asked for; a log may be shorter
     meets_target: bool
     layout: Layout = "placement"
     router: str | None = None  # of the pool, or of the one that `pool_gpus` counts
-    spare: int = 0  # servers that may be lost
+    spare: int = Field(default=0, ge=0, le=MOST_SPARE)  # servers that may be lost
     gpus: tuple[GpuPlan, ...]  # one for each server; empty if no number of GPUs would do
-    gpus_per_server: int = Field(default=1, ge=1)
+    gpus_per_server: int = Field(default=1, ge=1, le=1024)
     adapters: tuple[AdapterPlan, ...]
     worst_adapter: str | None = None
     # Over the whole log, as logged.
@@ -135,6 +150,22 @@ class Plan(Frozen):
     gpu_type: str | None = None
     gpu_types: tuple[TypePlan, ...] = ()  # the cheapest first
     warnings: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Plan":
+        if self.router not in (None, *ROUTERS):
+            raise ValueError(f"router must be one of {', '.join(ROUTERS)}")
+        if self.spare > 1 and self.layout == "placement":
+            raise ValueError("spare is over 1, which only a pool takes")
+        flags = {
+            (g.max_loras, g.max_cpu_loras, g.max_lora_rank, g.max_model_len) for g in self.gpus
+        }
+        if self.layout == "pool" and len(flags) > 1:
+            raise ValueError("the gpus of a pool must all have the same flags")
+        served = {name for gpu in self.gpus for name in gpu.adapters}
+        if unlisted := sorted(served - {adapter.name for adapter in self.adapters}):
+            raise ValueError(f"adapters lacks {unlisted[0][:60]!r}, which a server has")
+        return self
 
     @property
     def total_gpus(self) -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
 from loratwin.errors import InputError
 from loratwin.files import first_problem, read_bytes
@@ -13,12 +13,22 @@ from loratwin.measure.observation import THROUGHPUT, Observation, just_long_enou
 from loratwin.tables.records import json_values
 from loratwin.twin import ServerConfig
 from loratwin.workload import BASE_MODEL, Replay
-from loratwin.workload.requests import MAX_TOKENS
+from loratwin.workload.requests import MAX_DURATION_S, MAX_TOKENS
 
 _MOST_BYTES = 256 * 2**20
 _MOST_REQUESTS = 100_000
 _MS_PER_UNIT = {"ms": 1, "s": 1e3, "sec": 1e3, "us": 1e-3, "ns": 1e-6}
 _Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
+
+
+def _measurable(value: float) -> float:
+    """A benchmark writes 0 or NaN for what it did not measure."""
+    if not (value == 0 or math.isnan(value) or 1e-3 <= value <= 1e8):
+        raise ValueError(f"no server gives {value:g}")
+    return value
+
+
+_Figure = Annotated[float, AfterValidator(_measurable)]
 
 
 class Summary(BaseModel):
@@ -28,14 +38,24 @@ class Summary(BaseModel):
     total_input_tokens: float = Field(ge=1, allow_inf_nan=False)
     total_output_tokens: float = Field(ge=1, allow_inf_nan=False)
     request_rate: float = Field(gt=0)
-    burstiness: float = Field(default=1, gt=0)
+    burstiness: float = Field(default=1, ge=0.01)
     max_concurrency: int | None = Field(default=None, ge=1, le=_MOST_REQUESTS)
-    output_throughput: float = math.nan
-    mean_ttft_ms: float = math.nan
-    median_ttft_ms: float = math.nan
-    mean_tpot_ms: float = math.nan
+    output_throughput: _Figure = math.nan
+    mean_ttft_ms: _Figure = math.nan
+    median_ttft_ms: _Figure = math.nan
+    mean_tpot_ms: _Figure = math.nan
     input_lens: list[_Tokens] = Field(default_factory=list)
     output_lens: list[_Tokens] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _can_be_replayed(self) -> "Summary":
+        if len(self.input_lens) != len(self.output_lens):
+            raise ValueError("input_lens and output_lens differ in length")
+        if max(self.total_input_tokens, self.total_output_tokens) > self.completed * MAX_TOKENS:
+            raise ValueError(f"its requests have over {MAX_TOKENS:,} tokens each")
+        if max(self.completed, len(self.input_lens)) >= self.request_rate * MAX_DURATION_S:
+            raise ValueError("request_rate is too low for so many requests")
+        return self
 
     def observation(self, name: str, config: ServerConfig, adapters: int) -> Observation:
         """The benchmark picks each request's adapter at random."""
@@ -57,7 +77,7 @@ class Summary(BaseModel):
         return Observation(name, "fit", traffic, config, known(figures))
 
     def _lengths(self) -> tuple[Any, Any]:
-        pairs = zip(self.input_lens, self.output_lens, strict=False)
+        pairs = zip(self.input_lens, self.output_lens, strict=True)
         if done := [pair for pair in pairs if all(pair)]:
             return tuple(np.transpose(done))
         totals = (self.total_input_tokens, self.total_output_tokens)
@@ -84,9 +104,10 @@ def read_summaries(path: Path) -> list[Summary]:
         return [Summary.model_validate(each) for each in fields if "completed" in each]
     except ValidationError as error:
         raise InputError(f"{path}: {first_problem(error)}. Give a finished result.") from error
-    except (AttributeError, KeyError, TypeError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
         raise InputError(
-            f"{path} lacks a figure of AIPerf's ({error}). Give its profile_export.jsonl instead."
+            f"{path} lacks a figure of AIPerf's ({str(error)[:80]}). "
+            "Give its profile_export.jsonl instead."
         ) from error
 
 
@@ -98,13 +119,13 @@ def _records(content: bytes) -> list[dict[str, Any]]:
 
 def _from_aiperf(export: dict[str, Any]) -> dict[str, Any]:
     def latency_ms(metric: str, statistic: str) -> float:
-        return export[metric][statistic] * _MS_PER_UNIT[export[metric]["unit"]]
+        return float(export[metric][statistic]) * _MS_PER_UNIT[export[metric]["unit"]]
 
-    load, count = export["input_config"]["loadgen"], export["request_count"]["avg"]
+    load, count = export["input_config"]["loadgen"], float(export["request_count"]["avg"])
     return {
         "completed": count,
-        "total_input_tokens": count * export["input_sequence_length"]["avg"],
-        "total_output_tokens": count * export["output_sequence_length"]["avg"],
+        "total_input_tokens": count * float(export["input_sequence_length"]["avg"]),
+        "total_output_tokens": count * float(export["output_sequence_length"]["avg"]),
         "request_rate": load.get("request_rate") or math.inf,
         "burstiness": math.inf if load.get("request_rate_mode") == "constant" else 1,
         "max_concurrency": load.get("concurrency") or (None if load.get("request_rate") else 1),
