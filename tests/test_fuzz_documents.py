@@ -202,6 +202,7 @@ def with_value(document, keys, value):
         ("plan", "gpus.0.max_loras", 500, "max_cpu_loras is under max_loras"),
         ("plan", "gpus.0.max_lora_rank", 2**31, "max_lora_rank"),
         ("plan", "adapters.0.rank", 2**63, "adapters.0.rank"),
+        ("plan", "adapters.0.name", "", "adapters.0.name"),
         ("plan", "model", "\ud800", "model"),
         ("plan", "router", "x", "router must be one of"),
         ("plan", "spare", 2, "only a pool"),

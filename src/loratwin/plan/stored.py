@@ -85,7 +85,7 @@ class GpuPlan(Frozen):
 
 
 class AdapterPlan(Frozen):
-    name: _Name
+    name: _Name = Field(min_length=1)
     rank: _Rank
     path: _Name | None = None
     requests: int  # in the whole log
