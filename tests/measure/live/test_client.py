@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from loratwin.measure.live.client import Call, Client
+from loratwin.measure.live.client import Call, Client, p99_lag_ms
 from loratwin.measure.live.timed_runs import client_figures
 from loratwin.measure.live.vllm_process import HOST, Server, ServerFault
 
@@ -19,6 +19,10 @@ def test_figures_count_only_requests_that_finished_in_time():
 @pytest.mark.parametrize("call", [Call("a", 1, 2, 0, 0.5, 0.6, 0.7), Call("a", 1, 2, due_s=1)])
 def test_late_or_unsent_requests_mark_the_client_as_behind(call):
     assert client_figures([call], duration_s=2)["client_behind"]
+
+
+def test_lag_is_the_time_from_due_to_sent():
+    assert p99_lag_ms([Call("a", 1, 2, due_s=1, sent_s=1.25)]) == 250
 
 
 def test_silent_server_is_a_fault(tmp_path):

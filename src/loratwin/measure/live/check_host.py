@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from loratwin.estimate.memory import GIB
 from loratwin.measure.environments import cache_root, install_gib
 from loratwin.measure.live.finding import Finding
 from loratwin.measure.live.host_memory import (
@@ -16,7 +17,7 @@ from loratwin.measure.live.host_memory import (
     slurm_limit_gib,
 )
 from loratwin.measure.live.settings import ProfilingSettings
-from loratwin.measure.live.sizes import GIB, adapter_tensor_bytes
+from loratwin.measure.live.sizes import adapter_tensor_bytes
 from loratwin.measure.live.start_plan import Start
 
 _LOGS_GIB = 0.2

@@ -4,9 +4,10 @@ import math
 import os
 from pathlib import Path
 
+from loratwin.estimate.memory import GIB
 from loratwin.measure.live.adapter_pool import AdapterPool
 from loratwin.measure.live.settings import ProfilingSettings
-from loratwin.measure.live.sizes import GIB, adapter_tensor_bytes, weights_gib
+from loratwin.measure.live.sizes import adapter_tensor_bytes, weights_gib
 from loratwin.measure.live.start_plan import Start, plan_starts
 
 # Low estimates, so that the check refuses no node that would do.
@@ -55,7 +56,7 @@ def cgroup_limit_gib() -> float | None:
         name = "memory.limit_in_bytes" if controllers else "memory.max"
         group = Path(path.lstrip("/"))
         limits += [_read(_CGROUPS / controllers / each / name) for each in (group, *group.parents)]
-    return min((int(limit) / 2**30 for limit in limits if limit.isdecimal()), default=None)
+    return min((int(limit) / GIB for limit in limits if limit.isdecimal()), default=None)
 
 
 def _number(variable: str) -> int:
