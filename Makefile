@@ -81,11 +81,10 @@ lint: $(ENV)
 	$(BIN)/snakemake --lint
 
 expected: $(ENV)
-	$(BIN)/snakemake --cores all snapshot paper studies
+	$(BIN)/snakemake --cores all snapshot paper
 	rm -rf results/expected
 	cp -R results/snapshot results/expected
 	rm -f results/expected/.snakemake_timestamp
-	mkdir results/expected/studies
 	cp results/studies/*.png results/studies/*.md results/expected/studies
 	cp results/h100-64gb-llama-3.1-8b/figures/*.png results/expected/h100-64gb-llama-3.1-8b
 	cp results/cpu-micro-llama/figures/fig7.png results/expected/cpu-micro-llama

@@ -29,6 +29,7 @@ include: "workflow/rules/sweep.smk"
 include: "workflow/rules/learn.smk"
 include: "workflow/rules/figures.smk"
 include: "workflow/rules/studies.smk"
+include: "workflow/rules/general.smk"
 include: "workflow/rules/estimates.smk"
 include: "workflow/rules/finish.smk"
 

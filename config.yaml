@@ -72,6 +72,15 @@ studies:
   duration_s: 1200
   scenarios: 40
 
+# The target `general`: one model for every GPU. A scenario takes a quarter of a second of one core.
+# On a cluster, raise `scenarios` to as many as 1000000. Each shard is one job.
+general:
+  scenarios: 600
+  scenarios_per_shard: 300
+
+# true fails the run unless its results match results/expected.
+require_reproduced: false
+
 # For the targets fit_estimates and table_estimates: a folder of public runs, and the wheel with the
 # kernel tables. A null wheel is downloaded when the fit is asked for.
 estimates:

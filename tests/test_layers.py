@@ -10,7 +10,7 @@ from support.toy import LLAMA
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src" / "loratwin"
 LAYERS = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/extending.md").read_text(), re.MULTILINE)
-PAPERS_SIDE = {"learn", "report", "studies", "pipeline"}
+PAPERS_SIDE = {"learn", "general", "report", "studies", "pipeline"}
 # Only earlier releases' workflows import these. They are files, so that code digests see them.
 OLD_NAMES = ("loratwin.pipeline.subjects", "loratwin.profile.stored")
 

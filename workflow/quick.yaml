@@ -19,3 +19,6 @@ studies:
   seeds: 2
   duration_s: 120
   scenarios: 8
+general:
+  scenarios: 40
+  scenarios_per_shard: 20

@@ -45,6 +45,7 @@ rule notebooks:
 rule snapshot:
     input:
         for_testbeds([f"{TESTBED}/{extract.source}" for extract in EXTRACTS.values()]),
+        DEFAULT_STUDIES,
     output:
         folder=directory(f"{RESULTS}/snapshot"),
     log:
@@ -53,7 +54,7 @@ rule snapshot:
     conda:
         CONDA_ENV
     params:
-        settings=json.dumps(deciding_settings(CONFIG)),
+        settings=json.dumps(deciding_settings(CONFIG, STUDIES if DEFAULT_STUDIES else ())),
         code=code_of("take_snapshot.py"),
     script:
         "../scripts/take_snapshot.py"
@@ -63,7 +64,6 @@ rule check_reproduced:
     input:
         # Not read, but they make this the last job, so that its verdict ends the output.
         rules.paper.input,
-        DEFAULT_STUDIES,
         rules.notebooks.input,
         snapshot=rules.snapshot.output.folder,
     output:
@@ -80,6 +80,7 @@ rule check_reproduced:
         CONDA_ENV
     params:
         expected=str(EXPECTED),
+        is_required=CONFIG.require_reproduced,
         digest=source_digest(EXPECTED),
         code=code_of("check_reproduced.py"),
     script:

@@ -1,14 +1,15 @@
 # Evidence and studies. Each is a file of loratwin.studies, and a target of the name given here.
 
-STUDY_MODULES = {name: name for name in ("placement", "heuristics", "headroom", "memory_estimate")}
+NEED_PUBLISHED = ("heuristics", "headroom", "memory_estimate")
+STUDY_MODULES = {name: name for name in ("placement", "atlas", *NEED_PUBLISHED)}
 STUDY_MODULES |= {
     f"study_{name}": name
     for name in (
         *("criterion", "fidelity", "analytic", "eviction", "pool", "scheduling"),
-        *("online", "compression", "offload", "calibration", "lengths"),
+        *("online", "compression", "offload", "calibration", "lengths", "prefix", "routing"),
     )
 }
-NEED_PUBLISHED = ("heuristics", "headroom", "memory_estimate")
+STUDIES = ["general", *(name for name in STUDY_MODULES if PUBLISHED or name not in NEED_PUBLISHED)]
 
 
 rule run_study:
@@ -53,10 +54,7 @@ for study in STUDY_MODULES:
 
 rule studies:
     input:
-        expand(
-            rules.run_study.output,
-            study=[name for name in STUDY_MODULES if PUBLISHED or name not in NEED_PUBLISHED],
-        ),
+        expand(rules.run_study.output, study=STUDIES),
 
 
 DEFAULT_STUDIES = rules.studies.input if CONFIG.studies.in_default_run else []

@@ -1,8 +1,15 @@
+from loratwin.errors import InputError
 from loratwin.files import write_text
 from loratwin.pipeline.job import logged
-from loratwin.pipeline.snapshot import compare_snapshots
+from loratwin.pipeline.snapshot import REPRODUCED, compare_snapshots
 
 with logged(snakemake.log[0]):
     verdict = compare_snapshots(snakemake.input.snapshot, snakemake.params.expected)
+    if snakemake.params.is_required and not verdict.startswith(REPRODUCED):
+        print(verdict)
+        raise InputError(
+            f"{verdict.splitlines()[0]} That fails the run, since require_reproduced is true. "
+            f"{snakemake.log[0]} has the comparison."
+        )
     write_text(snakemake.output.verdict, verdict)
 print(verdict.splitlines()[0])

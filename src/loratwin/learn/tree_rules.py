@@ -44,12 +44,16 @@ def memory_rule(tree: Node, grid: Cells, profile: Profile, max_rank: float) -> s
 
 
 def _condition(feature: Feature, interval: Interval) -> str:
+    return f"the {NAMES[feature]} is {bounds_in_words(interval)}"
+
+
+def bounds_in_words(interval: Interval) -> str:
     bounds = []
     if math.isfinite(interval.above):
         bounds.append(f"over {interval.above:.10g}")
     if math.isfinite(interval.at_most):
         bounds.append(f"at most {interval.at_most:.10g}")
-    return f"the {NAMES[feature]} is {' but '.join(bounds)}"
+    return " but ".join(bounds)
 
 
 def _advice(leaf: Leaf) -> str:

@@ -30,6 +30,7 @@ DOWNLOAD = "download"
 TESTBED_NAME = r"[a-z0-9][a-z0-9._-]*"
 # The run's own folders, which lie beside the testbeds'.
 _RESERVED_NAMES = ("expected", "logs", "notebooks", "published", "quick", "snapshot", "studies")
+_MOST_SHARDS = 10_000
 
 
 class LearnSettings(Frozen):
@@ -41,6 +42,25 @@ class StudySettings(Frozen):
     seeds: int = Field(ge=2, le=1000)
     duration_s: float = Field(ge=60, le=36_000)
     scenarios: int = Field(ge=8, le=1200)
+
+
+class GeneralSettings(Frozen):
+    """The sweep that the target `general` learns from."""
+
+    scenarios: int = Field(default=600, ge=40, le=1_000_000)
+    scenarios_per_shard: int = Field(default=300, ge=1)
+
+    @model_validator(mode="after")
+    def _has_few_enough_shards(self) -> Self:
+        if self.scenarios > _MOST_SHARDS * self.scenarios_per_shard:
+            raise ValueError(f"that makes over {_MOST_SHARDS:,} jobs; raise scenarios_per_shard")
+        return self
+
+    @property
+    def shards(self) -> list[range]:
+        """Each one's scenarios. They run in order, so a wider sweep keeps the finished shards."""
+        numbers, size = range(self.scenarios), self.scenarios_per_shard
+        return [numbers[first : first + size] for first in numbers[::size]]
 
 
 class DownloadSettings(Frozen):
@@ -126,6 +146,8 @@ class Config(Frozen):
     figures: FigureSettings
     learn: LearnSettings
     studies: StudySettings
+    general: GeneralSettings = GeneralSettings()
+    require_reproduced: bool = False
     estimates: EstimatesSettings = EstimatesSettings()
     measure: bool  # "auto" has been decided
     profiling: ProfilingSettings

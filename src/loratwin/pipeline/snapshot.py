@@ -1,7 +1,7 @@
 """A small extract of a run's simulated results, and the comparison of two such extracts."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,15 +63,38 @@ EXTRACTS = {
         ("against", "twin labels"),
     ),
 }
+# A study's table is kept as one row for each figure in it.
+_STUDY_EXTRACT = Extract(
+    "studies/{study}_table.csv",
+    ("row", "column"),
+    {"value": Tolerance(relative=0.05, absolute=0.05)},
+    differing_share=0.05,
+)
+# Columns that are intervals, or that rest on a timing of this machine.
+_LEFT_OUT = "_ci$|^decode_ms$|^change_"
+# Of these studies, only the rows against the twin are the same with and without the real runs.
+_SIMULATED_ROWS = {"general": "Twin", "study_analytic": "The twin"}
+_OTHER_WITH_REAL_RUNS = ("study_fidelity", "study_calibration")
+REPRODUCED = "Reproduced"
 
 
-def deciding_settings(config: Config) -> dict[str, Any]:
+def deciding_settings(config: Config, studies: Sequence[str] = ()) -> dict[str, Any]:
     """The config that decides the extracts. Calibrating anew should give the shipped profiles."""
     testbeds = [
         testbed.model_dump(mode="json", exclude={"sweep": {"shards"}}, exclude_none=True)
         for testbed in config.testbeds
     ]
-    return {"seed": config.seed, "learn": config.learn.model_dump(), "testbeds": testbeds}
+    settings = {"seed": config.seed, "learn": config.learn.model_dump(), "testbeds": testbeds}
+    return settings | {"studies": [_study_settings(config, name) for name in studies]}
+
+
+def _study_settings(config: Config, name: str) -> dict[str, Any]:
+    if name == "general":
+        return {"name": name, "scenarios": config.general.scenarios}
+    settings = {"name": name} | config.studies.model_dump(exclude={"in_default_run"})
+    if config.published and name in _OTHER_WITH_REAL_RUNS:
+        settings["published"] = True
+    return settings
 
 
 def take_snapshot(results: str | Path, settings: dict[str, Any], folder: str | Path) -> None:
@@ -86,35 +109,60 @@ def take_snapshot(results: str | Path, settings: dict[str, Any], folder: str | P
                     table = table[table[extract.keep[0]] == extract.keep[1]]
                 table = table[[*extract.keys, *extract.values]]
                 table.to_csv(scratch / testbed / f"{name}.csv", index=False, float_format="%.5g")
+        for study in (entry["name"] for entry in settings.get("studies", ())):
+            (scratch / "studies").mkdir(exist_ok=True)
+            figures = _study_figures(
+                Path(results, _STUDY_EXTRACT.source.format(study=study)), study
+            )
+            figures.to_csv(scratch / "studies" / f"{study}.csv", index=False, float_format="%.5g")
+
+
+def _study_figures(path: Path, study: str) -> pd.DataFrame:
+    table = read_stored_table(path, {})
+    if study in _SIMULATED_ROWS:
+        table = table[table["against"] == _SIMULATED_ROWS[study]]
+    table = table.drop(columns=table.filter(regex=_LEFT_OUT).columns)
+    figures = table.select_dtypes("number")
+    words = table.drop(columns=figures.columns).fillna("").astype(str).agg(" / ".join, axis=1)
+    # Rows with the same words, as for two numbers of slots, differ by their order.
+    row = words + " #" + (words.groupby(words).cumcount() + 1).astype(str)
+    return figures.assign(row=row).melt("row", var_name="column")
 
 
 def compare_snapshots(found: str | Path, expected: str | Path) -> str:
-    """Markdown whose first line is the verdict. Testbeds that `expected` lacks are left out."""
+    """Markdown whose first line is the verdict. What `expected` lacks is named and left out."""
     if not Path(expected, "settings.json").is_file():
         return "Not comparable: there is no snapshot of expected results.\n"
     own, wanted = (
         json.loads(Path(each, "settings.json").read_text()) for each in (found, expected)
     )
-    same_study = all(own[key] == wanted.get(key) for key in own if key != "testbeds")
-    testbeds = [entry["name"] for entry in own["testbeds"] if entry in wanted["testbeds"]]
-    if not (same_study and testbeds):
+    testbeds, studies = (
+        [entry["name"] for entry in own.get(kind, ()) if entry in wanted.get(kind, ())]
+        for kind in ("testbeds", "studies")
+    )
+    if not (all(own[key] == wanted.get(key) for key in ("seed", "learn")) and testbeds):
         return "Not comparable: the expected results are for another config.\n"
 
+    compared = [(testbed, *each) for testbed in testbeds for each in EXTRACTS.items()]
+    compared += [("studies", name, _STUDY_EXTRACT) for name in studies]
     rows, failures = [], []
-    for testbed in testbeds:
-        for name, extract in EXTRACTS.items():
-            paths = (Path(each, testbed, f"{name}.csv") for each in (found, expected))
-            differing, total = _differing_rows(extract, *paths)
-            allowed = int(extract.differing_share * total)
-            rows.append(f"| {testbed} | {name} | {total} | {differing} | {allowed} |")
-            if differing > allowed:
-                failures.append(f"{testbed}/{name}")
+    for folder, name, extract in compared:
+        paths = (Path(each, folder, f"{name}.csv") for each in (found, expected))
+        differing, total = _differing_rows(extract, *paths)
+        allowed = int(extract.differing_share * total)
+        rows.append(f"| {folder} | {name} | {total} | {differing} | {allowed} |")
+        if differing > allowed:
+            failures.append(f"{folder}/{name}")
+    subjects = ", ".join(testbeds) + (f" and {len(studies)} studies" if studies else "")
     verdict = (
         f"NOT reproduced: {', '.join(failures)} differ from the expected results."
         if failures
-        else f"Reproduced: the simulated results of {', '.join(testbeds)} are as expected."
+        else f"{REPRODUCED}: the simulated results of {subjects} are as expected."
     )
     head = ["| Testbed | Result | Rows | Outside tolerance | Allowed |", "|---|---|--:|--:|--:|"]
+    names = [entry["name"] for entry in (*own["testbeds"], *own.get("studies", ()))]
+    if others := [name for name in names if name not in testbeds + studies]:
+        rows += ["", f"Nothing is expected with these settings for {', '.join(others)}."]
     return "\n".join([verdict, "", *head, *rows, ""])
 
 

@@ -4,14 +4,14 @@ Slots are a polling system. An adapter waits a time C for one, and then holds it
 and its later arrivals are done. C is the wait at which the adapters want just the slots there are.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from loratwin.profile import Profile, StepShape, slot_rank
 from loratwin.search.grid import Grid
 from loratwin.twin import SERVED_SHARE
-from loratwin.workload import Scenario
+from loratwin.workload import Lengths, Scenario
 
 _WAITS_S = np.append(0, np.geomspace(0.01, 1e5, 160))[:, None]
 _ROUNDS = 14
@@ -23,14 +23,25 @@ class Estimate(NamedTuple):
     mean_wait_s: float
 
 
+def held_tokens(lengths: Lengths) -> float:
+    """The mean context of a running request. Long answers count more, since they run longer."""
+    context_tokens = lengths.prompt_tokens + lengths.output_tokens / 2
+    return float(np.average(context_tokens, weights=lengths.output_tokens))
+
+
+def holding_share(rate_per_s: Any, stay_s: Any, wait_s: Any) -> Any:
+    """The share of the time that an adapter holds a slot, if it waits `wait_s` for each turn."""
+    overlap = np.clip(rate_per_s * stay_s, 1e-9, 50)
+    visit_s = stay_s * (np.log1p(rate_per_s * wait_s) + np.expm1(overlap) / overlap)
+    return visit_s / (visit_s + wait_s + 1 / np.maximum(rate_per_s, 1e-12))
+
+
 def estimate(
     profile: Profile, scenario: Scenario, adapters: int, slots: int, duration_s: float
 ) -> Estimate:
     lengths, engine, rank = profile.lengths, profile.engine, slot_rank(max(scenario.ranks))
     prompt, output = lengths.prompt_tokens.mean(), lengths.output_tokens.mean()
-    held = np.average(
-        lengths.prompt_tokens + lengths.output_tokens / 2, weights=lengths.output_tokens
-    )
+    held = held_tokens(lengths)
     pairs = profile.prompt_pairs(lengths.prompt_tokens).mean()
     rates = np.array(scenario.rates_per_s)
     counts = np.bincount(np.arange(adapters) % len(rates), minlength=len(rates))
@@ -49,9 +60,7 @@ def estimate(
 
     stay_s, wait_s = output * step_s(1, 1), 0.0
     for _ in range(_ROUNDS):
-        overlap = np.clip(rates * stay_s, 1e-9, 50)
-        visit_s = stay_s * (np.log1p(rates * _WAITS_S) + np.expm1(overlap) / overlap)
-        holding = visit_s / (visit_s + _WAITS_S + 1 / np.maximum(rates, 1e-12))
+        holding = holding_share(rates, stay_s, _WAITS_S)
         row = min(int((holding @ counts > slots).sum()), len(_WAITS_S) - 1)
         wait_s = float(counts * rates @ (1 - holding[row]) * _WAITS_S[row, 0] / 2 / rate_per_s)
         batch = min(rate_per_s * stay_s, most_running)

@@ -37,4 +37,7 @@ class ServedShare:
         require_between("share", self.share, 0.01, 1)
 
     def accepts(self, outcome: Outcome, rerun: Rerun) -> bool:
+        return self.is_met_by(outcome)
+
+    def is_met_by(self, outcome: Outcome) -> bool:
         return outcome.status != "no_memory" and outcome.served_share >= self.share

@@ -1,15 +1,16 @@
 """What every study is given, and what it hands back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from loratwin.errors import InputError
 from loratwin.measure import Measurements
-from loratwin.profile import Profile
+from loratwin.profile import Profile, load_profile
 from loratwin.report.tables import save_table
 from loratwin.theme import save_figure
 
@@ -24,6 +25,16 @@ class Context:
     duration_s: float = 1200.0
     # How many of the paper's scenarios a study that sweeps them takes.
     scenarios: int = 40
+
+    @classmethod
+    def load(
+        cls, profiles: Sequence[str], measurements: Sequence[str], settings: Mapping, seed: int
+    ) -> Self:
+        """From a job's files, and the config's `studies`."""
+        llama, qwen = map(load_profile, profiles)
+        measured = {each.testbed.name: each for each in map(Measurements.load, measurements)}
+        seeds = tuple(range(seed, seed + settings["seeds"]))
+        return cls(llama, qwen, measured, seeds, settings["duration_s"], settings["scenarios"])
 
     @property
     def profiles(self) -> tuple[Profile, Profile]:

@@ -39,7 +39,10 @@ def run_warm(profile: Profile, traffic: Traffic, slots: int, **server: Any) -> O
 def half_width(values: Any) -> float:
     """Of the 95% interval of their mean."""
     values = pd.Series(values).dropna()
-    return float(stats.t.ppf(0.975, len(values) - 1) * values.sem()) if len(values) > 1 else np.nan
+    if len(values) < 2:
+        return np.nan
+    # Equal values leave a rounding error, which a table would print.
+    return round(float(stats.t.ppf(0.975, len(values) - 1) * values.sem()), 10)
 
 
 def with_intervals(runs: pd.DataFrame, keys: Sequence[str], figures: Sequence[str]) -> pd.DataFrame:
