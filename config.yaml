@@ -51,7 +51,7 @@ sweep:
   # Simulated time of each run.
   duration_s: 3600
   # Jobs for each testbed. A killed run loses at most the shards in progress.
-  shards: 10
+  shards: 3
 
 figures:
   # The scenario that fig1 varies, and that fig7 draws when there are no measurements.
@@ -75,8 +75,8 @@ studies:
 # The target `general`: one model for every GPU. A scenario takes a quarter of a second of one core.
 # On a cluster, raise `scenarios` to as many as 1000000. Each shard is one job.
 general:
-  scenarios: 600
-  scenarios_per_shard: 300
+  scenarios: 400
+  scenarios_per_shard: 200
 
 # true fails the run unless its results match results/expected.
 require_reproduced: false

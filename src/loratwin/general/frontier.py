@@ -112,5 +112,5 @@ def highest_count(fits: Callable[[int], bool], guess: float, most: int) -> int:
             count = min(most, math.ceil(fitting * ratio))
         else:
             count = (fitting + failing) // 2 if fitting else max(1, int(failing / ratio))
-        ratio **= 2
+        ratio = min(ratio**2, most + 1)
     return fitting

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
@@ -101,7 +102,9 @@ def _estimator(family: Family, settings: dict[str, Any], seed: int) -> Any:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """RuleFit's rules overlap, so its lasso stops at the iteration limit; PLS may stop early."""
-    with warnings.catch_warnings():
+    # Checking each of thousands of small fits takes as long as the fits.
+    unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
+    with unchecked, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", message="y residual is constant")
         yield

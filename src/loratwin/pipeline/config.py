@@ -47,8 +47,8 @@ class StudySettings(Frozen):
 class GeneralSettings(Frozen):
     """The sweep that the target `general` learns from."""
 
-    scenarios: int = Field(default=600, ge=40, le=1_000_000)
-    scenarios_per_shard: int = Field(default=300, ge=1)
+    scenarios: int = Field(default=400, ge=40, le=1_000_000)
+    scenarios_per_shard: int = Field(default=200, ge=1)
 
     @model_validator(mode="after")
     def _has_few_enough_shards(self) -> Self:

@@ -1,5 +1,6 @@
 """The frame around every workflow script."""
 
+import gc
 import sys
 import traceback
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ _NO_BUGS = (InputError, OSError, MemoryError)
 @contextmanager
 def logged(log_path: str | Path) -> Iterator[None]:
     """Send output to the job's log. A failure also shows on the terminal; bad input in one line."""
+    # What the imports made lives until the end, so collections and the exit need not walk it.
+    gc.freeze()
     try:
         with Path(log_path).open("w", encoding="utf-8", buffering=1) as log:
             try:

@@ -1,6 +1,8 @@
 """How far the optimum and its tree move with the rule that defines it (after DistServe)."""
 
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from loratwin.search.criteria import Rerun, rerun_of
 from loratwin.studies import trials
 from loratwin.studies.frame import Context, Finding
 from loratwin.theme import new_figure
+from loratwin.twin import Outcome
 from loratwin.workload import Scenario
 
 CRITERIA: dict[str, Criterion] = {
@@ -42,11 +45,11 @@ _HEADINGS = {
 
 def run(context: Context) -> Finding:
     # A leaf needs ten scenarios, so the usual sample would give a tree of three.
-    scenarios, rows = trials.sampled_scenarios(3 * context.scenarios), []
-    for seed in context.seeds:
-        labels = pd.DataFrame(
-            row for scenario in scenarios for row in _labels(context.llama, scenario, seed)
-        )
+    scenarios, rows = trials.sampled_scenarios(2 * context.scenarios), []
+    every_seed = pd.DataFrame(
+        row for scenario in scenarios for row in _labels(context.llama, scenario, context.seeds)
+    )
+    for seed, labels in every_seed.groupby("seed"):
         by_criterion = {name: part.reset_index() for name, part in labels.groupby("criterion")}
         for name in CRITERIA:
             moves = _against(by_criterion[name], by_criterion[PAPERS])
@@ -74,18 +77,23 @@ def run(context: Context) -> Finding:
     return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
 
 
-def _labels(profile: Profile, scenario: Scenario, seed: int) -> list[dict]:
-    @cache
-    def shared(adapters: int, slots: int) -> Rerun:
-        return cache(rerun_of(profile, scenario, adapters, slots, _DURATION_S, seed))
+def _labels(profile: Profile, scenario: Scenario, seeds: Sequence[int]) -> Iterator[dict]:
+    """Each run serves every criterion, and an SLO's further seeds are the next seeds' runs."""
 
-    rows, search = [], partial(best_cell, profile, scenario, seed=seed, reruns=shared)
-    for name, criterion in CRITERIA.items():
-        row: dict = {"criterion": name, "rates": scenario.rates_text, "ranks": scenario.ranks_text}
-        if cell := search(criterion=criterion):
+    @cache
+    def outcome(adapters: int, slots: int, load: float, seed: int) -> Outcome:
+        return rerun_of(profile, scenario, adapters, slots, _DURATION_S, seed)(load, 0)
+
+    def reruns(adapters: int, slots: int, seed: int) -> Rerun:
+        return lambda load, seed_offset: outcome(adapters, slots, load, seed + seed_offset)
+
+    names = {"rates": scenario.rates_text, "ranks": scenario.ranks_text}
+    for seed, (name, criterion) in product(seeds, CRITERIA.items()):
+        row: dict = names | {"criterion": name, "seed": seed}
+        shared = partial(reruns, seed=seed)
+        if cell := best_cell(profile, scenario, criterion=criterion, seed=seed, reruns=shared):
             row |= {"adapters": cell.adapters, "slots": cell.slots, **cell.outcome.summary()}
-        rows.append(row | {"feasible": cell is not None})
-    return rows
+        yield row | {"feasible": cell is not None}
 
 
 def _against(labels: pd.DataFrame, papers: pd.DataFrame) -> dict[str, float]:

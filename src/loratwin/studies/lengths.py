@@ -36,7 +36,7 @@ _HEADINGS = {
 
 
 def run(context: Context) -> Finding:
-    scenarios = trials.sampled_scenarios(8 * context.scenarios)
+    scenarios = trials.sampled_scenarios(5 * context.scenarios)
     labels = {
         kind: _labels(context, scenarios, kind) for kind in ("usual", "bursty", "lengths", "both")
     }

@@ -34,7 +34,7 @@ GOALS = {PLACEMENT: Goal(Slo())} | {
         ("scorers", "scorers"),
     )
 }
-_LONGEST_S, _MOST_GPUS = 300.0, 64
+_LONGEST_S, _MOST_GPUS = 120.0, 32
 
 
 def run(context: Context) -> Finding:

@@ -31,7 +31,8 @@ class Run:
     def advance(self, pause_s: float = math.inf, pause_step: int = NEVER) -> bool:
         """Run on to a time, or to a step of the first replica. False means that it has ended."""
         while True:
-            until_s = min([pause_s, *self._due_s])
+            # For a whole number, numba would compile the twin a second time.
+            until_s = float(min([pause_s, *self._due_s]))
             reason = self._kernel(self.fleet, self._routing, self._arrivals, until_s, pause_step)
             if reason == ENDED:
                 return False
