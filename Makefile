@@ -38,7 +38,7 @@ report: all
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-# One test at a time: a live profile needs the machine to itself. See docs/vllm.md.
+# One test at a time: a live profile needs the machine to itself. See docs/maintaining.md.
 test-vllm: $(ENV)
 	$(BIN)/python -m loratwin.measure.environments --for-tests
 	$(BIN)/pytest -m vllm
@@ -53,7 +53,7 @@ $(LITELLM): envs/litellm.txt | $(ENV)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-litellm -r $<
 	touch $@
 
-# Builds the 8 GB environment that profiles a GPU, and needs no GPU. See docs/vllm.md.
+# Builds the 8 GB environment that profiles a GPU, and needs no GPU. See docs/maintaining.md.
 test-server-gpu: $(ENV)
 	$(BIN)/pytest -m server_gpu tests/measure/gpu_env
 

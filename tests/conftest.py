@@ -1,7 +1,18 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
+
+
+@pytest.fixture(autouse=True)
+def twin_is_compiled_once():
+    """An argument of another type would cost a user half a minute, without a word."""
+    fleet = sys.modules.get("loratwin.twin.fleet")
+    kernels = (fleet.run_stock, fleet.run_with_hooks) if fleet else ()
+    before = [max(1, len(kernel.signatures)) for kernel in kernels]
+    yield
+    assert [max(1, len(kernel.signatures)) for kernel in kernels] == before
 
 
 @pytest.fixture(scope="session")

@@ -23,4 +23,8 @@ set-resources:
   validate: {mem_mb: 4000, runtime: 30}
   sweep_shard: {mem_mb: 2000, runtime: 60}
   train_models: {mem_mb: 4000, runtime: 60}
+  run_study: {mem_mb: 4000, runtime: 60}
+  label_general: {mem_mb: 2000, runtime: 60}
+  # It holds every shard in memory.
+  train_general: {mem_mb: 4000 + 8 * input.size_mb, runtime: 30 + int(input.size_mb / 10)}
   run_notebook: {mem_mb: 4000, runtime: 20}

@@ -75,12 +75,17 @@ def read_bytes(path: str | Path, max_bytes: int) -> bytes:
     return content
 
 
+def read_json(path: str | Path, mend: str) -> object:
+    content = read_bytes(path, MAX_DOCUMENT_BYTES)
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}). {mend}") from error
+
+
 def read_document(path: str | Path, kind: type[Document], noun: str) -> Document:
     """Read JSON as `kind`, whose `format_version` defaults to the newest version known."""
-    try:
-        fields = json.loads(read_bytes(path, MAX_DOCUMENT_BYTES))
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Give a whole {noun}.") from error
+    fields = read_json(path, f"Give a whole {noun}.")
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if not isinstance(version, int):
         raise InputError(f"{path} has no format_version, so it is no {noun}. Check the path.")

@@ -16,7 +16,7 @@ from loratwin.fitting.startups import score_startups, startup_summary
 @pytest.fixture(scope="module")
 def folder():
     if not (path := os.environ.get("LORATWIN_GPU_RUNS")):
-        pytest.skip("set LORATWIN_GPU_RUNS to the public runs (see docs/estimates.md)")
+        pytest.skip("set LORATWIN_GPU_RUNS to the public runs (see docs/maintaining.md)")
     return Path(path)
 
 

@@ -24,7 +24,7 @@ ROUTERS = {
 @pytest.fixture(scope="module")
 def runs():
     if not (path := os.environ.get("LORATWIN_GPU_RUNS")):
-        pytest.skip("set LORATWIN_GPU_RUNS to the public runs (see docs/estimates.md)")
+        pytest.skip("set LORATWIN_GPU_RUNS to the public runs (see docs/maintaining.md)")
     return pd.read_csv(Path(path) / "router_runs.csv")
 
 

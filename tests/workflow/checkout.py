@@ -26,10 +26,10 @@ class Checkout:
         for name in ("envs", "notebooks", "profiles", "resources", "workflow"):
             shutil.copytree(ROOT / name, folder / name)
 
-    def run(self, *arguments, check=True, **environment):
-        """Snakemake's output under the quick config."""
+    def start(self, *arguments, **environment):
+        """Snakemake under the quick config."""
         options = ["--configfile", "workflow/quick.yaml", "--cores", "2"]
-        done = subprocess.run(
+        return subprocess.Popen(
             [sys.executable, "-m", "snakemake", *options, *map(str, arguments)],
             cwd=self.folder,
             env=os.environ | environment,
@@ -38,8 +38,12 @@ class Checkout:
             text=True,
             start_new_session=True,  # so that a test can kill a run and nothing else
         )
-        assert (done.returncode == 0) == check, done.stdout
-        return done.stdout
+
+    def run(self, *arguments, check=True, **environment):
+        with self.start(*arguments, **environment) as process:
+            output, _ = process.communicate()
+        assert (process.returncode == 0) == check, output
+        return output
 
     def planned(self, *arguments, **environment):
         """The rules that a run would execute."""

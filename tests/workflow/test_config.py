@@ -27,6 +27,8 @@ def config_with(key, value):
         ("sweep.slots", [1000], "no cell is valid"),
         ("sweep.served_share", 90, "served_share"),
         ("sweep", 3, "sweep"),
+        ("general.scenarios", 1_000_001, "general.scenarios"),
+        ("general", {"scenarios": 10**6, "scenarios_per_shard": 10}, "raise scenarios_per_shard"),
         ("seed", -1, "seed"),
         ("published", "no/such/archive", "does not exist"),
         ("results", ".", "nothing but results"),
@@ -65,3 +67,9 @@ def test_shards_split_the_full_grid_by_whole_rate_triples(shards):
         assert len(scenarios) == 10 * len({each.rates_per_s for each in scenarios}) > 0
         seen += scenarios
     assert len(set(seen)) == len(seen) == (70 if shards == 500 else 1200)
+
+
+def test_wider_general_sweep_keeps_the_finished_shards():
+    usual, wide = (config_with("general.scenarios", n).general.shards for n in (400, 999_950))
+    assert wide[: len(usual)] == usual
+    assert [number for shard in wide for number in shard] == list(range(999_950))

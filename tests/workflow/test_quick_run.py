@@ -100,4 +100,10 @@ def test_interrupted_sweep_resumes_from_its_finished_shards(built, tmp_path):
 def test_last_rule_compares_with_the_expected_results(built):
     assert "Not comparable" in built.output
     shutil.copytree(built.results / "snapshot", built.folder / "results" / "expected")
-    assert "Reproduced:" in built.run()
+    assert "Reproduced:" in built.run("--config", "require_reproduced=true")
+
+    expected = built.folder / "results" / "expected" / LLAMA / "fig2.csv"
+    pd.read_csv(expected).assign(total_tok_s=1).to_csv(expected, index=False)
+    assert f"NOT reproduced: {LLAMA}/fig2" in built.run()
+    failure = built.run("--config", "require_reproduced=true", check=False)
+    assert f"NOT reproduced: {LLAMA}/fig2" in failure and "Traceback" not in failure

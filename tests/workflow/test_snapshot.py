@@ -22,6 +22,45 @@ def snapshot(folder, edit_labels=lambda labels: labels, **changes):
     return folder / "snapshot"
 
 
+def study_snapshot(folder, study, table, **changes):
+    config = checked_config(default_config() | {"testbeds": [LLAMA]} | changes)
+    snapshot(folder, **changes)
+    (folder / "studies").mkdir()
+    table.to_csv(folder / "studies" / f"{study}_table.csv", index=False)
+    take_snapshot(folder, deciding_settings(config, [study]), folder / "with_study")
+    return folder / "with_study"
+
+
+STUDY = pd.DataFrame(
+    {"against": "Twin", "share_pct": [80.0, 90], "share_pct_ci": 1.0, "decode_ms": 3.0}
+)
+MEASURED_ROW = STUDY[:1].assign(against="Measured")
+
+
+@pytest.mark.parametrize(
+    ("table", "verdict"),
+    [
+        (STUDY.assign(share_pct=[81, 89]), "Reproduced"),
+        (STUDY.assign(share_pct_ci=9, decode_ms=9), "Reproduced"),
+        (pd.concat([STUDY, MEASURED_ROW]), "Reproduced"),
+        (STUDY.assign(share_pct=[90, 80]), "NOT reproduced: studies/general"),
+        (STUDY[:1], "NOT reproduced: studies/general"),
+    ],
+)
+def test_studys_simulated_figures_are_compared(tmp_path, table, verdict):
+    found = study_snapshot(tmp_path / "found", "general", table)
+    expected = study_snapshot(tmp_path / "expected", "general", STUDY)
+    assert compare_snapshots(found, expected).startswith(verdict)
+
+
+def test_study_with_other_settings_is_named_as_left_out(tmp_path):
+    wider = {"general": {"scenarios": 999}}
+    found = study_snapshot(tmp_path / "found", "general", STUDY[:1], **wider)
+    verdict = compare_snapshots(found, study_snapshot(tmp_path / "expected", "general", STUDY))
+    assert verdict.startswith("Reproduced")
+    assert "Nothing is expected with these settings for general." in verdict
+
+
 def with_other_slots(rows):
     return lambda labels: labels.assign(slots=labels["slots"].mask(labels.index < rows, 16))
 

@@ -109,7 +109,7 @@ def public_runs(wildcards):
     if CONFIG.estimates.runs is None:
         sys.exit(
             "This target needs the public runs: add --config 'estimates={runs: FOLDER}'. "
-            "docs/estimates.md describes the folder."
+            "docs/maintaining.md describes the folder."
         )
     return CONFIG.estimates.runs
 

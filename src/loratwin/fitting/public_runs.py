@@ -1,6 +1,6 @@
 """Real vLLM runs that others published: their settings, their traffic, and the twin's figures.
 
-`docs/estimates.md` describes the folder, and credits its sources.
+`docs/maintaining.md` describes the folder, and credits its sources.
 """
 
 import re
@@ -120,7 +120,7 @@ def read_public_runs(folder: Path) -> list[PublicRun]:
         return list(_runs(folder))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(
-            f"The tables in {folder} are not as docs/estimates.md describes them ({error})."
+            f"The tables in {folder} are not as docs/maintaining.md describes them ({error})."
         ) from error
 
 

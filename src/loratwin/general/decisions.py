@@ -9,7 +9,7 @@ from loratwin.general.case import Case
 from loratwin.general.formula import Formula, slot_ladder
 from loratwin.general.frontier import Frontier
 from loratwin.general.labels import requests_seed
-from loratwin.general.models import Correction, is_offered
+from loratwin.general.models import MOST_SHARE, Correction, is_offered
 from loratwin.general.sampling import PAPERS_RUN_S, draw_case
 from loratwin.learn import Prediction
 from loratwin.learn.decision import measured_decision
@@ -33,7 +33,7 @@ def choose(
     offered = is_offered(formula.adapters, formula.adapters.max())
     cells = {}
     for name, correction in corrections.items():
-        safe = offered * formula.adapters * np.exp(correction(features))
+        safe = offered * formula.adapters * np.minimum(np.exp(correction(features)), MOST_SHARE)
         adapters = max(int(safe.max()), 1)
         if grid:
             adapters = max((n for n in grid.adapters if n <= adapters), default=grid.adapters[0])

@@ -24,6 +24,7 @@ MOST_LEAVES = 20
 TRAINING_MISSES = 0.04
 # Slots with which the formula finds fewer than this share of its most adapters are not offered.
 _NEAR_BEST = 0.75
+_LEAST_SHARE, MOST_SHARE = 0.3, 2.0
 _FOLDS, _LEAST_SPREAD = 4, 0.01
 # A wide sweep gives each tree a sample of this many rows.
 _MOST_ROWS_PER_TREE = 100_000
@@ -48,7 +49,9 @@ def train(labels: pd.DataFrame, seed: int) -> Trained:
     rows = labels[is_offered(labels.formula_adapters, most)].reset_index(drop=True)
     features = rows[list(Features._fields)].to_numpy(float)
     # The true limit lies between the most that fit and one more.
-    shares = np.log(((rows.adapters + 0.5) / rows.formula_adapters).clip(0.3, 2)).to_numpy()
+    shares = np.log(
+        ((rows.adapters + 0.5) / rows.formula_adapters).clip(_LEAST_SHARE, MOST_SHARE)
+    ).to_numpy()
     # Without the model in the fold, so that the margin covers a model that was never seen.
     folds = list(GroupKFold(min(_FOLDS, rows.model.nunique())).split(features, groups=rows.model))
 

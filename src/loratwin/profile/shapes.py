@@ -1,6 +1,5 @@
 """A model's shape, and reading it from a `config.json`."""
 
-import json
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from loratwin.errors import InputError
-from loratwin.files import MAX_DOCUMENT_BYTES, Frozen, first_problem, read_bytes
+from loratwin.files import Frozen, first_problem, read_json
 
 # Far beyond any real model, and small enough that no product of them overflows.
 _Count = Annotated[int, Field(ge=1, le=2**14)]
@@ -63,10 +62,7 @@ def weight_bytes(shape: ModelShape, is_gated: bool = True) -> float:
 def read_model_config(path_or_dir: str | Path) -> dict[str, Any]:
     path = Path(path_or_dir)
     path = path / "config.json" if path.is_dir() else path
-    try:
-        config = json.loads(read_bytes(path, MAX_DOCUMENT_BYTES))
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Give a config.json.") from error
+    config = read_json(path, "Give a config.json.")
     if not isinstance(config, dict):
         raise InputError(f"{path} holds no keys. Give a model's config.json.")
     return config

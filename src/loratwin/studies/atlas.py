@@ -46,7 +46,7 @@ def run(context: Context) -> Finding:
             curves += [
                 names | {"slots": slots, "adapters": most, "best_adapters": best.adapters}
                 for slots, most in sorted(frontier.adapters_by_slots.items())
-                if slots <= most
+                if 1 < slots <= most
             ]
         else:
             rows.append(names | {"adapters": 0})
@@ -57,7 +57,7 @@ def run(context: Context) -> Finding:
         _draw_curves(bottom, data[data.criterion == criterion])
     axes[0].set_title("Serving 90% of the tokens")
     axes[1].set_title(trials.SLO_WORDS)
-    trials.log_values(axes[0], "Best adapters, N*")
+    axes[0].set_ylabel("Best adapters, N*")
     axes[2].set_ylabel("Adapters (% of N*)")
     trials.share_legend(figure, axes[:2])
     provenance = (
@@ -118,7 +118,9 @@ def _slowed(case: Case, times: float) -> Case:
 def _draw_best(axis: Axes, table: pd.DataFrame) -> None:
     for number, model in enumerate(MODELS):
         rows = table[table.model == model]
-        place = rows.gpu_type.map(GPU_TYPES.index) + 0.2 * (number - (len(MODELS) - 1) / 2)
+        place = rows.gpu_type.map(GPU_TYPES.index).astype(int) + 0.2 * (
+            number - (len(MODELS) - 1) / 2
+        )
         spans = rows.adapters - rows.adapters_if_slower, rows.adapters_if_faster - rows.adapters
         style: dict[str, Any] = {"color": PALETTE[number], "error_kw": {"linewidth": 0.8}}
         axis.bar(place, rows.adapters, 0.2, yerr=np.maximum(spans, 0), label=model, **style)
@@ -129,4 +131,4 @@ def _draw_curves(axis: Axes, curves: pd.DataFrame) -> None:
     for (_, model), curve in curves.groupby(["gpu_type", "model"]):
         share_pct = 100 * curve.adapters / curve.best_adapters
         axis.plot(curve.slots, share_pct, color=PALETTE[MODELS.index(model)], linewidth=0.8)
-    trials.log_slots(axis, (1, 4, 16, 64, 256))
+    trials.log_slots(axis, (4, 16, 64, 256))

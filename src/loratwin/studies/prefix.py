@@ -26,7 +26,7 @@ TRAFFIC = {
     "Conversations": (512, 4),
 }
 _RATES_PER_S = (0.1, 0.05, 0.025)
-_SLOTS = (4, 8, 16, 32, 64, 128)
+_SLOTS = (16, 32, 48, 64, 96, 128, 192)
 _HEADINGS = {
     "gpu_type": "GPU",
     "traffic": "Traffic",

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pandas as pd
+from matplotlib.ticker import MaxNLocator
 
 from loratwin.estimate import estimate_profile
 from loratwin.general.sampling import scaled_lengths
@@ -51,6 +52,7 @@ def run(context: Context) -> Finding:
     for bars in axis.containers:
         axis.bar_label(bars, size=6)
     axis.set(xlabel="", ylabel="GPUs")
+    axis.yaxis.set_major_locator(MaxNLocator(integer=True))
     trials.share_legend(figure, [axis], columns=5)
     provenance = (
         f"{simulated(profile)} {duration_s:,.0f} s of made-up traffic at rank 16 on one seed, at "

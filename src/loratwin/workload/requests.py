@@ -79,7 +79,8 @@ class Requests(_Columns):
         if self.prefixes is None:
             return Arrivals(*self, NO_ARRIVALS.strand, NO_ARRIVALS.shared_tokens)
         shared_tokens = np.minimum(self.prefixes.shared_tokens, self.prompt_tokens)
-        return Arrivals(*self, self.prefixes.strand, shared_tokens)
+        # For a strided column, numba would compile the twin a second time.
+        return Arrivals(*self, np.ascontiguousarray(self.prefixes.strand), shared_tokens)
 
 
 def empty_requests(size: int) -> Requests:
