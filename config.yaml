@@ -70,7 +70,7 @@ studies:
   # Raise these on a cluster: seeds for the intervals, the length of a run, and scenarios sampled.
   seeds: 3
   duration_s: 1200
-  scenarios: 40
+  scenarios: 32
 
 # The target `general`: one model for every GPU. A scenario takes a quarter of a second of one core.
 # On a cluster, raise `scenarios` to as many as 1000000. Each shard is one job.

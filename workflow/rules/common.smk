@@ -50,6 +50,8 @@ VALIDATION = f"{TESTBED}/validation.csv"
 # An input of every rule that simulates, so that the twin is compiled once. It must not be
 # ancient(): Snakemake then skips the checks of those rules whenever compile_twin reruns.
 COMPILED = f"{RESULTS}/twin_compiled.flag"
+# A priority. Long jobs go first, so that short ones keep every core busy at the end.
+LONG_JOB = 1
 
 if workflow.is_main_process and any(CONFIG.testbed(name).is_shipped for name in UNMEASURED):
     print(

@@ -12,6 +12,7 @@ rule label_general:
         f"{LOGS}/studies/general_{{shard}}.log",
     benchmark:
         f"{LOGS}/studies/general_{{shard}}.tsv"
+    priority: LONG_JOB
     conda:
         CONDA_ENV
     params:
@@ -43,6 +44,7 @@ rule train_general:
         f"{LOGS}/studies/{{study}}.tsv"
     wildcard_constraints:
         study="general",
+    priority: LONG_JOB
     conda:
         CONDA_ENV
     params:

@@ -40,6 +40,7 @@ rule train_models:
         f"{TESTBED_LOGS}/train_models.log",
     benchmark:
         f"{TESTBED_LOGS}/train_models.tsv"
+    priority: LONG_JOB
     conda:
         CONDA_ENV
     params:

@@ -30,6 +30,7 @@ rule run_study:
         f"{LOGS}/studies/{{study}}.tsv"
     wildcard_constraints:
         study=any_of(STUDY_MODULES),
+    priority: LONG_JOB
     conda:
         CONDA_ENV
     params:

@@ -24,6 +24,7 @@ rule sweep_shard:
         f"{TESTBED_LOGS}/sweep_{{shard}}.log",
     benchmark:
         f"{TESTBED_LOGS}/sweep_{{shard}}.tsv"
+    priority: LONG_JOB
     conda:
         CONDA_ENV
     params:
