@@ -65,7 +65,7 @@ test-wheel: $(ENV)
 test-old-project: $(ENV)
 	$(BIN)/pytest -m old_project tests/released
 
-# Needs root and Slurm's daemons, which it runs in namespaces of its own. See docs/clusters.md.
+# Needs root and Slurm's daemons, which it runs in namespaces of its own. See docs/maintaining.md.
 test-slurm: $(ENV)
 	$(BIN)/pytest -m slurm tests/slurm
 
