@@ -41,7 +41,7 @@ test: lint
 # One test at a time: a live profile needs the machine to itself. See docs/maintaining.md.
 test-vllm: $(ENV)
 	$(BIN)/python -m loratwin.measure.environments --for-tests
-	$(BIN)/pytest -m vllm
+	$(BIN)/pytest -m vllm $(ARGS)
 
 # Starts two CPU servers with a plan's serve.sh, and the real LiteLLM proxy before them.
 test-litellm: $(ENV) $(LITELLM)

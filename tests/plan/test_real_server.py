@@ -11,7 +11,7 @@ from support.real_server import micro_server, serving
 
 from loratwin import ServerConfig, Workload, load_profile, simulate
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.live_latency]
 ADAPTERS = [f"team {number}" for number in range(6)]
 # A shared machine's own speed drifts by up to 30% between the profile and the replay.
 TPOT_ERROR = 0.35

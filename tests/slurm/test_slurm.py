@@ -27,7 +27,7 @@ _THROUGH_SLURM = (
 def cluster(tmp_path_factory):
     missing = [name for name in _PROGRAMS if not shutil.which(name)]
     if missing or os.geteuid() or not Path("/etc/slurm").is_dir():
-        pytest.fail(f"Needs root, /etc/slurm and {', '.join(_PROGRAMS)}: see docs/clusters.md.")
+        pytest.fail(f"Needs root, /etc/slurm and {', '.join(_PROGRAMS)}: see docs/maintaining.md.")
     checkout = Checkout(tmp_path_factory.mktemp("checkout"))
     (checkout.folder / ".venv").symlink_to(sys.prefix)
     node = tmp_path_factory.mktemp("node")
