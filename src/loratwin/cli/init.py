@@ -29,4 +29,4 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="New or empt
                 # Without its permissions, which may be those of a read-only install.
                 with atomic_path(folder / source.relative_to(template)) as scratch:
                     shutil.copyfile(source, scratch)
-    print(f"Wrote {folder}. Next: cd {shlex.quote(str(folder))} && snakemake --cores all")
+    print(f"Wrote {folder}. Next: cd {shlex.quote(str(folder))} && snakemake --cores all fig7")

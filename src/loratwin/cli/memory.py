@@ -82,9 +82,11 @@ def _server(choice: ProfileChoice, model: str, gpu_memory: str | None) -> "Serve
 def _basis(server: "Server") -> str:
     from loratwin.estimate.memory import GIB, weight_bytes, working_bytes
 
+    is_default = server.options.gpu_memory_utilization is None
+    whose = " (that version's default --gpu-memory-utilization)" * is_default
     return (
         f"Computed from the model's shape for vLLM {server.vllm_version}, with "
-        f"{server.utilisation:.0%} of each GPU's {server.gpu.memory_gib:.2f} GiB: "
+        f"{server.utilisation:.0%} of each GPU's {server.gpu.memory_gib:.2f} GiB{whose}: "
         f"{weight_bytes(server) / GIB:.2f} GiB of weights. An estimate, not measured: "
         f"{working_bytes(server) / GIB:.2f} GiB of working memory at --max-num-seqs "
         f"{server.engine.max_sequences} and --max-num-batched-tokens "

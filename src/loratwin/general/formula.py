@@ -37,11 +37,11 @@ class Features(NamedTuple):
     sequences_share: NDArray
     running: NDArray
     slowdown: NDArray
-    tpot_share: NDArray
+    tpot_use: NDArray
+    ttft_use: NDArray
+    stay: NDArray
     prefill_share: NDArray
-    stay_share: NDArray
-    prefill_work: NDArray
-    loading_work: NDArray
+    loading_share: NDArray
     batch_swing: NDArray
     gap_cv: NDArray
     skew: NDArray
@@ -111,11 +111,11 @@ class Formula:
             sequences_share=steady.running / profile.engine.max_sequences,
             running=steady.running,
             slowdown=step_s / self._alone_s,
-            tpot_share=1e3 * step_s / slo.tpot_ms if slo else np.array(0),
-            prefill_share=np.array(1e3 * self._prefill_s / slo.ttft_ms if slo else 0),
-            stay_share=self._output * step_s / (slo.ttft_ms / 1e3 if slo else case.duration_s),
-            prefill_work=np.clip(steady.prefill_s / step_s, 0, 1),
-            loading_work=np.clip(steady.loading_s / step_s, 0, 1),
+            tpot_use=1e3 * step_s / slo.tpot_ms if slo else np.array(0),
+            ttft_use=np.array(1e3 * self._prefill_s / slo.ttft_ms if slo else 0),
+            stay=self._output * step_s / (slo.ttft_ms / 1e3 if slo else case.duration_s),
+            prefill_share=np.clip(steady.prefill_s / step_s, 0, 1),
+            loading_share=np.clip(steady.loading_s / step_s, 0, 1),
             batch_swing=steady.swing,
             gap_cv=np.array(case.gap_cv),
             skew=self._rates.max() / self._rates.mean(),

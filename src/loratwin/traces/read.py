@@ -195,7 +195,8 @@ def _with_ranks(
             )
         ranks |= dict.fromkeys(unranked, default or ASSUMED_RANK)
         assumed = f"Rank {default or ASSUMED_RANK} is assumed for {len(unranked):,} of the adapters"
-        log = _noting(log, f"{assumed}; see --adapters and --rank.")
+        why = ", as you gave it" if default else "; see --adapters and --rank"
+        log = _noting(log, f"{assumed}{why}.")
     return replace(
         log,
         names=tuple(ranks),

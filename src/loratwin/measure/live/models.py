@@ -1,5 +1,6 @@
 """The models that can be profiled by name. With dummy weights, a shape is all that vLLM needs."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,8 @@ def model_config(model: str) -> dict[str, Any]:
 
 
 def model_folder(model: str) -> Path:
-    path = Path(model).expanduser().absolute()
+    # Not resolve(): in the Hub's cache, a config.json is a link to a blob in another folder.
+    path = Path(os.path.normpath(Path(model).expanduser().absolute()))
     return path if path.is_dir() else path.parent
 
 
