@@ -26,6 +26,8 @@ MODES = {
     "0.32.0-async": ("0.32.0", True),
     "0.35.0-sync": ("0.35.0", False),
     "0.35.0-async": ("0.35.0", True),
+    "0.36.0-sync": ("0.36.0", False),
+    "0.36.0-async": ("0.36.0", True),
 }
 SEEDS = range(200)
 LIMITS = ("slots", "blocks", "max_batched_tokens", "max_sequences")

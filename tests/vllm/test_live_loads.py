@@ -19,7 +19,7 @@ SAMPLE = (
 
 
 # None of these hash seeds is among the recorded ones.
-@pytest.mark.parametrize(("version", "hash_seed"), [("0.8.5", 11), ("0.32.0", 12), ("0.35.0", 13)])
+@pytest.mark.parametrize(("version", "hash_seed"), [("0.8.5", 11), ("0.32.0", 12), ("0.36.0", 13)])
 def test_twin_counts_the_loads_of_vllms_lora_manager(version, hash_seed):
     keys = [(mode, name) for mode in MODES if MODES[mode][0] == version for name in SAMPLE]
     cases = [swapping_case(*key) for key in keys]

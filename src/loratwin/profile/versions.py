@@ -10,8 +10,10 @@ _BEHAVIOURS = {
     "0.8.5": {"reserve_whole_sequence": False, "finishing_holds_slot": False},
     "0.32.0": {"reserve_whole_sequence": True, "finishing_holds_slot": False},
     "0.35.0": {"reserve_whole_sequence": True, "finishing_holds_slot": True},
+    "0.36.0": {"reserve_whole_sequence": True, "finishing_holds_slot": True},
 }
 CHECKED_VERSIONS = tuple(_BEHAVIOURS)
+_RELEASE = re.compile(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?[\w.+-]{0,60}")
 
 
 def scheduler_behaviour(version: str) -> dict[str, bool]:
@@ -30,12 +32,14 @@ def has_async_by_default(version: str) -> bool:
 
 
 def version_warning(version: str) -> str | None:
-    if version.partition("+")[0] in CHECKED_VERSIONS:  # a suffix such as +cu130 names a build
+    """None for a version from the oldest checked one to the newest."""
+    oldest, *_, newest = CHECKED_VERSIONS
+    if _RELEASE.fullmatch(version) and release(oldest) <= release(version) <= release(newest):
         return None
     return (
-        f"The twin has not been checked against the scheduler of vLLM {version}, only "
-        f"{', '.join(CHECKED_VERSIONS)}. It follows {_nearest_checked(version)} unless the "
-        "profile's engine settings say otherwise."
+        f"The twin has been checked against vLLM's scheduler from {oldest} to {newest}, and this "
+        f"is {version}. It follows {_nearest_checked(version)} unless the profile's engine "
+        "settings say otherwise."
     )
 
 
@@ -60,7 +64,7 @@ def _position(version: str) -> int | None:
 
 def release(version: str) -> tuple[int, ...]:
     """Its three numbers, for comparing."""
-    found = re.fullmatch(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?[\w.+-]{0,60}", version)
+    found = _RELEASE.fullmatch(version)
     if not found:
         raise InputError(f"The vLLM version is {version!r}. Give one such as 0.32.0.")
     return tuple(int(number or 0) for number in found.groups())

@@ -37,6 +37,7 @@ RECIPES = {
         Recipe("scheduler-0.8.5", "0.8.5", "scheduler"),
         Recipe("scheduler-0.32.0", "0.32.0", "scheduler"),
         Recipe("scheduler-0.35.0", "0.35.0", "scheduler"),
+        Recipe("scheduler-0.36.0", "0.36.0", "scheduler"),
     )
 }
 
