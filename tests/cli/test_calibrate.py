@@ -55,8 +55,8 @@ def test_log_corrects_the_estimate_and_plans_say_so(loratwin):
     )
     assert tpot_error("calibrated/profile.json") < 0.05
     assert load_profile("calibrated/profile.json").kv_tokens(8, 16) == 300_032
-    warnings = loratwin("plan log.csv --profile calibrated/profile.json --json").json["warnings"]
-    assert any("still estimated" in text for text in warnings)
+    plan = loratwin("plan log.csv --profile calibrated/profile.json --json").json
+    assert "still estimated" in plan["basis"] and plan["slower"] <= 0.1
     refused = loratwin(f"estimate {SERVER} --out calibrated/profile.json")
     assert refused.code == 2
 

@@ -42,7 +42,7 @@ def test_estimate_replaces_an_estimate_and_nothing_else(loratwin):
 def test_every_command_says_that_it_estimates(loratwin, command):
     finished = loratwin(f"{command} {L4}")
     assert finished.code == 0
-    assert "estimated, not measured" in finished.err and "mean error" in finished.err
+    assert "estimated, not measured" in finished.err and "left out of its fit" in finished.err
 
 
 def test_gpus_lists_what_gpu_type_takes(loratwin):
@@ -61,7 +61,7 @@ def test_tensor_parallel_server_counts_as_its_gpus(loratwin, log):
     script = Path("plan/serve.sh").read_text()
     words = shlex.split(script.splitlines()[-1])
     assert words[2] == "Qwen/Qwen3-14B" and words[words.index("--tensor-parallel-size") + 1] == "2"
-    for text in (script, Path("plan/report.html").read_text(), " ".join(plan.warnings)):
+    for text in (script, Path("plan/report.html").read_text(), plan.basis):
         assert "estimated, not measured" in text and "LoRA with tensor parallelism" in text
     assert len(loratwin(f"{flags} --gpus {2 * servers + 3} --json").json["gpus"]) <= servers + 1
     assert loratwin(f"{flags} --gpus 1").code == 2
@@ -88,7 +88,7 @@ def test_model_beside_a_profile_is_served_by_its_id_and_its_weights_are_noticed(
     served = as_served(load_profile(LLAMA), "llama-3.1-8b", None)
     assert served.model.name == "meta-llama/Llama-3.1-8B-Instruct"
     requantized = estimate_profile("l4", "awq.json", quantization="fp8")
-    assert requantized.server_args == () and "do not hold" in requantized.estimate.cautions[-1]
+    assert requantized.server_args == () and requantized.estimate.needs_checkpoint
 
 
 @pytest.mark.parametrize(

@@ -91,19 +91,20 @@ def test_step_without_adapters_skips_lora_in_newer_versions(version, is_free):
     ("gpu", "model", "settings"),
     [
         ("l4", "gpt-oss-20b", {}),  # its contexts outgrow the window
-        ("rtx-4000-ada", "qwen3-0.6b", {"enforce_eager": True}),  # the GPU overtakes the host
+        ("l4", "qwen3-0.6b", {"enforce_eager": True}),  # the GPU overtakes the host
         ("h100-sxm", "llama-3.1-8b", {"async_scheduling": False}),
     ],
 )
 def test_twin_takes_the_sum_of_the_profiles_steps(gpu, model, settings):
     profile = estimate_profile(gpu, model, max_model_len=4096, **settings)
     profile = profile.with_changes(physics={"host": profile.physics.host.model_copy(
-        update={"intake_ms": 0, "intake_token_ms": 0})})  # fmt: skip
+        update={"intake_ms": 0, "intake_token_ms": 0, "batch_change_ms": 0,
+                "batch_change_token_ms": 0, "unhidden_ms": 0})})  # fmt: skip
     requests, prompt, output = 32, 20, 2000
     traffic = Replay([0] * requests, [0] * requests, [prompt] * requests, [output] * requests, [16])
     outcome = simulate(profile, traffic, ServerConfig(4, cold_start=False))
     contexts = requests * (prompt + np.arange(1, output))
-    steps_ms = profile.step_ms(StepShape(4, 16, requests, 0, contexts, 1))
+    steps_ms = profile.step_ms(StepShape(4, 16, requests, 0, contexts, 1), cpu_adapters=1)
     assert np.ptp(np.diff(steps_ms)) > 1e-6 or not profile.engine.async_scheduling
     assert outcome.tpot.mean_ms == pytest.approx(steps_ms.mean(), rel=1e-6)
 
@@ -122,14 +123,13 @@ def test_no_chunking_beats_the_lower_bound(chunk):
     assert 0 < profile.least_ms(StepShape(8, 8, 0, 8192)) <= steps_ms
 
 
-def test_estimate_names_its_nearest_evidence_and_its_gaps():
+def test_estimate_names_its_evidence_and_its_gaps():
     dense = estimate_profile("h200-sxm", "qwen3-8b").estimate
-    assert "dense models on h200-sxm, not fitted on" in dense.statement
-    assert dense.lora_cautions == ()
-    assert "dense models on rtx-6000-ada" in llama("l40s").estimate.statement
-    experts = estimate_profile("h100-nvl", "mixtral-8x7b", quantization="fp8").estimate
-    assert "mixtures of experts on h100-sxm" in experts.statement
-    assert "the GPU h100-nvl" in experts.cautions[0]
+    assert f"typically {dense.error_pct:.0f}% off" in dense.statement
+    assert dense.cautions == dense.lora_cautions == ()
+    experts = estimate_profile("h100-pcie", "mixtral-8x7b", quantization="fp8").estimate
+    assert experts.error_pct > dense.error_pct
+    assert "the GPU h100-pcie" in experts.cautions[0]
     assert "LoRA on a mixture of experts" in experts.lora_cautions[0]
 
 

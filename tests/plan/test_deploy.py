@@ -165,7 +165,7 @@ def test_host_memory_grows_with_the_adapters(plan):
 
 def test_only_a_pool_behind_scorers_gets_a_gateway_config(plan, pool):
     config = yaml.safe_load(deploy_files(pool, PROFILE)["gateway.yaml"])
-    weights = {p["pluginRef"]: p["weight"] for p in config["schedulingProfiles"][0]["plugins"]}
+    weights = {p["pluginRef"]: p.get("weight") for p in config["schedulingProfiles"][0]["plugins"]}
     assert set(weights) == {plugin["type"] for plugin in config["plugins"]}
     assert weights["prefix-cache-scorer"] == 2 * weights["queue-scorer"]
     assert "gateway.yaml" not in deploy_files(plan, PROFILE)

@@ -68,13 +68,13 @@ def test_kv_cache_must_fit_the_device(tmp_path, device_gib, server_args, fits):
         (["--no-enable-prefix-caching", "--enable-prefix-caching"], True),
     ],
 )
-def test_format_1_becomes_format_2(tmp_path, server_args, is_on):
+def test_format_1_is_saved_in_the_newest_format(tmp_path, server_args, is_on):
     path = tmp_path / "old.json"
     path.write_text(json.dumps(json.loads(RELEASED.read_text()) | {"server_args": server_args}))
     profile = load_profile(path)
     assert (profile.engine.prefix_caching, profile.prefill_attention.is_measured) == (is_on, False)
     profile.save(path)
-    assert json.loads(path.read_text())["format_version"] == 2
+    assert json.loads(path.read_text())["format_version"] == 3
     assert load_profile(path) == profile
 
 

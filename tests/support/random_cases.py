@@ -6,7 +6,7 @@ import numpy as np
 
 from loratwin.profile import LoadCosts, StepCosts
 from loratwin.twin import ServerConfig
-from loratwin.twin.mechanisms.catalogue import parse_mechanism
+from loratwin.twin.mechanisms.catalogue import mechanism
 from loratwin.workload import Replay
 from support.toy import toy_profile
 
@@ -79,4 +79,4 @@ def with_mechanism(case, text):
     memory = {"kv_tokens_without_slots": kv_tokens, "kv_tokens_per_slot_rank": slot_tokens / 16}
     engine = {"max_model_len": traffic.longest_request_tokens + 1}
     profile = profile.with_changes(memory=memory, engine=engine)
-    return profile, traffic, replace(server, mechanisms=[parse_mechanism(text)] if text else [])
+    return profile, traffic, replace(server, mechanisms=[mechanism(text)] if text else [])

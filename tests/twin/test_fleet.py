@@ -91,6 +91,50 @@ def test_lora_affinity_sends_an_adapter_where_it_runs():
     assert chosen in ([0, 1] * 4, [1, 0] * 4)
 
 
+def replicas_chosen(rows, rule, slots=1, **engine):
+    fleet = [ServerConfig(slots)] * 2
+    return replicas_in_order(simulate_fleet(toy_profile(**engine), replay(*rows), fleet, rule))
+
+
+@pytest.mark.parametrize(("version", "homes"), [("0.8.5", 1), ("0.32.0", 2)])
+def test_stuck_adapter_attracts_its_requests_only_where_vllm_reports_it(version, homes):
+    """Adapters 0 and 1 hold the one slot of each replica, so all requests of adapter 2 wait."""
+    rows = [(0, 0, 4, 99), (3, 1, 4, 99), *[(6 + 3 * turn, 2, 4, 2) for turn in range(4)]]
+    chosen = replicas_chosen(rows, "scorers:queue=0.5,kv_cache=0", vllm_version=version)
+    assert chosen[0] != chosen[1] and len(set(chosen[2:])) == homes
+
+
+@pytest.mark.parametrize(("limit", "on_the_first"), [(5, 6), (2, 3), (99, 9)])
+def test_filter_drops_a_replica_with_a_queue_whatever_its_affinity(limit, on_the_first):
+    rule = router("scorers", queue=0, kv_cache=0, waiting_limit=limit)
+    rows = [(3 * turn, 0, 4, 99) for turn in range(on_the_first + (limit < 99))]
+    chosen = replicas_chosen(rows, rule, max_sequences=1)
+    assert chosen.count(chosen[0]) == on_the_first
+
+
+def test_filter_drops_a_replica_whose_kv_cache_is_nearly_full_unless_all_are():
+    rows = [(0, 0, 1300, 99), (9, 0, 1300, 99), (18, 0, 4, 2)]
+    chosen = replicas_chosen(rows, "scorers:queue=0,kv_cache=0")
+    assert chosen[0] != chosen[1] and len(chosen) == 3
+    unfiltered = replicas_chosen(rows, "scorers:queue=0,kv_cache=0,kv_limit=1")
+    assert len(set(unfiltered)) == 1
+
+
+def test_residency_sends_an_idle_adapter_back_to_its_slot():
+    traffic = replay(*[(10 * turn, turn % 2 * 3, 4, 2) for turn in range(40)])
+
+    def loads(rule):
+        return simulate_fleet(toy_profile(), traffic, [ServerConfig(1)] * 2, rule).cpu_loads
+
+    assert loads("scorers:residency=1") == 1 and loads("scorers") > 10
+
+
+def test_router_is_spelled_as_it_was_given():
+    rule = router(" Scorers: queue=2, KV-cache=2.5,prefix=2")
+    assert (rule.queue, rule.kv_cache, rule.text) == (2, 2.5, "scorers:queue=2,kv_cache=2.5")
+    assert router(rule.text) == rule
+
+
 def test_prefix_affinity_hits_more_than_round_robin():
     ids = np.random.default_rng(0).integers(40, size=400)
     rows = [(turn, -1, 2000, 4) for turn in range(400)]
@@ -139,6 +183,8 @@ def test_fleet_with_a_replica_that_does_not_start_is_refused():
     [
         ("random", {}, "Unknown router 'random'"),
         ("scorers", {"queu": 1}, "Its settings are"),
+        ("scorers:lora=1,lora=2", {}, "a setting twice"),
+        ("scorers:lora=-1", {}, "lora: Input should be greater"),
         ("weights", {"weights": [1]}, "needs 2 numbers"),
         ("weights", {"weights": [0, 0]}, "row of zeros"),
     ],

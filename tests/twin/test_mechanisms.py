@@ -7,7 +7,7 @@ from support.toy import replay, toy_profile
 from loratwin.errors import InputError
 from loratwin.profile import LoadCosts, StepCosts
 from loratwin.twin import ServerConfig, simulate
-from loratwin.twin.mechanisms.catalogue import MECHANISMS, parse_mechanism
+from loratwin.twin.mechanisms.catalogue import MECHANISMS, mechanism
 
 NEUTRAL = (
     *("eviction:policy=vllm", "prefetch:enabled=false", "pool:enabled=false"),
@@ -17,7 +17,7 @@ NEUTRAL = (
 
 
 def run(traffic, *texts, slots=1, profile=None, **server):
-    config = ServerConfig(slots, mechanisms=list(map(parse_mechanism, texts)), **server)
+    config = ServerConfig(slots, mechanisms=list(map(mechanism, texts)), **server)
     return simulate(profile or toy_profile(), traffic, config)
 
 

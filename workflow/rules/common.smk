@@ -116,6 +116,12 @@ def public_runs(wildcards):
     return CONFIG.estimates.runs
 
 
+def papers_runs(wildcards):
+    if not PUBLISHED:
+        sys.exit("This target needs the paper's runs too: add --config published=download.")
+    return [f"{IMPORTED}/{name}" for name in PUBLISHED]
+
+
 def public_runs_digest(wildcards):
     return source_digest(public_runs(wildcards))
 

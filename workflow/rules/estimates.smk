@@ -21,6 +21,7 @@ rule fit_estimates:
     input:
         COMPILED,
         runs=public_runs,
+        paper=papers_runs,
         wheel=CONFIG.estimates.wheel or rules.download_kernel_tables.output.folder,
         lora_times=ROOT / "resources" / "lora-kernels",
     output:
@@ -43,8 +44,11 @@ rule table_estimates:
     input:
         COMPILED,
         runs=public_runs,
+        paper=papers_runs,
     output:
         table=multiext(f"{ESTIMATES}/table_estimates", ".csv", ".md", ".tex"),
+        verdicts=multiext(f"{ESTIMATES}/table_verdicts", ".csv", ".md", ".tex"),
+        test_rows=multiext(f"{ESTIMATES}/table_test_rows", ".csv", ".md", ".tex"),
         figure=multiext(f"{ESTIMATES}/estimates", ".png", ".pdf", ".csv"),
     log:
         f"{LOGS}/table_estimates.log",

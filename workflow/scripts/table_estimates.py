@@ -1,9 +1,12 @@
 from pathlib import Path
 
 from loratwin.estimate.constants import shipped_constants
+from loratwin.fitting.sites import read_public_runs
+from loratwin.measure import Measurements
 from loratwin.pipeline.job import logged
 from loratwin.report.estimates import write_estimates
 
 with logged(snakemake.log[0]):
-    table, figure = Path(snakemake.output.table[0]), Path(snakemake.output.figure[0])
-    write_estimates(Path(snakemake.input.runs), shipped_constants(), table, figure)
+    folder = Path(snakemake.input.runs)
+    runs = read_public_runs(folder, map(Measurements.load, snakemake.input.paper))
+    write_estimates(runs, folder, shipped_constants(), Path(snakemake.output.table[0]).parent)

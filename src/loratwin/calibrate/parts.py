@@ -24,9 +24,12 @@ PARTS = {
     "context": Part("context_token", "step.context_token_ms window.context_token_ms"),
     "attention": Part("prefill_attention", "step.prefill_pair_ms window.prefill_pair_ms"),
     "launch": Part("launches", "host.mixed_launch_ms host.eager_launch_ms host.lora_launch_ms"),
-    "lora": Part("lora", "step.lora_ms lora.kernels_ms"),
-    "lora_token": Part("lora_token", "lora.activation_token_ms"),
-    "adapter": Part("adapter", "lora.weights_rank_ms"),
+    "lora": Part("lora", "step.lora_ms lora.kernels_ms lora.busy_kernels_ms"),
+    "batch_change": Part(
+        "lora", "host.batch_change_ms host.batch_change_token_ms host.unhidden_ms"
+    ),
+    "lora_token": Part("lora_token", "lora.activation_token_ms lora.shrink_loop_ms"),
+    "adapter": Part("adapter", "lora.weights_rank_ms host.adapter_ms host.listed_adapter_ms"),
     "tiles": Part("adapter", "lora.busy_shrink_ms lora.busy_expand_ms"),
     "slot": Part("slot", "lora.launched_shrink_ms lora.launched_expand_ms"),
     "load": Part("cpu_load", "load.cpu_ms load.cpu_rank_ms load.copy_ms load.copy_rank_ms"),

@@ -1,37 +1,58 @@
-"""How far an estimate can be trusted: its errors on like set-ups, and what no real run backs."""
+"""How far an estimate can be trusted: its errors at other sites, and what no real run backs."""
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist, median
+from typing import Any
 
-from loratwin.estimate.constants import GroupError
-from loratwin.estimate.gpus import known_gpus
+from loratwin.estimate.constants import SiteError
 from loratwin.estimate.quantization import WEIGHT_ONLY
 from loratwin.estimate.server import Server
+from loratwin.profile.versions import version_warning
 
-_NEWEST_RUN = (0, 34, 999)
 _LARGEST_SERVER_GPUS = 8
-_ENOUGH_TEST_RUNS = 5
+# The margin covers this share of sites, if their errors are normal.
+_COVERED_SHARE = 0.95
 
 
-def statement(server: Server, errors: Sequence[GroupError]) -> str:
-    alike = map(_describe, _like_groups(server, errors))
-    return " ".join(["This profile is estimated, not measured.", *alike])
+def evidence(server: Server, errors: Sequence[SiteError]) -> dict[str, Any]:
+    """The keys of an `EstimateBasis` that say how far it may be off."""
+    has_experts = server.model.has_experts
+    alike = [e.slowness for e in errors if e.has_experts == has_experts and e.slowness is not None]
+    statement = "This profile is estimated, not measured."
+    if len(alike) < 2:  # while the constants are being fitted
+        return {"statement": statement}
+    doubts, lora_doubts = _doubts(server, errors), _lora_doubts(server)
+    typical_pct, worst_pct = 100 * median(map(abs, alike)), -100 * math.expm1(-max(0, *alike))
+    return {
+        "statement": f"{statement[:-1]}: at real sites left out of its fit, such estimates were "
+        f"typically {typical_pct:.0f}% off, and at worst {worst_pct:.0f}% too fast.",
+        "error_pct": round(typical_pct, 1),
+        "cautions": _no_run_has(doubts),
+        "lora_cautions": _no_run_has(lora_doubts),
+        "slower": _margin(alike, len(doubts)),
+        "lora_slower": _margin(alike, len(doubts) + len(lora_doubts)),
+    }
 
 
-def error_pct(server: Server, errors: Sequence[GroupError]) -> float | None:
-    """The larger of the stated errors in speed, with and without adapters."""
-    figures = (group.tpot_pct or group.throughput_pct for group in _like_groups(server, errors))
-    return max(filter(None, figures), default=None)
+def _margin(slownesses: list[float], doubts: int) -> float:
+    """A bound on the next site's error. Each doubt is taken to add the sites' variance again.
+
+    It rests on medians, since a few sites have one run or an odd machine.
+    """
+    middle, normal = median(slownesses), NormalDist()
+    spread = median(abs(each - middle) for each in slownesses) / normal.inv_cdf(0.75)
+    spread *= math.sqrt(1 + 1 / len(slownesses) + doubts)
+    bound = max(0.0, middle) + normal.inv_cdf(_COVERED_SHARE) * spread
+    return round(math.expm1(bound), 2)
 
 
-def cautions(server: Server, errors: Sequence[GroupError]) -> tuple[str, ...]:
+def _doubts(server: Server, errors: Sequence[SiteError]) -> list[str]:
     gpu, model = server.gpu, server.model
     kernel = server.weights.kernel_on(gpu.capability)
-    has_runs = any(each.gpu_type == gpu.name for each in errors)
     doubts = {
-        f"the GPU {gpu.name}": not has_runs,
-        f"vLLM {server.vllm_version}, which is newer than all of them": server.release
-        > _NEWEST_RUN,
+        f"the GPU {gpu.name}": not any(gpu.name in each.gpu_types for each in errors),
+        f"vLLM {server.vllm_version}": version_warning(server.vllm_version) is not None,
         f"servers of over {_LARGEST_SERVER_GPUS} GPUs": server.gpus > _LARGEST_SERVER_GPUS,
         "images or sound, since only text is simulated": model.tower_weights > 0,
         f"vLLM {server.vllm_version}, which is too old to run this model": server.is_before_model,
@@ -41,65 +62,17 @@ def cautions(server: Server, errors: Sequence[GroupError]) -> tuple[str, ...]:
         and kernel == WEIGHT_ONLY
         and model.has_experts,
     }
-    return _no_evidence(doubts)
+    return [topic for topic, applies in doubts.items() if applies]
 
 
-def checkpoint_cautions(server: Server) -> tuple[str, ...]:
-    if server.weights == server.stored_weights or server.quantizes_at_start:
-        return ()
-    return (
-        f"The files of {server.model.shape.name} do not hold {server.weights.name} weights. "
-        "Serve a checkpoint that does.",
-    )
-
-
-def lora_cautions(server: Server) -> tuple[str, ...]:
+def _lora_doubts(server: Server) -> list[str]:
     doubts = {
         "LoRA on a mixture of experts": server.model.has_experts,
         "LoRA with tensor parallelism": server.gpus > 1,
         "LoRA on quantised weights": server.weights.bytes_per_weight < 2,
     }
-    return _no_evidence(doubts)
+    return [topic for topic, applies in doubts.items() if applies]
 
 
-def _no_evidence(doubts: dict[str, bool]) -> tuple[str, ...]:
-    topics = [topic for topic, applies in doubts.items() if applies]
+def _no_run_has(topics: list[str]) -> tuple[str, ...]:
     return (f"The real runs hold no evidence for: {'; '.join(topics)}.",) if topics else ()
-
-
-def _like_groups(server: Server, errors: Sequence[GroupError]) -> list[GroupError]:
-    kinds = ([each for each in errors if each.has_lora == has_lora] for has_lora in (False, True))
-    return [group for kind in kinds if (group := _most_alike(server, kind))]
-
-
-def _most_alike(server: Server, groups: list[GroupError]) -> GroupError | None:
-    """First by the kind of model, then by the GPU. Runs that were not fitted on come first."""
-    gpu, lineage = server.gpu, [each.name for each in server.gpu.lineage]
-
-    def distance(group: GroupError) -> tuple:
-        other = known_gpus()[group.gpu_type]
-        kinship = lineage.index(other.name) if other.name in lineage else len(lineage)
-        ratios = (other.bandwidth_gb_s / gpu.bandwidth_gb_s, other.tflops / gpu.tflops)
-        return (
-            group.has_experts != server.model.has_experts,
-            kinship,
-            sum(abs(math.log(ratio)) for ratio in ratios),
-            not (group.is_test and group.runs >= _ENOUGH_TEST_RUNS),
-            -group.runs,
-        )
-
-    return min(groups, key=distance, default=None)
-
-
-def _describe(group: GroupError) -> str:
-    figures = {"TPOT": group.tpot_pct, "TTFT": group.ttft_pct, "throughput": group.throughput_pct}
-    figures["p95 TTFT"] = group.p95_ttft_pct
-    errors = ", ".join(
-        f"{name} {max(1, pct):.0f}%" for name, pct in figures.items() if pct is not None
-    )
-    kind = "mixtures of experts" if group.has_experts else "dense models"
-    return (
-        f"{'With' if group.has_lora else 'Without'} adapters, its mean error on {group.runs} real "
-        f"run{'s' * (group.runs > 1)} of {kind} on {group.gpu_type}, "
-        f"{'not ' * group.is_test}fitted on, is: {errors}."
-    )

@@ -1,5 +1,6 @@
 """The fitted constants of the estimate. `snakemake fit_estimates` writes `constants.json`."""
 
+import math
 from functools import cache
 from pathlib import Path
 
@@ -20,11 +21,14 @@ class Overheads(Frozen):
     small_kernel_us: float = 2
     small_kernel_passes: float = 1
     sampler_bytes_per_logit: float = 16
-    # How much longer than in a short benchmark each takes in a busy server: an all-reduce, its
-    # extra time at middling sizes, and the busy blocks of LoRA's kernels.
+    # How much longer than in a short benchmark each takes in a busy server. Its GPU is hot and at
+    # its power limit, its caches are cold, and its attention is paged and uneven.
+    arithmetic_factor: float = 1.1
+    prefill_attention_factor: float = 1.1
+    decode_attention_factor: float = 1.1
     all_reduce_factor: float = 1.1
     middling_all_reduce_slowdown: float = 1.3
-    lora_factor: float = 1
+    lora_factor: float = 1.1
     # Before 0.12, vLLM's kernels for Blackwell were slower than those in the tables.
     early_blackwell_slowdown: float = 1.2
     # The tables time MXFP4 experts without their routing, and quantise activations in a kernel of
@@ -42,11 +46,18 @@ class Overheads(Frozen):
     async_step_ms: float = 1.5
     async_request_us: float = 15
     # Launching a layer: from graphs cut at its attention, as compiled code, and from Python.
-    piecewise_layer_us: float = 100
+    v1_piecewise_layer_us: float = 100
+    async_piecewise_layer_us: float = 100
     v1_compiled_layer_us: float = 350
     async_compiled_layer_us: float = 250
     eager_layer_us: float = 450
-    lora_layer_us: float = 400
+    # LoRA on the host: telling its kernels of a new batch, as in docs/lora-kernels.md, and the
+    # work after that which async scheduling would have hidden. The other two scale what was timed.
+    batch_change_ms: float = 0.8
+    batch_change_token_us: float = 0.36
+    unhidden_ms: float = 1.5
+    lookup_slowdown: float = 1
+    disk_slowdown: float = 1
     # The API server: its serial work for each request and prompt token, and the rest of its delay.
     intake_ms: float = 1
     intake_token_us: float = 2
@@ -60,29 +71,50 @@ class GpuFactors(Frozen):
     flops: float = Field(default=1, gt=0)
 
 
-class GroupError(Frozen):
-    """The mean absolute errors on real runs of one kind. A figure is null if none reports it."""
+class Fitted(Frozen):
+    """What whole runs set."""
 
-    gpu_type: str
+    overheads: Overheads = Overheads()
+    gpus: dict[str, GpuFactors] = Field(default_factory=dict)
+
+
+class SiteError(Frozen):
+    """Median errors on one site's runs of one kind, with that site left out of the fit.
+
+    Each is simulated over measured, less one, and null if the site does not report the figure.
+    """
+
+    site: str
     has_experts: bool
     has_lora: bool
-    is_test: bool
+    gpu_types: tuple[str, ...]
     runs: int
     tpot_pct: float | None
-    ttft_pct: float | None
     throughput_pct: float | None
-    p95_ttft_pct: float | None = None
+    ttft_pct: float | None
+    tail_ttft_pct: float | None
+
+    @property
+    def slowness(self) -> float | None:
+        """The log of the real time over the estimated, by the figure that is worse for users."""
+        signed = ((self.tpot_pct, -1), (self.throughput_pct, 1))
+        logs = (sign * math.log1p(pct / 100) for pct, sign in signed if pct is not None)
+        return max(logs, default=None)
 
 
-class Constants(Frozen):
+class Constants(Fitted):
     format_version: int = Field(default=1, ge=1)
     credit: tuple[str, ...]
     kernels: dict[str, KernelTable]
     lora: dict[str, LoraTimes]  # by the vLLM version that was timed
-    overheads: Overheads = Overheads()
-    gpus: dict[str, GpuFactors] = Field(default_factory=dict)
-    errors: tuple[GroupError, ...] = ()
+    left_out: dict[str, Fitted] = Field(default_factory=dict)  # by the site that its fit never saw
+    errors: tuple[SiteError, ...] = ()
     memory_error: str = ""  # a sentence
+
+    def without(self, site: str) -> "Constants":
+        """As if that site's runs had never been published."""
+        others = tuple(each for each in self.errors if each.site != site)
+        return self.model_copy(update={**dict(self.left_out.get(site, ())), "errors": others})
 
 
 @cache

@@ -20,10 +20,9 @@ from loratwin.profile.physics import HostCosts, LoraKernelCosts, Physics, TokenC
 _SMALL_KERNELS, _ROUTER_KERNELS, _UNFUSED_KERNELS = 5, 3, 2
 # Tensor cores multiply 32-bit values at half their 16-bit speed.
 _FLOAT32_SPEED = 0.5
-# Launches from Python for a dense layer, and those that all-reduces and experts add.
-_LAUNCHES, _ALL_REDUCE_LAUNCHES, _EXPERT_LAUNCHES = 10, 2, 4
-# The host's time to tell LoRA's kernels of a batch, as in docs/lora-kernels.md.
-_LORA_METADATA_MS = 0.8
+# Launches from Python for a dense layer, and those that all-reduces and experts add. LoRA adds
+# three to each module, which compiling leaves as they are: zeroing a buffer, shrink and expand.
+_LAUNCHES, _ALL_REDUCE_LAUNCHES, _EXPERT_LAUNCHES, _LORA_LAUNCHES = 10, 2, 4, 3
 # From the paper's H100 runs: vLLM 0.8 loads a tokenizer at an adapter's first request.
 _FIRST_USE_MS = 400
 
@@ -57,14 +56,13 @@ def step_costs(server: Server, constants: Constants) -> tuple[StepCosts, Physics
         prefill_token_ms=attention.prefill_token_ms,
         context_token_ms=full.context_token_ms,
         prefill_pair_ms=full.prefill_pair_ms,
-        lora_ms=0 if server.engine.async_scheduling else _LORA_METADATA_MS,
         frontend_ms=overheads.frontend_ms,
     )
     return step, Physics(
         curve=_curve(server, efficiency, overheads),
         window=window,
         lora=_lora_kernels(server, constants),
-        host=_host(server, overheads),
+        host=_host(server, constants),
     )
 
 
@@ -73,7 +71,9 @@ def load_costs(server: Server, constants: Constants) -> LoadCosts:
     costs = constants.lora[_timed_version(server)].load_costs(
         linears, adapter_linears(server), server.gpu
     )
-    return costs.model_copy(update={"first_use_ms": _FIRST_USE_MS * (server.release < (0, 11))})
+    disk = {name: ms * constants.overheads.disk_slowdown for name, ms in costs if "disk" in name}
+    first_use_ms = _FIRST_USE_MS * (server.release < (0, 11))
+    return costs.model_copy(update=disk | {"first_use_ms": first_use_ms})
 
 
 def _timed_version(server: Server) -> str:
@@ -85,7 +85,9 @@ def _lora_kernels(server: Server, constants: Constants) -> LoraKernelCosts:
     costs = constants.lora[version].kernel_costs(
         server.with_lora(server.linears), server.gpu, is_packed=version != "0.8.5"
     )
-    busy = {name: ms * constants.overheads.lora_factor for name, ms in costs if "busy" in name}
+    busy = {
+        name: ms * constants.overheads.lora_factor for name, ms in costs if "launched" not in name
+    }
     return costs.model_copy(update=busy)
 
 
@@ -180,9 +182,10 @@ def _small_kernels(
     )
 
 
-def _host(server: Server, overheads: Overheads) -> HostCosts:
+def _host(server: Server, constants: Constants) -> HostCosts:
+    overheads, lora = constants.overheads, constants.lora[_timed_version(server)]
     version, layers = server.release, server.model.shape.layers
-    piecewise_ms = layers * overheads.piecewise_layer_us / 1e3
+    piecewise_us = overheads.v1_piecewise_layer_us
     if version < (0, 8):
         step_ms, request_us = overheads.v0_step_ms, overheads.v0_request_us
         layer_us = overheads.eager_layer_us
@@ -192,6 +195,8 @@ def _host(server: Server, overheads: Overheads) -> HostCosts:
     else:
         step_ms, request_us = overheads.async_step_ms, overheads.async_request_us
         layer_us = overheads.async_compiled_layer_us
+        piecewise_us = overheads.async_piecewise_layer_us
+    piecewise_ms = layers * piecewise_us / 1e3
     if server.options.enforce_eager:
         layer_us = overheads.eager_layer_us
     more = _ALL_REDUCE_LAUNCHES * (server.gpus > 1) + _EXPERT_LAUNCHES * server.model.has_experts
@@ -201,10 +206,15 @@ def _host(server: Server, overheads: Overheads) -> HostCosts:
     return HostCosts(
         step_ms=step_ms,
         request_ms=request_us / 1e3,
+        adapter_ms=lora.lookup_us * overheads.lookup_slowdown / 1e3,
+        listed_adapter_ms=lora.listed_adapter_us * overheads.lookup_slowdown / 1e3,
+        batch_change_ms=overheads.batch_change_ms,
+        unhidden_ms=overheads.unhidden_ms,
+        batch_change_token_ms=overheads.batch_change_token_us / 1e3,
         decode_launch_ms=piecewise_ms * ((0, 8) <= version < (0, 11)),
         mixed_launch_ms=eager_ms if version < (0, 8) else piecewise_ms,
         eager_launch_ms=eager_ms,
-        lora_launch_ms=modules / 4 * overheads.lora_layer_us / 1e3,
+        lora_launch_ms=modules * _LORA_LAUNCHES / _LAUNCHES * overheads.eager_layer_us / 1e3,
         intake_ms=overheads.intake_ms,
         intake_token_ms=overheads.intake_token_us / 1e3,
     )

@@ -11,6 +11,9 @@ from loratwin.estimate.quantization import BF16, SPEED_UP, WEIGHT_ONLY
 Entry = TypeVar("Entry")
 # No memory sustains more of its peak than this. GeForce cards run a little over their rated clock.
 _MOST_BANDWIDTH_SHARE, _MOST_FLOPS_SHARE = 0.97, 1.05
+# The more bandwidth each multiprocessor must fill, the less of it a product reaches. This is the
+# slope between the H100's and the H200's tables, and the RTX PRO 6000 lies on that line too.
+_SLOWDOWN_PER_GB_S_EACH = 0.0036
 # The oldest GPU whose tables have quantised kernels, which are those of Ampere too.
 _QUANTIZED_STAND_IN = "l40s"
 _NEAREST_KERNEL = {"fp8": "fp8_block", "fp8_block": "fp8", "fp4": "fp8", "mxfp4": WEIGHT_ONLY}
@@ -26,6 +29,7 @@ class Efficiency:
         known = [each for each in lineage if known_gpus().get(each.name) == each]
         factors = [constants.gpus.get(each.name, GpuFactors()) for each in known]
         self._bandwidth = math.prod(each.bandwidth for each in factors)
+        self._bandwidth *= _time_per_byte(self._tabled) / _time_per_byte(gpu)
         self._flops = math.prod(each.flops for each in factors)
         self._flops *= math.prod(each.clock_share for each in lineage)
         if gpu.capability >= 10 and version < (0, 12):
@@ -38,22 +42,25 @@ class Efficiency:
     def product(self, kernel: str, has_experts: bool) -> tuple[Roofline, float]:
         """The roofline of a kernel, and how many times the 16-bit peak its arithmetic has."""
         roofline = self._roofline(kernel, has_experts)
+        flops_share = roofline.flops_share * self._flops / self._overheads.arithmetic_factor
         shares = {
             "bandwidth_share": min(
                 _MOST_BANDWIDTH_SHARE, roofline.bandwidth_share * self._bandwidth
             ),
-            "flops_share": min(_MOST_FLOPS_SHARE, roofline.flops_share * self._flops),
+            "flops_share": min(_MOST_FLOPS_SHARE, flops_share),
         }
         return roofline.model_copy(update=shares), SPEED_UP.get(kernel, 1)
 
     def decode(self, kv_bytes: int, head_size: int) -> DecodeAttention:
         kernel = _nearest(_nearest(self._table.decode, kv_bytes), head_size)
         share = min(_MOST_BANDWIDTH_SHARE, kernel.bandwidth_share * self._bandwidth)
+        share /= self._overheads.decode_attention_factor
         return kernel.model_copy(update={"bandwidth_share": share})
 
     def prefill(self, kv_bytes: int, head_size: int) -> PrefillAttention:
         kernel = _nearest(_nearest(self._table.prefill, kv_bytes), head_size)
         share = min(_MOST_FLOPS_SHARE, kernel.flops_share * self._flops)
+        share /= self._overheads.prefill_attention_factor
         return kernel.model_copy(update={"flops_share": share})
 
     def all_reduce(self, gpus: int) -> AllReduce:
@@ -88,6 +95,10 @@ class Efficiency:
                 "flops_share": other[kernel].flops_share * faster,
             }
         )
+
+
+def _time_per_byte(gpu: Gpu) -> float:
+    return 1 + _SLOWDOWN_PER_GB_S_EACH * gpu.bandwidth_gb_s / gpu.multiprocessors
 
 
 def _nearest(entries: dict[int, Entry], size: int) -> Entry:

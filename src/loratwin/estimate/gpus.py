@@ -29,12 +29,13 @@ class Gpu(Frozen):
     bandwidth_gb_s: float = Field(ge=10, le=1e6)
     tflops: float = Field(ge=1, le=1e5)
     multiprocessors: int = Field(ge=1, le=10_000)
+    clock_ghz: float = Field(ge=0.1, le=100)  # boosted
     capability: float = Field(ge=7, le=100)
     nvlink_gb_s: float = Field(ge=0, le=1e5)  # each way; 0 is none
     pcie_gb_s: float = Field(ge=1, le=1e4)
     # The GPU whose efficiencies it takes, if it has no kernel tables of its own.
     like: str = ""
-    # Assumed, for a card with less power than that GPU: the share of its FLOP efficiency.
+    # Assumed, for a card with less or more power for each FLOP: the share of that efficiency.
     clock_share: float = Field(default=1, ge=0.01, le=2)
 
     @property

@@ -5,14 +5,13 @@ import math
 from pydantic import Field
 
 from loratwin.estimate.architecture import Linear
-from loratwin.estimate.gpus import Gpu
+from loratwin.estimate.gpus import Gpu, known_gpus
 from loratwin.estimate.kernels import ACTIVATION_BYTES, memory_ms
 from loratwin.files import Frozen
 from loratwin.profile import LoadCosts
 from loratwin.profile.physics import LoraKernelCosts
 
-# The GPU on which the kernels were timed has this many multiprocessors.
-_TIMED_MULTIPROCESSORS = 132
+TIMED_GPU = "h100-sxm"
 _PCIE_SHARE = 0.8
 # From the paper's H100 runs: reading an adapter's file, and pinning its tensors.
 _DISK_TENSOR_MS, _DISK_GB_S = 0.107, 2.26
@@ -22,6 +21,8 @@ class LoraTimes(Frozen):
     """The cost of each unit of work, fitted to the times in `resources/lora-kernels`."""
 
     module_us: float = Field(ge=0)  # its shrink and expand kernels, however little they do
+    busy_module_us: float = Field(ge=0)  # in addition, once they have any work
+    shrink_input_ns: float = Field(ge=0)  # a block of a large step loops over a module's inputs
     launched_block_ns: float = Field(ge=0)
     busy_shrink_block_ns: float = Field(ge=0)
     busy_expand_block_ns: float = Field(ge=0)
@@ -30,26 +31,35 @@ class LoraTimes(Frozen):
     # One tensor of a load: the host's time to queue its copy, and the GPU's to start it.
     host_tensor_us: float = Field(ge=0)
     gpu_tensor_us: float = Field(ge=0)
+    # The host looks up each adapter of a step, in a fresh list of all those in CPU memory.
+    lookup_us: float = Field(ge=0)
+    listed_adapter_us: float = Field(ge=0)
 
     def kernel_costs(self, linears: list[Linear], gpu: Gpu, is_packed: bool) -> LoraKernelCosts:
         """With `is_packed`, modules of several outputs expand in narrower blocks."""
-        modules = slices = expand_blocks = activations = weights = 0
+        modules = inputs = slices = expand_blocks = activations = weights = 0
         for linear in linears:
             count, outputs = linear.layers * linear.per_token, linear.outputs
             columns = 64 if is_packed and len(outputs) > 1 else 128
             modules += linear.layers
+            inputs += linear.layers * linear.inputs
             slices += count * len(outputs)
             expand_blocks += count * len(outputs) * math.ceil(max(outputs) / columns)
             activations += count * (linear.inputs + 2 * sum(outputs))
             weights += count * linear.lora_values
-        slower = _TIMED_MULTIPROCESSORS / gpu.multiprocessors / 1e6
+        # These kernels wait on latency, so they follow the clock and not the GPU's peaks.
+        timed = known_gpus()[TIMED_GPU]
+        ns_ms = timed.clock_ghz / gpu.clock_ghz / 1e6
+        block_ns_ms = ns_ms * timed.multiprocessors / gpu.multiprocessors
         value_ms = memory_ms(gpu, ACTIVATION_BYTES)
         return LoraKernelCosts(
-            kernels_ms=modules * self.module_us / 1e3,
-            launched_shrink_ms=slices * self.launched_block_ns / 1e6,
-            launched_expand_ms=expand_blocks * self.launched_block_ns / 1e6,
-            busy_shrink_ms=slices * self.busy_shrink_block_ns * slower,
-            busy_expand_ms=expand_blocks * self.busy_expand_block_ns * slower,
+            kernels_ms=modules * 1e3 * self.module_us * ns_ms,
+            busy_kernels_ms=modules * 1e3 * self.busy_module_us * ns_ms,
+            shrink_loop_ms=inputs * self.shrink_input_ns * ns_ms,
+            launched_shrink_ms=slices * self.launched_block_ns * ns_ms,
+            launched_expand_ms=expand_blocks * self.launched_block_ns * ns_ms,
+            busy_shrink_ms=slices * self.busy_shrink_block_ns * block_ns_ms,
+            busy_expand_ms=expand_blocks * self.busy_expand_block_ns * block_ns_ms,
             activation_token_ms=activations * self.activation_passes * value_ms,
             weights_rank_ms=weights * self.weight_passes * value_ms,
         )

@@ -94,16 +94,13 @@ def _name(server: Server) -> str:
 
 
 def _basis(server: Server, constants: Constants) -> EstimateBasis:
-    doubt, cautions = memory.doubt(server), accuracy.cautions(server, constants.errors)
-    cautions += accuracy.checkpoint_cautions(server)
+    doubt = memory.doubt(server)
     return EstimateBasis(
         gpu_type=server.gpu.name,
         has_experts=server.model.has_experts,
         weight_type=server.weights.name,
-        statement=accuracy.statement(server, constants.errors),
-        error_pct=accuracy.error_pct(server, constants.errors),
-        cautions=cautions,
-        lora_cautions=accuracy.lora_cautions(server),
+        **accuracy.evidence(server, constants.errors),
+        needs_checkpoint=not (server.weights == server.stored_weights or server.quantizes_at_start),
         weights_gib=memory.weight_bytes(server) / memory.GIB,
         kv_bytes_per_token=memory.kv_bytes_per_token(server),
         less_kv_gib=doubt.less_gib,

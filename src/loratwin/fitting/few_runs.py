@@ -12,21 +12,23 @@ import pandas as pd
 
 from loratwin.calibrate.correction import fit_correction
 from loratwin.estimate.constants import Constants, shipped_constants
-from loratwin.fitting.public_runs import FIT, PublicRun, read_public_runs
+from loratwin.fitting.public_runs import FIT, PublicRun
 from loratwin.fitting.scores import ERRORS
+from loratwin.fitting.sites import read_public_runs
 from loratwin.progress import progress
 
 _GIVEN, _LEAST_OTHERS = 3, 2
 
 
 def set_ups(runs: list[PublicRun]) -> list[list[PublicRun]]:
-    """The runs of one source on one GPU, model, weight type and vLLM, where there are enough."""
+    """The runs of one site on one GPU, model, weight type and vLLM, where there are enough."""
     groups = defaultdict(list)
     for run in runs:
         server = run.server
         key = (server.gpu.name, server.gpus, server.model.shape.name, server.weights.name)
-        if not run.caveat:
-            groups[run.source, *key, server.vllm_version, server.options.enforce_eager].append(run)
+        # An observation is of one server, whose requests do not wait for each other.
+        if not (run.caveat or run.router or run.tail_bound) and run.chats is None:
+            groups[run.site, *key, server.vllm_version, server.options.enforce_eager].append(run)
     return [
         group
         for group in groups.values()
@@ -47,22 +49,20 @@ def given_runs(group: list[PublicRun]) -> list[PublicRun]:
 
 
 def errors_on_other_runs(group: list[PublicRun], constants: Constants) -> pd.DataFrame:
-    given, rows = given_runs(group), []
+    given, rows, constants = given_runs(group), [], constants.without(group[0].site)
     correction = fit_correction([(run.estimate(constants), run.observation()) for run in given])
     for run in (run for run in group if not any(run is each for each in given)):
         estimate = run.estimate(constants)
         for when, profile in (("before", estimate), ("after", correction.applied_to(estimate))):
             errors = 100 * np.abs(np.divide(run.simulate_on(profile), run.measured) - 1)
             named = dict(zip(ERRORS.values(), errors, strict=True))
-            rows.append({"source": run.source, "when": when, **named})
+            rows.append({"site": run.site, "when": when, **named})
     return pd.DataFrame(rows)
 
 
 def summary(errors: pd.DataFrame) -> pd.DataFrame:
-    """Mean absolute errors by source, and over all."""
-    groups = pd.concat([errors, errors.assign(source="all")]).groupby(
-        ["source", "when"], sort=False
-    )
+    """Mean absolute errors by site, and over all."""
+    groups = pd.concat([errors, errors.assign(site="all")]).groupby(["site", "when"], sort=False)
     return groups.mean().round(1).assign(runs=groups.size())
 
 

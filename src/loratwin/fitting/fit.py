@@ -11,20 +11,16 @@ from loratwin.estimate.constants import Constants
 from loratwin.files import atomic_path
 from loratwin.fitting.kernel_tables import fit_kernel_tables
 from loratwin.fitting.lora_times import fit_lora_times
-from loratwin.fitting.overheads import fit_overheads
-from loratwin.fitting.public_runs import read_public_runs
-from loratwin.fitting.scores import group_errors, score_runs
+from loratwin.fitting.overheads import OverheadFit
+from loratwin.fitting.public_runs import PublicRun
+from loratwin.fitting.scores import score_runs, site_errors
+from loratwin.fitting.sites import SITES
 from loratwin.fitting.startups import memory_error, score_startups
+from loratwin.progress import note, progress
 
 CREDIT = (
-    "Kernel times and its own runs: NVIDIA, in the aisimulate wheel (Apache-2.0).",
-    "Runs: SemiAnalysis's InferenceX, as that wheel holds them.",
-    "Runs: GPUStack's performance lab (gpustack/gpustack).",
-    "Runs: KAIST's LLMServingSim (casys-kaist/LLMServingSim).",
-    "Runs: AccelMark (FreedomIntelligence/AccelMark).",
-    "Runs: the BLIS team (inference-sim/training).",
-    "Runs with adapters: brianosaurus/multilora-serving-study.",
-    "Runs with adapters: MicheleCampi/lora-multitenancy-experiment.",
+    "Kernel times: NVIDIA, in the aisimulate wheel (Apache-2.0).",
+    *(f"Runs ({name}): {whose}." for name, whose in SITES.values()),
     "Start-up logs: llm-d-incubation/llm-d-planner, ShawnNotFound/kvplan and others.",
 )
 
@@ -42,19 +38,20 @@ def download_wheel(pins: Path, folder: Path) -> None:
 
 
 def fit_constants(
-    wheel: Path, lora_times: Path, runs_folder: Path
+    wheel: Path, lora_times: Path, runs: list[PublicRun], runs_folder: Path
 ) -> tuple[Constants, pd.DataFrame]:
     """The constants, and the error of each kernel's fit. `wheel` may be its folder."""
-    runs = read_public_runs(runs_folder)
     kernels, kernel_errors = fit_kernel_tables(next(wheel.glob("*.whl"), wheel))
     lora, lora_errors = fit_lora_times(lora_times)
-    constants = fit_overheads(Constants(credit=CREDIT, kernels=kernels, lora=lora), runs)
-    return with_errors(constants, runs_folder), pd.concat([kernel_errors, lora_errors])
-
-
-def with_errors(constants: Constants, runs_folder: Path) -> Constants:
+    start = Constants(credit=CREDIT, kernels=kernels, lora=lora)
+    fit = OverheadFit(start, runs)
+    note("Fitting the overheads to every site.")
+    fitted = fit.fitted()
+    sites = progress(fit.sites, "Leaving out each site", len(fit.sites))
+    left_out = {site: fit.fitted(without_site=site) for site in sites}
+    constants = start.model_copy(update={**dict(fitted), "left_out": left_out})
     errors = {
-        "errors": group_errors(score_runs(read_public_runs(runs_folder), constants)),
+        "errors": site_errors(score_runs(runs, constants.without)),
         "memory_error": memory_error(score_startups(runs_folder, constants)),
     }
-    return constants.model_copy(update=errors)
+    return constants.model_copy(update=errors), pd.concat([kernel_errors, lora_errors])

@@ -9,19 +9,20 @@ from scipy.optimize import nnls
 from loratwin.estimate.architecture import read_architecture
 from loratwin.estimate.built_in import BUILT_IN
 from loratwin.estimate.gpus import known_gpus
-from loratwin.estimate.lora import LoraTimes
+from loratwin.estimate.lora import TIMED_GPU, LoraTimes
 from loratwin.profile import EngineSettings, StepShape
 from loratwin.profile.physics import Physics
 from loratwin.profile.step_time import lora_time
 
-_MODEL, _GPU = "llama-3.1-8b", "h100-sxm"
-_LOAD_COSTS = {"host_tensor_us": "host_ms", "gpu_tensor_us": "gpu_ms"}
+_MODEL = "llama-3.1-8b"
+_NOT_OF_KERNELS = ("host_tensor_us", "gpu_tensor_us", "lookup_us", "listed_adapter_us")
 
 
 def fit_lora_times(folder: Path) -> tuple[dict[str, LoraTimes], pd.DataFrame]:
     """By vLLM version, on one model's grid. The errors are on its unseen random steps."""
-    kernels, loads = (pd.read_csv(folder / f"{name}.csv") for name in ("kernels", "loads"))
-    model, gpu = read_architecture(BUILT_IN[_MODEL][1], _MODEL), known_gpus()[_GPU]
+    names = ("kernels", "loads", "lookups")
+    kernels, loads, lookups = (pd.read_csv(folder / f"{name}.csv") for name in names)
+    model, gpu = read_architecture(BUILT_IN[_MODEL][1], _MODEL), known_gpus()[TIMED_GPU]
     linears, nothing = model.linears(), dict.fromkeys(LoraTimes.model_fields, 0.0)
     units = {name: LoraTimes(**nothing | {name: 1.0}) for name in nothing}
     fitted, errors = {}, []
@@ -30,20 +31,28 @@ def fit_lora_times(folder: Path) -> tuple[dict[str, LoraTimes], pd.DataFrame]:
             {
                 name: _ms(Physics(lora=unit.kernel_costs(linears, gpu, version != "0.8.5")), steps)
                 for name, unit in units.items()
-                if name not in _LOAD_COSTS
+                if name not in _NOT_OF_KERNELS
             }
         ).div(steps.layer_us * model.shape.layers / 1e3, axis=0)
         is_grid = steps["sample"] == "grid"
         costs = pd.Series(nnls(counts[is_grid], np.ones(is_grid.sum()))[0], counts.columns)
         error_pct = 100 * (counts[~is_grid] @ costs - 1).abs().mean()
-        errors.append((_GPU, f"LoRA, vLLM {version}", int((~is_grid).sum()), error_pct))
+        errors.append((TIMED_GPU, f"LoRA, vLLM {version}", int((~is_grid).sum()), error_pct))
         whole = loads[(loads.model == _MODEL) & (loads.vllm == version)].query("rank == max_rank")
         unit_load = units["host_tensor_us"].load_costs(linears, linears, gpu)
         costs["host_tensor_us"] = whole.host_ms.median() / unit_load.cpu_ms
         start_ms = whole.gpu_ms - unit_load.copy_rank_ms * whole["rank"]
         costs["gpu_tensor_us"] = start_ms.median() / unit_load.cpu_ms
+        costs["lookup_us"], costs["listed_adapter_us"] = _lookup_us(
+            lookups[lookups.vllm == version]
+        )
         fitted[str(version)] = LoraTimes(**costs.round(3))
     return fitted, pd.DataFrame(errors, columns=["gpu", "kernel", "rows", "mean_error_pct"])
+
+
+def _lookup_us(steps: pd.DataFrame) -> np.ndarray:
+    counts = np.column_stack([steps.adapters, steps.adapters * steps.cpu_adapters])
+    return nnls(counts / (1e3 * steps.host_ms.to_numpy()[:, None]), np.ones(len(steps)))[0]
 
 
 def _ms(physics: Physics, steps: pd.DataFrame) -> pd.Series:

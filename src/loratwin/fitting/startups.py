@@ -14,7 +14,7 @@ from loratwin.estimate.gpus import gpu_with_memory, known_gpus
 from loratwin.estimate.model_files import find_model
 from loratwin.estimate.profile import profile_of
 from loratwin.estimate.server import SIZE_FORM_VERSION, Options, Server
-from loratwin.fitting.public_runs import read_rows, truth, whole
+from loratwin.fitting.sites import read_rows, truth, whole
 
 CLOSE_GIB = 0.5
 # Starts that failed for a cause that no sizing of the KV cache can see.

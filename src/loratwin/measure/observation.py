@@ -50,11 +50,11 @@ class Timings(NamedTuple):
     def end_s(self) -> NDArray:
         return self.arrival_s + self.e2e_ms / 1e3
 
-    def figures(self, names: Iterable[str], output_tokens: int) -> dict[str, float]:
+    def figures(self, names: Iterable[str], output_tokens: float) -> dict[str, float]:
         """`output_tokens` are those of all the requests."""
         return {name: float(self._figure(name, output_tokens)) for name in names}
 
-    def _figure(self, name: str, output_tokens: int) -> float:
+    def _figure(self, name: str, output_tokens: float) -> float:
         statistic, _, kind = name.partition("_")
         values = self.end_s if name == THROUGHPUT else getattr(self, kind)
         if not len(values := values[~np.isnan(values)]):

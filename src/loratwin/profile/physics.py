@@ -45,6 +45,9 @@ class LoraKernelCosts(Frozen):
     """For all layers. Shrink costs are for one tile of rank and one split of the sum."""
 
     kernels_ms: Cost = 0
+    # The longest block of each kernel: if it has any work, and if its sum is split only coarsely.
+    busy_kernels_ms: Cost = 0
+    shrink_loop_ms: Cost = 0
     launched_shrink_ms: Cost = 0
     launched_expand_ms: Cost = 0
     busy_shrink_ms: Cost = 0
@@ -58,6 +61,13 @@ class HostCosts(Frozen):
 
     step_ms: Cost = 0
     request_ms: Cost = 0
+    # For each adapter in a step, vLLM lists all the adapters in CPU memory to look it up.
+    adapter_ms: Cost = 0
+    listed_adapter_ms: Cost = 0
+    # With LoRA on, in a step whose batch is not that of the step before.
+    batch_change_ms: Cost = 0
+    batch_change_token_ms: Cost = 0
+    unhidden_ms: Cost = 0  # the part of `step_ms` that then follows, under async scheduling
     # Launching the kernels of a step that only decodes, of one that also prefills, and of one
     # that is too large for a CUDA graph, where LoRA's kernels add theirs.
     decode_launch_ms: Cost = 0
@@ -90,15 +100,23 @@ class Physics(Frozen):
         )
 
     def server_costs(
-        self, slots: Any, max_rank: Any, engine: EngineSettings, kernels_follow_batch: bool = False
+        self,
+        slots: Any,
+        max_rank: Any,
+        engine: EngineSettings,
+        kernels_follow_batch: bool = False,
+        cpu_adapters: Any = None,
     ) -> dict[str, Any]:
-        """In seconds, for the functions of `step_time.py`."""
+        """In seconds, for `step_time.py`. By default, CPU memory holds an adapter for each slot."""
+        cpu_adapters = slots if cpu_adapters is None else cpu_adapters
         lora, host, has_lora = self.lora, self.host, slots > 0
         rank_tiles = np.ceil(np.maximum(max_rank, 1) / TILE_RANK)
         costs_ms = {
             "window_token_s": self.window.context_token_ms,
             "window_pair_s": self.window.prefill_pair_ms,
             "lora_kernels_s": has_lora * lora.kernels_ms,
+            "busy_kernels_s": lora.busy_kernels_ms,
+            "shrink_loop_s": lora.shrink_loop_ms,
             "launched_shrink_s": has_lora * lora.launched_shrink_ms * rank_tiles,
             "launched_expand_s": has_lora * lora.launched_expand_ms,
             "busy_shrink_s": lora.busy_shrink_ms * rank_tiles,
@@ -107,6 +125,10 @@ class Physics(Frozen):
             "lora_weights_s": lora.weights_rank_ms * max_rank,
             "host_s": host.step_ms,
             "host_request_s": host.request_ms,
+            "host_adapter_s": host.adapter_ms + host.listed_adapter_ms * cpu_adapters,
+            "batch_change_s": has_lora * host.batch_change_ms,
+            "batch_change_token_s": has_lora * host.batch_change_token_ms,
+            "unhidden_s": has_lora * engine.async_scheduling * host.unhidden_ms,
             "decode_launch_s": host.decode_launch_ms,
             "mixed_launch_s": host.mixed_launch_ms,
             "eager_launch_s": host.eager_launch_ms,

@@ -1,6 +1,7 @@
 """The profile file, and the profiles that ship with loratwin."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -28,6 +29,9 @@ from loratwin.workload import Lengths, ShareGptShape
 SHIPPED_FOLDER = Path(__file__).parent / "shipped"
 # Profiles without a measured cost of attention were fitted on prompts up to about this long.
 _SHORT_CONTEXT_TOKENS = 2048
+MOST_SLOWER = 10.0
+# An estimate of format 2 has no margin, and lacks costs of LoRA that are up to 26% of a step.
+FORMAT_2_SLOWER = 0.5
 # As in `--kv-cache-dtype fp8_e4m3`. vLLM also takes underscores and abbreviations.
 _QUANTISED_KV = re.compile(r"--kv[-_]cache[-_]d\w*[ =]\w*?(?:fp|int)(?P<bits>[48])")
 
@@ -104,12 +108,16 @@ class EstimateBasis(Frozen):
     gpu_type: str
     has_experts: bool
     weight_type: str
-    # That it is an estimate, with the errors measured on the set-ups most like it.
+    # That it is an estimate, with its errors at sites that were left out of its fit.
     statement: str
-    error_pct: float | None = Field(default=None, ge=0)  # of those, in TPOT or else in throughput
+    error_pct: float | None = Field(default=None, ge=0)  # the typical one of those, in speed
     # What no real run backs: in any case, and where the server has adapters.
     cautions: tuple[str, ...] = ()
     lora_cautions: tuple[str, ...] = ()
+    # How much slower a real server may be, without and with adapters: see `margin.py`.
+    slower: float = Field(default=FORMAT_2_SLOWER, ge=0, le=MOST_SLOWER)
+    lora_slower: float = Field(default=FORMAT_2_SLOWER, ge=0, le=MOST_SLOWER)
+    needs_checkpoint: bool = False  # the model's own files do not hold its `weight_type`
     weights_gib: float = Field(ge=0)
     kv_bytes_per_token: int = Field(ge=1)
     # How much less, and how much more, KV cache a real start may have.
@@ -122,6 +130,7 @@ class EstimateBasis(Frozen):
 class Profile(Setup):
     """A set-up with its memory model and costs, which may or may not have been calibrated."""
 
+    format_version: int = Field(default=3, ge=1)
     memory: MemoryModel
     step: StepCosts
     load: LoadCosts
@@ -133,6 +142,12 @@ class Profile(Setup):
     calibrated: CalibratedRange | None = None
     held_out_errors: dict[str, float] = Field(default_factory=dict)
     cost_basis: dict[str, Literal["observed", "estimated"]] = Field(default_factory=dict)
+
+    @field_validator("format_version")
+    @classmethod
+    def _is_saved_in_the_newest_format(cls, version: int) -> int:
+        """Format 3 only adds keys."""
+        return max(version, 3)
 
     @property
     def description(self) -> str:
@@ -165,13 +180,19 @@ class Profile(Setup):
         return PrefillAttention(pair_ms, _SHORT_CONTEXT_TOKENS, is_measured=False)
 
     def server_costs(
-        self, slots: int, max_rank: int, kernels_follow_batch: bool = False
+        self,
+        slots: int,
+        max_rank: int,
+        kernels_follow_batch: bool = False,
+        cpu_adapters: int | None = None,
     ) -> dict[str, float]:
         """What `step_time` takes."""
         costs = vars(self.step) | {"prefill_pair_ms": self.prefill_attention.pair_ms}
         engine, physics = self.engine, self.physics or NO_PHYSICS
         linear = server_costs(costs, slots, max_rank, engine.graph_tokens, kernels_follow_batch)
-        return linear | physics.server_costs(slots, max_rank, engine, kernels_follow_batch)
+        return linear | physics.server_costs(
+            slots, max_rank, engine, kernels_follow_batch, cpu_adapters
+        )
 
     def curve_ms(self, tokens: Any) -> Any:
         return self.physics.curve.ms_at(tokens, self.engine.graph_tokens) if self.physics else 0.0
@@ -180,9 +201,9 @@ class Profile(Setup):
         """What a whole prompt adds to `StepShape.prefill_pairs`, however it is cut into chunks."""
         return prefill_pairs(0.0, prompt_tokens, self.prefill_attention.free_tokens)
 
-    def step_ms(self, shape: StepShape) -> Any:
+    def step_ms(self, shape: StepShape, cpu_adapters: int | None = None) -> Any:
         """The time of a step of `shape`, as the twin prices it."""
-        costs = self.server_costs(shape.slots, shape.max_rank)
+        costs = self.server_costs(shape.slots, shape.max_rank, cpu_adapters=cpu_adapters)
         if self.physics is None:
             return 1e3 * linear_time(costs, shape)
         curve_s = self.curve_ms(shape.decode_tokens + shape.prefill_tokens) / 1e3
@@ -224,6 +245,13 @@ class Profile(Setup):
         }
         return self.model_copy(update=changed)
 
+    def slowed(self, slower: float) -> "Profile":
+        """A server on which everything takes this share longer."""
+        if not slower:
+            return self
+        costs = {name: getattr(self, name) for name in ("step", "load", "physics")}
+        return self.model_copy(update={name: _times(c, 1 + slower) for name, c in costs.items()})
+
     def with_prefix_caching(self, is_on: bool | None) -> "Profile":
         """For the twin and a plan's servers alike. None leaves it as it is."""
         if is_on is None:
@@ -233,6 +261,17 @@ class Profile(Setup):
 
     def save(self, path: str | Path) -> None:
         write_document(path, self)
+
+
+@lru_cache(256)
+def _times(costs: Any, factor: float) -> Any:
+    """Every time in some costs, however deep, multiplied."""
+    if isinstance(costs, Frozen):
+        timed = (name for name, value in costs if name.endswith("ms") or isinstance(value, Frozen))
+        return costs.model_copy(update={n: _times(getattr(costs, n), factor) for n in timed})
+    return (
+        tuple(factor * ms for ms in costs) if isinstance(costs, tuple) else costs and factor * costs
+    )
 
 
 def shipped_names() -> list[str]:

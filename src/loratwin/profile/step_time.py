@@ -76,7 +76,7 @@ def server_costs(
 
 
 def linear_time(costs: Any, shape: StepShape) -> Any:
-    """In seconds, from `server_costs`. numba compiles this and the next three into the twin."""
+    """In seconds, from `server_costs`. numba compiles this and the next four into the twin."""
     tokens = shape.decode_tokens + shape.prefill_tokens
     small_adapter_s = costs["small_adapter_s"] + costs["small_adapter_token_s"] * tokens
     small_s = small_adapter_s * shape.adapters + costs["small_token_s"] * tokens
@@ -117,7 +117,8 @@ def lora_time(costs: Any, shape: StepShape) -> Any:
     shrink_tiles = np.maximum(adapters, shape.decode_tokens / SHRINK_TOKENS + adapters / 2)
     expand_tiles = np.maximum(adapters, shape.decode_tokens / EXPAND_TOKENS + adapters / 2)
     busy_s = (
-        costs["busy_shrink_s"] * splits * (shrink_tiles + shape.prefill_tokens / SHRINK_TOKENS)
+        (costs["busy_kernels_s"] + costs["shrink_loop_s"] * (tokens >= SMALL_STEP_TOKENS))
+        + costs["busy_shrink_s"] * splits * (shrink_tiles + shape.prefill_tokens / SHRINK_TOKENS)
         + costs["busy_expand_s"] * (expand_tiles + shape.prefill_tokens / EXPAND_TOKENS)
         + costs["lora_activation_s"] * tokens
         + costs["lora_weights_s"] * adapters
@@ -129,6 +130,7 @@ def lora_time(costs: Any, shape: StepShape) -> Any:
 def host_times(costs: Any, shape: StepShape) -> tuple[Any, Any]:
     """The host's time that the GPU must wait for, and all of it, which no step can beat."""
     work_s = costs["host_s"] + costs["host_request_s"] * shape.decode_tokens
+    work_s = work_s + costs["host_adapter_s"] * shape.adapters
     is_eager = shape.decode_tokens + shape.prefill_tokens > costs["graph_tokens"]
     launch_s = np.maximum(
         np.maximum(costs["decode_launch_s"], costs["mixed_launch_s"] * (shape.prefill_tokens >= 1)),
@@ -137,11 +139,27 @@ def host_times(costs: Any, shape: StepShape) -> tuple[Any, Any]:
     return costs["host_waited_share"] * work_s, work_s + launch_s
 
 
+def batch_change_time(costs: Any, shape: StepShape, gpu_idle_s: Any) -> Any:
+    """The GPU idles while the host tells LoRA's kernels of a batch that differs from the last.
+
+    The host first waits for the step before to end, so async scheduling hides neither this nor the
+    rest of its work on the step. That rest is no loss if the GPU idles for the host anyway.
+    """
+    tokens = shape.decode_tokens + shape.prefill_tokens
+    unhidden_s = np.maximum(0.0, costs["unhidden_s"] - gpu_idle_s)
+    return costs["batch_change_s"] + costs["batch_change_token_s"] * tokens + unhidden_s
+
+
 def step_time(costs: Any, shape: StepShape, curve_s: Any) -> Any:
-    """The whole step, where `curve_s` is the part that follows from its token count alone."""
+    """The whole step, where `curve_s` is the part that follows from its token count alone.
+
+    A step that only decodes is taken to have the batch of the one before.
+    """
     waited_s, floor_s = host_times(costs, shape)
     kernels_s = curve_s + window_time(costs, shape) + lora_time(costs, shape)
-    return np.maximum(linear_time(costs, shape) + kernels_s + waited_s, floor_s)
+    busy_s = linear_time(costs, shape) + kernels_s + waited_s
+    change_s = batch_change_time(costs, shape, np.maximum(0.0, floor_s - busy_s))
+    return np.maximum(busy_s, floor_s) + change_s * (shape.prefill_tokens >= 1)
 
 
 def least_time(costs: Mapping[str, Any], shape: StepShape, token_share_s: float) -> Any:

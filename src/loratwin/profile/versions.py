@@ -26,6 +26,14 @@ def frees_unkeyed_blocks_first(version: str) -> bool:
     return _nearest_checked(version) != "0.8.5"
 
 
+def reports_waiting_adapters(version: str) -> bool:
+    """Whether `/metrics` lists an adapter whose requests all wait.
+
+    From 0.11.1, the API server learns of a request's adapter only with its first token.
+    """
+    return bool(_RELEASE.fullmatch(version)) and release(version) < (0, 11, 1)
+
+
 def has_async_by_default(version: str) -> bool:
     position = _position(version)
     return position is None or position >= 14
@@ -38,8 +46,8 @@ def version_warning(version: str) -> str | None:
         return None
     return (
         f"The twin has been checked against vLLM's scheduler from {oldest} to {newest}, and this "
-        f"is {version}. It follows {_nearest_checked(version)} unless the profile's engine "
-        "settings say otherwise."
+        f"is vLLM {version}. It follows {_nearest_checked(version)} unless the profile's "
+        "engine settings say otherwise."
     )
 
 

@@ -1,89 +1,112 @@
-"""`table_estimates` and its figure: estimated profiles against others' real runs."""
+"""`table_estimates`, `table_verdicts` and their figure: estimates against others' real runs."""
 
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from loratwin.estimate.constants import Constants
-from loratwin.fitting.public_runs import FIT, TEST, read_public_runs
-from loratwin.fitting.scores import VERDICT_P95_TTFT_MS, error_table, score_runs
+from loratwin.fitting.public_runs import TEST, PublicRun
+from loratwin.fitting.scores import (
+    ERRORS,
+    KINDS,
+    score_runs,
+    score_verdicts,
+    site_errors,
+    verdict_counts,
+    without_offered_throughput,
+)
+from loratwin.fitting.sites import SITES
 from loratwin.fitting.startups import CLOSE_GIB, score_startups, startup_summary
 from loratwin.report.tables import save_table
 from loratwin.theme import GREY, PALETTE, new_figure, save_figure
 
-_SOURCES = {
-    "inferencex": "InferenceX",
-    "gpustack": "GPUStack",
-    "llmservingsim": "LLMServingSim",
-    "rtx4090-lora": "RTX 4090 LoRA study",
-    "a10-lora": "A10 LoRA study",
-    "blis-training": "BLIS",
-    "accelmark": "AccelMark",
-    "nvidia": "NVIDIA",
-}
-_HEADINGS = {
-    "split": "Rows",
-    "source": "Source",
-    "gpu_type": "GPU",
-    "models": "Models",
-    "caveat": "Caveat",
-    "runs": "Runs",
+_NAMES = {site: name for site, (name, _) in SITES.items()} | {"all": "All"}
+_BASIS = "Simulated on estimated profiles, against runs that their sources measured."
+_LEFT_OUT = f"{_BASIS} Each site is left out of its own fit."
+_FIGURES = {
     "tpot_pct": "TPOT (%)",
-    "ttft_pct": "TTFT (%)",
     "throughput_pct": "Throughput (%)",
-    "p95_ttft_pct": "p95 TTFT (%)",
-    "right_verdicts": "Right verdicts",
+    "ttft_pct": "TTFT (%)",
+    "tail_ttft_pct": "Tail TTFT (%)",
 }
-_PANELS = {"tpot_ms": "TPOT (ms)", "ttft_ms": "TTFT (ms)", "output_tok_s": "output (tokens/s)"}
-_SPLITS = {TEST: "Test runs", FIT: "Runs fitted on"}
+_VERDICTS = {
+    "site": "Site",
+    "misses": "Real misses",
+    "passed": "Passed",
+    "passed_as_estimated": "Passed without the margin",
+    "passes": "Real passes",
+    "withheld": "Withheld",
+    "withheld_as_estimated": "Withheld without the margin",
+}
+_SHOWN_PCT = 60
 
 
 def write_estimates(
-    runs_folder: Path, constants: Constants, table_path: Path, figure_path: Path
+    runs: list[PublicRun], runs_folder: Path, constants: Constants, folder: Path
 ) -> None:
-    scores = score_runs(read_public_runs(runs_folder), constants)
+    scores = score_runs([run for run in runs if not run.caveat], constants.without)
+    table = pd.DataFrame(map(dict, site_errors(scores))).drop(columns="gpu_types")
+    table = table.assign(name=_row_names(table)).sort_values(
+        "has_lora", ascending=False, kind="stable"
+    )
     starts = startup_summary(score_startups(runs_folder, constants))
-    table = error_table(scores).replace({"source": _SOURCES})
-    basis = "Simulated on estimated profiles, against runs that their sources measured."
     caption = (
-        f"Mean absolute errors. {basis} Test rows were never fitted on. A verdict is whether p95 "
-        f"TTFT is under {VERDICT_P95_TTFT_MS} ms. Memory: {starts['covered']} of "
+        f"Median signed errors: simulated over measured, less one. {_LEFT_OUT} "
+        f"Memory: {starts['covered']} of "
         f"{starts['starts']} logged starts are covered. The KV cache is within {CLOSE_GIB} GiB in "
         f"{starts['close']} of {starts['with_kv_size']}. Of {starts['verdicts']} verdicts on "
         f"starting, {starts['marginal']} are marginal and {starts['confident_but_wrong']} are "
         "confident but wrong. The constants for memory were read off those same logs."
     )
-    save_table(table, table_path, caption, _HEADINGS)
-    sources = ", ".join(_SOURCES[name] for name in _SOURCES if name in set(scores.source))
-    note = f"{basis} Hollow points have a caveat, which table_estimates names. Sources: {sources}."
+    headings = {"name": "Site", "runs": "Runs", **_FIGURES}
+    save_table(table, folder / "table_estimates", caption, headings)
     # The figure's data is the summary, since the runs' own figures belong to their sources.
-    save_figure(_figure(scores), table, figure_path, note)
+    note = f"{_LEFT_OUT} Dots are runs, and bars their medians. Dots beyond ±{_SHOWN_PCT}% stand "
+    note += "at the edge. Throughput leaves out open loops that keep up."
+    save_figure(_figure(scores, table), table, folder / "estimates", note)
+
+    counts = verdict_counts(score_verdicts(runs, constants)).rename(index=_NAMES)
+    caption = f"Verdicts on open-loop runs, at the default target. {_LEFT_OUT}"
+    save_table(counts.reset_index(names="site"), folder / "table_verdicts", caption, _VERDICTS)
+
+    tests = [run for run in runs if run.split == TEST and not run.caveat]
+    both = {
+        "its site's other runs": score_runs(tests, lambda site: constants),
+        "none of its site": scores[scores.split == TEST],
+    }
+    means = pd.concat({k: _mean_errors(each) for k, each in both.items()}, names=["fitted_on"])
+    caption = f"Mean absolute errors on the test rows, which no fit sees. {_BASIS}"
+    headings = {"name": "Site", "fitted_on": "Fitted on", "runs": "Runs", **_FIGURES}
+    save_table(means.reset_index(), folder / "table_test_rows", caption, headings)
 
 
-def _figure(scores: pd.DataFrame) -> Figure:
-    figure, axes = new_figure(2, 3, 5.4)
-    colours = dict(zip(_SOURCES, (*PALETTE, GREY), strict=True))
-    panels = [(split, name) for split in _SPLITS for name in _PANELS]
-    for axis, (split, name) in zip(axes, panels, strict=True):
-        part = scores[scores.split == split].dropna(subset=f"measured_{name}")
-        for (source, is_sound), runs in part.groupby(["source", part.caveat == ""]):
-            colour = colours[str(source)]
-            fill = colour if is_sound else "none"
-            axis.scatter(
-                runs[f"measured_{name}"],
-                runs[name],
-                9,
-                facecolors=fill,
-                edgecolors=colour,
-                linewidths=0.5,
-            )
-        both = part[[f"measured_{name}", name]].to_numpy()
-        ends = (both.min(initial=1e9) / 1.5, both.max(initial=1) * 1.5)
-        axis.plot(ends, ends, color=GREY, linewidth=0.6, zorder=0)
-        axis.set(xscale="log", yscale="log", xlim=ends, ylim=ends, title=_SPLITS[split])
-        axis.set(xlabel=f"Measured {_PANELS[name]}", ylabel=f"Simulated {_PANELS[name]}")
-    dots = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours.values()]
-    figure.legend(dots, _SOURCES.values(), loc="outside upper center", ncols=4)
+def _row_names(table: pd.DataFrame) -> pd.Series:
+    is_mixed = table.groupby("site").has_lora.transform("nunique") > 1
+    kinds = table.has_experts.map({True: ", experts", False: ""})
+    return table.site.map(_NAMES) + kinds.mask(is_mixed & ~table.has_lora, ", LoRA off")
+
+
+def _mean_errors(scores: pd.DataFrame) -> pd.DataFrame:
+    groups = scores[list(ERRORS.values())].abs().groupby(_row_names(scores).rename("name"))
+    return groups.mean().assign(runs=groups.size())
+
+
+def _figure(scores: pd.DataFrame, table: pd.DataFrame) -> Figure:
+    figure, axes = new_figure(1, 3, 5.2, sharey=True)
+    rows = table.assign(row=range(len(table)))
+    runs = without_offered_throughput(scores).merge(rows[[*KINDS, "row"]], on=KINDS)
+    for axis, (column, label) in zip(axes, _FIGURES.items(), strict=False):
+        axis.axvspan(-10, 10, color="#EEEEEE", zorder=0)
+        axis.axvline(0, color=GREY, linewidth=0.6)
+        for has_lora, name in ((True, "With adapters"), (False, "Without")):
+            own, colour = runs[runs.has_lora == has_lora], PALETTE[has_lora]
+            shown_pct = own[column].clip(-_SHOWN_PCT, _SHOWN_PCT)
+            axis.scatter(shown_pct, own.row, 7, colour, alpha=0.4, linewidths=0, label=name)
+        axis.scatter(rows[column], rows.row, 70, "black", marker="|", linewidths=1.4)
+        axis.set(xlabel=f"Error in {label}".replace("Thr", "thr"))
+        axis.set(xlim=(-_SHOWN_PCT - 3, _SHOWN_PCT + 3))
+    axes[0].set(yticks=rows.row, yticklabels=rows.name, ylim=(len(rows) - 0.4, -0.6))
+    handles = axes[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside upper center", ncols=2, markerscale=2.5)
     return figure

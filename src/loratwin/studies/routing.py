@@ -71,4 +71,6 @@ def _log(workload: str, duration_s: float, seed: int) -> TrafficLog:
 
 
 def _fewest_gpus(profile: Profile, log: TrafficLog, goal: Goal) -> int | None:
-    return Planner(profile, log, goal, lambda stage: None).fewest_gpus(_MOST_GPUS)
+    return Planner(profile, log, replace(goal, slower=0), lambda stage: None).fewest_gpus(
+        _MOST_GPUS
+    )

@@ -11,6 +11,7 @@ from loratwin.twin.state import Replica
 
 _linear_time, _window_time = inlined(step_time.linear_time), inlined(step_time.window_time)
 _lora_time, _host_times = inlined(step_time.lora_time), inlined(step_time.host_times)
+_batch_change_time = inlined(step_time.batch_change_time)
 # So a router sees the use of the KV cache at most this many steps late.
 _MOST_QUIET_STEPS = 64
 
@@ -26,7 +27,8 @@ def run_step(replica: Replica, next_arrival_s: float, until_s: float, until_step
         stall_s = max(0.0, step.load_s + reloads * replica.costs.reload_s - _overlap_s(replica))
     length_s, step.stall_s = _compute_s(replica) + stall_s, stall_s
     began_s, first_free_blocks = step.end_s, cache.free_blocks
-    step.start_s, step.end_s = began_s, began_s + length_s
+    step.start_s = began_s + _batch_change_s(replica) if replica.costs.has_physics else began_s
+    step.end_s = step.start_s + length_s
     step.in_flight, step.departures, step.quiet_until_s = True, 0, step.end_s
     unsettled = scheduler.waiting * hooks.reorders(replica)
     if step.prefill_tokens + step.preempted + scheduler.finishing + unsettled == 0:
@@ -36,9 +38,22 @@ def run_step(replica: Replica, next_arrival_s: float, until_s: float, until_step
 
 @inlined
 def _overlap_s(replica: Replica) -> float:
-    """With async scheduling, the host loads adapters while the GPU computes the step before."""
+    """With async scheduling, the host loads adapters in the time that the step before left it."""
     step = replica.step
-    return replica.limits.async_scheduling * max(0.0, step.end_s - step.start_s - step.stall_s)
+    spare_s = step.end_s - step.start_s - step.stall_s - step.host_s
+    return replica.limits.async_scheduling * max(0.0, spare_s)
+
+
+@inlined
+def _batch_change_s(replica: Replica) -> float:
+    """A batch is new if it prefills, follows a prefill, or has lost a request."""
+    step = replica.step
+    if step.decode_tokens + step.prefill_tokens == 0:
+        return 0.0
+    is_new = step.prefill_tokens > 0 or step.decode_tokens != step.last_decodes
+    step.last_decodes = -1 if step.prefill_tokens else step.decode_tokens
+    shape = StepShape(0, 0, step.decode_tokens, step.prefill_tokens, 0, 0, 0, 0, 0)
+    return is_new * _batch_change_time(replica.costs, shape, step.gpu_idle_s)
 
 
 @inlined
@@ -107,7 +122,7 @@ def _steps_to_cover(wait_s: float, last_s: float, growth_s: float, most: int) ->
 
 @inlined
 def _compute_s(replica: Replica) -> float:
-    """`step_time.step_time`, without the terms that the profile does not have."""
+    """`step_time.step_time`, less the batch's change and the terms that the profile lacks."""
     step, scheduler, costs = replica.step, replica.scheduler, replica.costs
     tokens = step.decode_tokens + step.prefill_tokens
     if tokens == 0:
@@ -130,7 +145,7 @@ def _compute_s(replica: Replica) -> float:
     busy_s += waited_s + replica.curves_s[costs.curve_start + tokens] + _window_time(costs, shape)
     if costs.lora_slots:
         busy_s += _lora_time(costs, shape)
-    step.gpu_idle_s = max(0.0, floor_s - busy_s)
+    step.host_s, step.gpu_idle_s = floor_s, max(0.0, floor_s - busy_s)
     return max(busy_s, floor_s)
 
 

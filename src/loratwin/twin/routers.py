@@ -5,11 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from loratwin.errors import InputError
-from loratwin.files import Frozen, first_problem
+from loratwin.files import Frozen
 from loratwin.twin import routing
+from loratwin.twin.choices import choose
 
 
 class Router(Frozen):
@@ -21,8 +22,16 @@ class Router(Frozen):
         """A column for each replica, and one row, or one for the base model and each adapter."""
         return np.ones((1, replicas))
 
+    @property
+    def text(self) -> str:
+        """As `--router` takes it, with the numbers that are not the default."""
+        changed = self.model_dump(exclude_defaults=True)
+        settings = ",".join(f"{key}={value:.15g}" for key, value in changed.items())
+        return f"{self.name}:{settings}" if settings else self.name
+
     def rule(self) -> NDArray:
-        return np.array([(self.kind, self.seed, 0, 0, 0, 0, 0)], routing.RULE)
+        values = dict(self) | {"kind": self.kind}
+        return np.array([tuple(values.get(key, 0) for key in routing.RULE_KEYS)], routing.RULE)
 
 
 class RoundRobin(Router):
@@ -63,10 +72,12 @@ class Weights(Router):
 
 
 class Scorers(Router):
-    """The Gateway API Inference Extension's weighted sum of scores, each from 0 to 1.
+    """llm-d's router, and the inference gateway's: a weighted sum of scores, each from 0 to 1.
 
-    It scores a short queue, free KV cache, the share of the prompt that it believes cached, and
-    LoRA affinity. All but the third come from metrics that it polls every `refresh_ms`.
+    It scores a short queue, free KV cache, the share of the prompt that it believes cached, LoRA
+    affinity, and where the adapter's weights are. All but the third come from metrics that it polls
+    every `refresh_ms`. It first drops the replicas that have `waiting_limit` requests waiting or
+    use over `kv_limit` of their KV cache, unless that drops all.
     """
 
     name, kind = "scorers", routing.SCORERS
@@ -74,11 +85,10 @@ class Scorers(Router):
     kv_cache: float = Field(default=1, ge=0, le=1e6)
     prefix: float = Field(default=2, ge=0, le=1e6)
     lora: float = Field(default=1, ge=0, le=1e6)
+    residency: float = Field(default=0, ge=0, le=1e6)
+    waiting_limit: int = Field(default=5, ge=1, le=10**9)
+    kv_limit: float = Field(default=0.8, gt=0, le=1)
     refresh_ms: float = Field(default=50, ge=0, le=1e9)
-
-    def rule(self) -> NDArray:
-        weights = (self.queue, self.kv_cache, self.prefix, self.lora)
-        return np.array([(self.kind, self.seed, *weights, self.refresh_ms / 1e3)], routing.RULE)
 
 
 ROUTERS: dict[str, type[Router]] = {
@@ -87,12 +97,6 @@ ROUTERS: dict[str, type[Router]] = {
 
 
 def router(name: str, /, **settings: object) -> Router:
-    """A rule for `simulate_fleet`, by its name."""
-    if name not in ROUTERS:
-        raise InputError(f"Unknown router {name!r}. Give one of: {', '.join(ROUTERS)}.")
+    """A rule for `simulate_fleet`, by its name or as in `scorers:queue=2,lora=6`."""
     plain = {key: v.tolist() if isinstance(v, np.ndarray) else v for key, v in settings.items()}
-    try:
-        return ROUTERS[name].model_validate(plain)
-    except ValidationError as error:
-        known = ", ".join(ROUTERS[name].model_fields)
-        raise InputError(f"{name}: {first_problem(error)}. Its settings are: {known}.") from None
+    return choose("router", ROUTERS, name, plain)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loratwin.compiled import inlined
+from loratwin.twin.idle_adapters import CPU, GPU
 from loratwin.twin.prefix_cache import hashed, key_of
 from loratwin.twin.replica import open_requests
 from loratwin.twin.state import BASE, NONE, Fleet, Replica
@@ -15,16 +16,18 @@ from loratwin.workload.draws import splitmix
 from loratwin.workload.requests import Arrivals
 
 ROUND_ROBIN, WEIGHTS, LEAST_LOADED, SCORERS = range(4)
-RULE = np.dtype(
-    [("kind", "i8"), ("seed", "u8")]
-    + [(name, "f8") for name in ("queue", "kv_cache", "prefix", "lora", "refresh_s")]
-)
+_WEIGHT_KEYS = ("queue", "kv_cache", "prefix", "lora", "residency")
+_SCORER_KEYS = (*_WEIGHT_KEYS, "waiting_limit", "kv_limit", "refresh_ms")
+RULE = np.dtype([("kind", "i8"), ("seed", "u8")] + [(key, "f8") for key in _SCORER_KEYS])
+RULE_KEYS = RULE.names or ()
 # That a replica was sent a strand up to `tokens`, after `sent_tokens` of other prompts.
 SENT_STRAND = np.dtype([("key", "i8"), ("sent_tokens", "i8"), ("tokens", "i8")])
-# What the scorers know of a replica. `score` is for its queue and KV cache.
+# What the scorers know of a replica. `score` is for its queue and KV cache, and -inf if dropped.
 VIEW = np.dtype([("score", "f8"), ("total", "f8"), ("sent_tokens", "i8"), ("hit_tokens", "i8")])
-# LoRA affinity where the adapter runs, where there is room for it, and where it waits.
-_RUNS, _HAS_ROOM, _WAITS = 1.0, 0.8, 0.6
+# LoRA affinity where the replica reports the adapter, and where there is room for it.
+_REPORTED, _HAS_ROOM = 1.0, 0.8
+# Residency where it is in a slot, is in CPU memory, can take a free slot, or can evict another.
+_IN_SLOT, _IN_CPU_MEMORY, _FREE_SLOT, _IDLE_SLOT = 1.0, 0.7, 0.6, 0.3
 
 
 class Routing(NamedTuple):
@@ -40,8 +43,9 @@ class Routing(NamedTuple):
 def view_needed_at_s(routing: Routing, arrival_s: float) -> float:
     """The time to which the replicas must have advanced, to route a request sent at `arrival_s`."""
     rule = routing.rule[0]
-    if rule.kind == SCORERS and rule.refresh_s:
-        return min(arrival_s, math.floor(arrival_s / rule.refresh_s) * rule.refresh_s)
+    if rule.kind == SCORERS and rule.refresh_ms:
+        refresh_s = rule.refresh_ms / 1e3
+        return min(arrival_s, math.floor(arrival_s / refresh_s) * refresh_s)
     return arrival_s
 
 
@@ -51,16 +55,34 @@ def refresh(routing: Routing, fleet: Fleet) -> None:
     rule = routing.rule[0]
     if rule.kind != SCORERS:
         return
-    shortest, longest = 2**62, 0
-    for number in range(len(fleet.replicas)):
-        waiting = replica_of(fleet, number, False).scheduler.waiting
-        shortest, longest = min(shortest, waiting), max(longest, waiting)
+    count, kept = len(fleet.replicas), 0
+    for number in range(count):
+        is_kept = _passes_filter(rule, replica_of(fleet, number, False))
+        routing.views[number].score = 0.0 if is_kept else -math.inf
+        kept += is_kept
+    shortest, longest = 2**62, 0  # of the replicas that are kept
+    for number in range(count):
+        if kept == 0:
+            routing.views[number].score = 0.0
+        if routing.views[number].score == 0:
+            waiting = replica_of(fleet, number, False).scheduler.waiting
+            shortest, longest = min(shortest, waiting), max(longest, waiting)
     per_waiting = rule.queue / max(1, longest - shortest)
-    for number in range(len(fleet.replicas)):
+    for number in range(count):
         replica = replica_of(fleet, number, False)
-        free_share = replica.kv_cache.free_blocks / replica.limits.blocks
         queue_score = (longest - replica.scheduler.waiting) * per_waiting
-        routing.views[number].score = queue_score + rule.kv_cache * free_share
+        routing.views[number].score += queue_score + rule.kv_cache * _free_kv_share(replica)
+
+
+@inlined
+def _passes_filter(rule: Any, replica: Replica) -> bool:
+    has_short_queue = replica.scheduler.waiting < rule.waiting_limit
+    return has_short_queue and 1 - _free_kv_share(replica) <= rule.kv_limit
+
+
+@inlined
+def _free_kv_share(replica: Replica) -> float:
+    return replica.kv_cache.free_blocks / replica.limits.blocks
 
 
 @inlined
@@ -84,6 +106,8 @@ def choose(routing: Routing, fleet: Fleet, arrivals: Arrivals, row: int) -> int:
         view.hit_tokens = _believed_cached(routing, replica, arrivals, row) if has_prefix else 0
         affinity = _lora_affinity(replica, adapter)
         view.total = view.score + rule.lora * affinity + per_hit_token * view.hit_tokens
+        if rule.residency and adapter != BASE:
+            view.total += rule.residency * _residency(replica, adapter)
     chosen = _best(routing.views, chance)
     if rule.prefix and len(arrivals.strand):
         _remember(routing, replica_of(fleet, chosen, False), arrivals, row)
@@ -117,10 +141,23 @@ def _best(views: Any, chance: float) -> int:
 
 @inlined
 def _lora_affinity(replica: Replica, number: int) -> float:
+    """By the adapters in vLLM's metrics, which do not tell a waiting one from a running one."""
     adapter, scheduler = replica.adapters[np.uint64(number)], replica.scheduler
-    has_room = scheduler.active_adapters + scheduler.blocked_adapters < replica.limits.slots
-    runs = (adapter.running > 0) | (number == BASE)
-    return max(_RUNS * runs, _HAS_ROOM * has_room, _WAITS * (adapter.waiting > 0))
+    with_waiting = replica.limits.reports_waiting_adapters
+    reported = scheduler.active_adapters + with_waiting * scheduler.blocked_adapters
+    is_reported = (adapter.running + with_waiting * adapter.waiting > 0) & (number != BASE)
+    return max(_REPORTED * is_reported, _HAS_ROOM * (reported < replica.limits.slots))
+
+
+@inlined
+def _residency(replica: Replica, number: int) -> float:
+    tier, scheduler, slots = replica.adapters[number].tier, replica.scheduler, replica.limits.slots
+    return max(
+        _IN_SLOT * (tier == GPU),
+        _IN_CPU_MEMORY * (tier == CPU),
+        _FREE_SLOT * (scheduler.adapters_on_gpu < slots),
+        _IDLE_SLOT * (scheduler.active_adapters < slots),
+    )
 
 
 @inlined

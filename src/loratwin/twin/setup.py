@@ -11,7 +11,7 @@ from loratwin.compiled import kernel
 from loratwin.errors import InputError
 from loratwin.profile import EngineSettings, Profile, slot_rank
 from loratwin.profile.physics import TokenCurve
-from loratwin.profile.versions import frees_unkeyed_blocks_first
+from loratwin.profile.versions import frees_unkeyed_blocks_first, reports_waiting_adapters
 from loratwin.twin import idle_adapters, routing, state
 from loratwin.twin.routers import Router
 from loratwin.twin.routing import Routing
@@ -197,21 +197,22 @@ def _replica(deployed: Deployed, traffic: Traffic, curve_start: int) -> tuple:
         finishing_holds_slot=settings.finishing_holds_slot,
         prefix_caching=deployed.prefix_caching,
         unkeyed_blocks_first=frees_unkeyed_blocks_first(settings.vllm_version),
+        reports_waiting_adapters=reports_waiting_adapters(settings.vllm_version),
     )
     load, mean_rank = profile.load, int(ranks.sum()) / max(1, len(ranks))
     # With no spare CPU slot, an adapter evicted from the GPU is dropped from CPU memory too.
     from_disk_ms = (cpu_slots == server.slots) * load.from_disk_ms(mean_rank)
     follow_batch = any(mechanism.kernels_follow_batch for mechanism in server.mechanisms)
+    on_gpu, on_cpu = min(len(ranks), server.slots), min(len(ranks), cpu_slots)
     costs = _values(
         state.COSTS,
-        **profile.server_costs(server.slots, deployed.max_rank, follow_batch),
+        **profile.server_costs(server.slots, deployed.max_rank, follow_batch, on_cpu),
         free_context_tokens=profile.prefill_attention.free_tokens,
         has_physics=profile.physics is not None,
         curve_start=curve_start,
         reload_s=load.reload_factor * (load.from_cpu_ms(mean_rank) + from_disk_ms) / 1e3,
         frontend_s=profile.step.frontend_ms / 1e3,
     )
-    on_gpu, on_cpu = min(len(ranks), server.slots), min(len(ranks), cpu_slots)
     return (
         limits,
         costs,

@@ -26,7 +26,7 @@ LIMITS = _record(
     i8="slots cpu_slots blocks block_shift batched_tokens sequences open_requests",
     f8="end_s",
     b1="""async_scheduling reserve_whole_sequence finishing_holds_slot
-    prefix_caching unkeyed_blocks_first""",
+    prefix_caching unkeyed_blocks_first reports_waiting_adapters""",
 )
 
 # What `step_time` takes, and the costs outside it.
@@ -48,12 +48,12 @@ OPTIONS = _record(
 
 # The step in flight, which runs from start_s to end_s. `misses` are adapters that it must load,
 # and `departures` those of the last completed step that it no longer holds. Before `quiet_until_s`
-# the batch only decodes on, so a router has no need to advance the replica. The GPU waits
-# `gpu_idle_s` for a host that is slower than it.
+# the batch only decodes on, so a router has no need to advance the replica. The host is busy for
+# `host_s` of it, and the GPU waits `gpu_idle_s` if that is longer than its own work.
 STEP = _record(
     i8="""number last_completed decode_tokens prefill_tokens prefills_done preempted
-    misses departures""",
-    f8="start_s end_s quiet_until_s load_s stall_s gpu_idle_s skipped prefill_pairs",
+    misses departures last_decodes""",
+    f8="start_s end_s quiet_until_s load_s stall_s host_s gpu_idle_s skipped prefill_pairs",
     b1="in_flight",
 )
 

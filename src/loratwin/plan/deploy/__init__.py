@@ -6,7 +6,7 @@ from loratwin.plan.deploy.routing import litellm_yaml, routing_csv
 from loratwin.plan.deploy.script import serve_script
 from loratwin.plan.stored import Plan
 from loratwin.profile import Profile
-from loratwin.twin.routers import Scorers
+from loratwin.twin.routers import Scorers, router
 
 __all__ = ["FIRST_PORT", "deploy_files", "routing_csv", "serve_script", "serve_words"]
 
@@ -17,6 +17,7 @@ def deploy_files(plan: Plan, profile: Profile) -> dict[str, str]:
     if plan.gpus:
         files["litellm.yaml"] = litellm_yaml(plan)
         files["kubernetes.yaml"] = kubernetes_yaml(plan, profile)
-    if plan.gpus and plan.layout == "pool" and plan.router == Scorers.name:
-        files["gateway.yaml"] = gateway_yaml()
+    rule = router(plan.router) if plan.gpus and plan.layout == "pool" and plan.router else None
+    if isinstance(rule, Scorers) and not rule.residency:
+        files["gateway.yaml"] = gateway_yaml(rule)
     return files

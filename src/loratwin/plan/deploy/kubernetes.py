@@ -10,6 +10,7 @@ from loratwin.plan.stored import GpuPlan, Plan
 from loratwin.profile import Profile
 from loratwin.twin.routers import Scorers
 
+_FILTER = "utilization-detector"
 _ADAPTERS = "adapters"  # the volume's claim, and its folder
 # An allowance for each GPU's worker and the API server, beside the pinned adapters.
 _PROCESSES_GIB, _SHARED_MEMORY_GIB = 12, 2
@@ -33,25 +34,33 @@ def kubernetes_yaml(plan: Plan, profile: Profile) -> str:
     return yaml_text([*heading(plan, profile), *notes], *documents)
 
 
-def gateway_yaml() -> str:
-    scorers = Scorers()
+def gateway_yaml(scorers: Scorers) -> str:
     weights = {
         "queue-scorer": scorers.queue,
         "kv-cache-utilization-scorer": scorers.kv_cache,
         "prefix-cache-scorer": scorers.prefix,
         "lora-affinity-scorer": scorers.lora,
     }
-    references = [{"pluginRef": name, "weight": int(weight)} for name, weight in weights.items()]
+    weights = {name: int(w) if w == int(w) else w for name, w in weights.items() if w}
+    limits = {
+        "queueDepthThreshold": scorers.waiting_limit,
+        "kvCacheUtilThreshold": scorers.kv_limit,
+    }
+    references = [{"pluginRef": name, "weight": weight} for name, weight in weights.items()]
     config = {
-        "apiVersion": "inference.networking.x-k8s.io/v1alpha1",
+        "apiVersion": "llm-d.ai/v1alpha1",
         "kind": "EndpointPickerConfig",
-        "plugins": [{"type": name} for name in weights],
-        "schedulingProfiles": [{"name": "default", "plugins": references}],
+        "plugins": [{"type": _FILTER, "parameters": limits}, *({"type": name} for name in weights)],
+        "schedulingProfiles": [
+            {"name": "default", "plugins": [{"pluginRef": _FILTER}, *references]}
+        ],
     }
     notes = [
-        "The simulated scorers, for the Gateway API Inference Extension's endpoint picker.",
+        "The simulated filter and scorers, for llm-d's router.",
         f"Its InferencePool selects the pods with app: vllm-pool, on port {FIRST_PORT}.",
     ]
+    if scorers.refresh_ms != Scorers().refresh_ms:
+        notes.append(f"Have it poll the servers' metrics every {scorers.refresh_ms:g} ms.")
     return yaml_text(notes, config)
 
 

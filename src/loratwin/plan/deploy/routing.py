@@ -32,9 +32,10 @@ def litellm_yaml(plan: Plan) -> str:
     strategy = "simple-shuffle"
     if plan.layout == "pool":
         rows = [_Row("*", number, FIRST_PORT + number, 1) for number in range(len(plan.gpus))]
-        strategy = "least-busy" if plan.router in (LeastLoaded.name, Scorers.name) else strategy
-        if plan.router not in (LeastLoaded.name, Weights.name):
-            nearest = LeastLoaded.name if plan.router == Scorers.name else Weights.name
+        name = (plan.router or "").partition(":")[0]
+        strategy = "least-busy" if name in (LeastLoaded.name, Scorers.name) else strategy
+        if name not in (LeastLoaded.name, Weights.name):
+            nearest = LeastLoaded.name if name == Scorers.name else Weights.name
             heading.append(
                 f"The plan is for the router {plan.router}, which LiteLLM lacks. Try the nearest "
                 f"with: loratwin check LOG --plan DIR --router {nearest}"

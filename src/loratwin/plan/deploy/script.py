@@ -10,7 +10,6 @@ from loratwin.plan.deploy.flags import ASSUMED_FOLDER, FIRST_PORT, serve_words
 from loratwin.plan.stored import Plan
 from loratwin.plan.wording import target_text, unit, verdict
 from loratwin.profile import Profile
-from loratwin.search.cautions import estimate_warnings
 
 
 def serve_script(plan: Plan, profile: Profile) -> str:
@@ -34,7 +33,7 @@ def heading(plan: Plan, profile: Profile) -> list[str]:
         f"{verdict(plan)} Simulated on the profile {plan.profile!r}.",
         f"The target: {target_text(plan.target)}.",
         f"It is for vLLM {vllm_release(profile)}.",
-        *estimate_warnings(profile, bool(plan.adapters)),
+        *([plan.basis] if plan.basis else []),
     ]
 
 
