@@ -9,7 +9,7 @@ AISIMULATE := .venv-aisimulate/bin/aisimulate
 LITELLM := .venv-litellm/bin/litellm
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: all env quick report test test-vllm test-litellm test-server-gpu test-wheel test-old-project test-slurm vllm-traces lint expected bench bench-aisimulate lock lock-vllm clean
+.PHONY: all env quick report test test-vllm test-litellm test-server-gpu test-wheel test-old-project test-slurm vllm-traces lint expected bench bench-server bench-aisimulate lock lock-vllm clean
 
 all: $(ENV)
 	$(BIN)/snakemake --cores all $(ARGS)
@@ -96,6 +96,10 @@ bench: $(ENV)
 	$(BIN)/python benchmarks/planning.py
 	@if [ -x $(AISIMULATE) ]; then echo; $(BIN)/python benchmarks/against_aisimulate.py $(AISIMULATE); \
 	else echo; echo "To time NVIDIA's aisimulate too: make bench-aisimulate"; fi
+
+# A plan's latencies on the real CPU server. It needs the machine to itself.
+bench-server: $(ENV)
+	$(BIN)/python benchmarks/real_server.py
 
 bench-aisimulate: $(ENV) $(AISIMULATE)
 	$(BIN)/python benchmarks/against_aisimulate.py $(AISIMULATE)

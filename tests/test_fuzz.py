@@ -23,7 +23,7 @@ from loratwin.measure.published import import_published
 from loratwin.profile import load_profile
 from loratwin.traces import describe_traffic, read_traffic
 from loratwin.traces.adapters import read_adapters
-from loratwin.twin.mechanisms.catalogue import parse_mechanism
+from loratwin.twin.mechanisms.catalogue import mechanism
 from loratwin.units import parse_bytes, parse_ms, parse_share
 from loratwin.workload import Scenario
 
@@ -149,7 +149,7 @@ def test_any_flag_gives_a_value_or_a_message(text):
     with suppress(InputError):
         assert max(Scenario.parse(text, "8").rates_per_s) > 0
     with suppress(InputError):
-        assert parse_mechanism(f"ageing:max_wait_s={text}").max_wait_s >= 0
+        assert mechanism(f"ageing:max_wait_s={text}").max_wait_s >= 0
 
 
 @fuzzing

@@ -204,7 +204,7 @@ def with_value(document, keys, value):
         ("plan", "adapters.0.rank", 2**63, "adapters.0.rank"),
         ("plan", "adapters.0.name", "", "adapters.0.name"),
         ("plan", "model", "\ud800", "model"),
-        ("plan", "router", "x", "router must be one of"),
+        ("plan", "router", "x", "Unknown router"),
         ("plan", "spare", 2, "only a pool"),
     ],
     ids=lambda value: ascii(value)[:24],

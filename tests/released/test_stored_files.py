@@ -8,20 +8,24 @@ import pytest
 from support.toy import LLAMA
 
 from loratwin import Scenario, load_plan, load_profile
+from loratwin.files import read_document
 from loratwin.learn import load_model
 from loratwin.measure import Measurements
 from loratwin.plan.deploy import routing_csv, serve_script
 from loratwin.plan.rehearsal import load_requests
+from loratwin.plan.stored import Check
+from loratwin.profile.margin import margin_of
 
-RELEASED = Path(__file__).with_name("5a4ea1d")
+RELEASED, SECOND = (Path(__file__).with_name(commit) for commit in ("5a4ea1d", "bf4be31"))
 MODELS = [f"models/{family}.json" for family in ("forest", "linear", "rulefit", "tree")]
 READERS = {
     "profile.json": load_profile,
-    "plan/profile.json": load_profile,
-    "plan/plan.json": load_plan,
-    "measurements/testbed.json": lambda path: Measurements.load(path.parent).testbed,
-    **dict.fromkeys(MODELS, load_model),
+    "estimate.json": load_profile,
+    "plan.json": load_plan,
+    "check.json": lambda path: read_document(path, Check, "check"),
+    "testbed.json": lambda path: Measurements.load(path.parent).testbed,
 }
+DOCUMENTS = sorted(Path(__file__).parent.glob("*/**/[!.]*.json"))
 
 
 def assert_holds(value, stored, where):
@@ -37,18 +41,28 @@ def assert_holds(value, stored, where):
         assert value == stored, where
 
 
-@pytest.mark.parametrize("name", READERS)
-def test_every_key_is_read_and_written_again(name):
-    stored, opened = json.loads((RELEASED / name).read_text()), READERS[name](RELEASED / name)
-    assert_holds(opened, stored, name)
-    assert_holds(json.loads(opened.model_dump_json()), stored, name)
+@pytest.mark.parametrize("path", DOCUMENTS, ids=lambda path: "/".join(path.parts[-3:]))
+def test_every_key_is_read_and_written_again(path):
+    stored, opened = json.loads(path.read_text()), READERS.get(path.name, load_model)(path)
+    assert_holds(opened, stored, path.name)
+    assert_holds(json.loads(opened.model_dump_json()), stored, path.name)
 
 
+@pytest.mark.parametrize("release", [RELEASED, SECOND], ids=lambda path: path.name)
 @pytest.mark.parametrize("name", ["capacity", "steps", "loads", "runs"])
-def test_measured_table_keeps_every_row_and_column(name):
-    stored = pd.read_csv(RELEASED / "measurements" / f"{name}.csv", dtype={"ranks": str})
-    opened = getattr(Measurements.load(RELEASED / "measurements"), name)
+def test_measured_table_keeps_every_row_and_column(release, name):
+    stored = pd.read_csv(release / "measurements" / f"{name}.csv", dtype={"ranks": str})
+    opened = getattr(Measurements.load(release / "measurements"), name)
     pd.testing.assert_frame_equal(opened[stored.columns], stored, check_dtype=False)
+
+
+def test_plan_from_before_margins_has_its_own_verdict_and_no_margin():
+    plan = load_plan(SECOND / "plan" / "plan.json")
+    assert (plan.meets_target, plan.verdict, plan.slower) == (True, "meets", 0)
+
+
+def test_estimate_from_before_margins_gets_a_wide_one():
+    assert margin_of(load_profile(SECOND / "estimate.json"), has_lora=True).slower == 0.5
 
 
 def test_plan_gives_the_files_that_were_written_beside_it():

@@ -139,7 +139,7 @@ def test_workbook_gives_every_sheet_with_the_columns_and_names_the_others(save):
         (FORMS["zstd"][:-5], "Cannot read"),
         (FORMS["workbook"][:-50], "damaged workbook"),
     ],
-    ids=lambda value: repr(value[:24]),
+    ids=lambda value: repr(value[:24] if isinstance(value, str) else value[:4]),  # a zip has a date
 )
 def test_broken_file_is_refused_with_its_cause(save, content, message):
     with pytest.raises(InputError, match=message):

@@ -14,6 +14,7 @@ from loratwin.files import write_text
 from loratwin.profile import Profile, load_profile
 from loratwin.progress import note, progress
 from loratwin.search.cautions import (
+    estimate_warnings,
     outside_calibration,
     too_short,
     uncached_prefixes,
@@ -79,6 +80,7 @@ class Case:
     def warnings(self, outcome: Outcome) -> list[str]:
         extent = (self.adapters, self.slots, max(self.scenario.ranks), outcome.offered_req_s)
         return [
+            *estimate_warnings(self.profile, has_lora=True),
             *outside_calibration(self.profile, *extent),
             *unmeasured_attention(self.profile, self.profile.lengths.prompt_tokens),
             *uncached_prefixes(self.profile, self.scenario.shared_prefix_tokens > 0),

@@ -38,6 +38,7 @@ def check(
     ttft_p99: options.TtftP99 = None,
     tpot: options.Tpot = None,
     headroom: options.Headroom = None,
+    slower: options.Slower = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the report.")] = Path("check"),
     as_json: options.AsJson = False,
     stretch: options.Stretch = None,
@@ -45,7 +46,7 @@ def check(
 ) -> None:
     """Say whether the servers that you run meet a latency target, and what would help.
 
-    Give --plan, --slots or --serve. Exits with 1 if the target is missed.
+    Give --plan, --slots or --serve. Exits with 1 if the target is missed, or if that is unsure.
     """
     from loratwin.estimate.serve_line import LoraFlags, lora_flags
     from loratwin.plan import wording
@@ -58,7 +59,8 @@ def check(
     _require_one_fleet(plan, serve, slots, replicas, router)
     slo = options.slo_of(ttft_p99, tpot, headroom, plan.target if plan else None)
     layout = plan.layout if plan else "pool"
-    goal = options.goal_of(plan, slo, stretch, router, spare, layout=layout)
+    margin = options.slower_of(slower, None if choice.is_of_a_server else plan)
+    goal = options.goal_of(plan, slo, stretch, router, spare, layout=layout, slower=margin)
     if plan and choice.gpu_type and not choice.model:
         choice = replace(choice, model=plan.model)
     profile, warnings, line = choice.load_served(serve, its_profile)
@@ -86,7 +88,7 @@ def check(
 
         save_check(found, profile, log, out)
     say(f"\n{wording.basis(found, log)}")
-    say(f"{wording.verdict(found)} Latencies are simulated on {profile.name}.\n")
+    say("\n".join([*wording.verdict_lines(found, profile), ""]))
     if as_json:
         output.print_json(found.model_dump())
     else:

@@ -28,8 +28,9 @@ def estimate(
     """Write a profile for a GPU type and a model, without measuring."""
     from loratwin.estimate.budget import no_start_warnings
     from loratwin.outputs import require_replaceable_file
+    from loratwin.profile.margin import margin_of
     from loratwin.progress import note
-    from loratwin.search.cautions import estimate_warnings
+    from loratwin.search.cautions import estimate_warnings, missing_checkpoint
 
     if not (choice.gpu_type and choice.model):
         raise InputError("Give --gpu-type and --model. `loratwin gpus` lists the GPU types.")
@@ -48,9 +49,12 @@ def estimate(
                 "KV cache": f"{profile.kv_tokens(0, 8):,} tokens, before any slots",
                 "Limits": f"max_model_len {engine.max_model_len:,}, max_num_seqs "
                 f"{engine.max_sequences:,}, max_num_batched_tokens {engine.max_batched_tokens:,}",
+                "Margin": f"{margin_of(profile, True).slower:.0%}, with adapters",
             }
         )
-    output.print_warnings([*estimate_warnings(profile, has_lora=True), *no_start_warnings(profile)])
+    output.print_warnings(
+        estimate_warnings(profile, True) + missing_checkpoint(profile) + no_start_warnings(profile)
+    )
     note(f"Wrote {out}")
 
 
@@ -73,7 +77,7 @@ def gpus(as_json: options.AsJson = False) -> None:
     from loratwin.estimate.constants import shipped_constants
     from loratwin.estimate.gpus import known_gpus
 
-    with_runs = {group.gpu_type for group in shipped_constants().errors}
+    with_runs = {name for site in shipped_constants().errors for name in site.gpu_types}
     if as_json:
         known = known_gpus().values()
         output.print_json([gpu.model_dump() | {"has_runs": gpu.name in with_runs} for gpu in known])

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 def memory(
     choice: ProfileChoice,
     slots: Annotated[int, typer.Option(help="G, vLLM's --max-loras.")],
-    rank: Annotated[int, typer.Option(help="The largest adapter's rank.")],
+    rank: Annotated[
+        int | None, typer.Option(help="The largest adapter's rank. --slots 0 needs none.")
+    ] = None,
     adapters: Annotated[
         int | None, typer.Option(help="N, vLLM's --max-cpu-loras.  [default: the slots]")
     ] = None,
@@ -27,11 +29,15 @@ def memory(
     as_json: options.AsJson = False,
 ) -> None:
     """Say what the slots cost, how much KV cache is left, and whether vLLM starts."""
-    from loratwin.estimate.accuracy import checkpoint_cautions
     from loratwin.estimate.budget import memory_figures
     from loratwin.estimate.constants import shipped_constants
     from loratwin.estimate.profile import profile_of
+    from loratwin.estimate.server import DEFAULT_MAX_RANK
+    from loratwin.search.cautions import missing_checkpoint
 
+    if rank is None and (slots or adapters):
+        raise InputError("Give --rank, the largest adapter's rank, which sets the size of a slot.")
+    rank = DEFAULT_MAX_RANK if rank is None else rank
     refusal, warnings = None, list[str]()
     if choice.profile and not gpu_memory:
         profile, warnings = choice.load()
@@ -42,7 +48,7 @@ def memory(
         server = _server(choice, choice.model, gpu_memory)
         profile, refusal = profile_of(server, shipped_constants()), server.refusal
         basis = _basis(server)
-        warnings += checkpoint_cautions(server)
+        warnings += missing_checkpoint(profile)
         if server.is_before_model:
             warnings.append(
                 f"vLLM {server.vllm_version} cannot run this model. Give --vllm-version."

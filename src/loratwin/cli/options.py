@@ -43,6 +43,14 @@ Tpot = Annotated[str | None, typer.Option("--tpot", metavar="100ms", help="The m
 Headroom = Annotated[
     str | None, typer.Option("--headroom", metavar="20%", help="More traffic that must fit too.")
 ]
+Slower = Annotated[
+    str | None,
+    typer.Option(
+        "--slower",
+        metavar="30%",
+        help="Judge on servers this much slower than the profile.  [default: by its evidence]",
+    ),
+]
 
 
 Stretch = Annotated[
@@ -62,8 +70,8 @@ Router = Annotated[
     typer.Option(
         "--router",
         metavar="NAME",
-        help="Of a pool: scorers, least-loaded, round-robin or weights (at random).  "
-        "[default: scorers]",
+        help="Of a pool: scorers, least-loaded, round-robin or weights (at random). The scorers "
+        "take weights, as in scorers:queue=2,kv_cache=2,prefix=3,lora=2.  [default: scorers]",
     ),
 ]
 Serve = Annotated[
@@ -95,6 +103,13 @@ def goal_of(
     given = {"stretch_s": stretch_s, "router": router or None, "spare": spare}
     known: dict[str, Any] = {k: v for k, v in (*kept.items(), *given.items()) if v is not None}
     return Goal(slo, **known, **more)
+
+
+def slower_of(slower: str | None, plan: "Plan | None" = None) -> float | None:
+    """`plan` is one whose profile is used again, so its margin is too, if it had one."""
+    if slower is not None:
+        return parse_share("--slower", slower)
+    return plan.slower if plan and plan.basis else None
 
 
 def input_file(path: Path) -> Path:

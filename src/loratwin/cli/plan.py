@@ -28,6 +28,7 @@ def plan(
     ttft_p99: options.TtftP99 = None,
     tpot: options.Tpot = None,
     headroom: options.Headroom = None,
+    slower: options.Slower = None,
     gpus: Annotated[int | None, typer.Option(help="Plan the best that this many can do.")] = None,
     layout: Annotated[
         str | None,
@@ -48,7 +49,7 @@ def plan(
 ) -> None:
     """Find the fewest GPUs that serve your traffic within a latency target.
 
-    Exits with 1 if the target cannot be met.
+    Exits with 1 if the target cannot be met, or if that is unsure.
     """
     from loratwin.plan import wording
     from loratwin.plan.folder import open_plan, require_plan_folder
@@ -59,9 +60,9 @@ def plan(
     earlier, its_profile = open_plan(earlier_folder) if earlier_folder else (None, None)
     slo = options.slo_of(ttft_p99, tpot, headroom, earlier.target if earlier else None)
     layout = layout and layout.lower()
-    goal = options.goal_of(
-        earlier, slo, stretch, router, spare, gpus=gpus, layout=layout, earlier=earlier
-    )
+    margin = options.slower_of(slower, None if choice.is_of_a_server else earlier)
+    more = {"gpus": gpus, "layout": layout, "earlier": earlier, "slower": margin}
+    goal = options.goal_of(earlier, slo, stretch, router, spare, **more)
     types, warnings = None, list[str]()
     if choice.prices:
         if gpus is not None or earlier:
@@ -86,7 +87,7 @@ def plan(
 
         folder = save_plan(made, profile, log, out)
     say(f"\n{wording.basis(made, log)}")
-    say(f"{wording.verdict(made)} Latencies are simulated on {profile.name}.\n")
+    say("\n".join([*wording.verdict_lines(made, profile), ""]))
     if as_json:
         output.print_json(made.model_dump())
     else:

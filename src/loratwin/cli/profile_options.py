@@ -87,6 +87,11 @@ class ProfileChoice:
     def is_empty(self) -> bool:
         return not (self.profile or self.gpu_type or self.model or self.settings)
 
+    @property
+    def is_of_a_server(self) -> bool:
+        """Whether it replaces a plan's own profile."""
+        return bool(self.profile or self.gpu_type or self.prices)
+
     def model_to_estimate(self) -> str:
         if self.profile:
             raise InputError("Give --profile or --gpu-type, not both.")

@@ -7,6 +7,7 @@ import typer
 
 from loratwin.cli import options, output
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
+from loratwin.progress import note
 
 
 @chooses_profile("--base-model")
@@ -21,6 +22,7 @@ def recommend(
     ttft_p99: options.TtftP99 = None,
     tpot: options.Tpot = None,
     headroom: options.Headroom = None,
+    slower: options.Slower = None,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
     prefix_caching: options.PrefixCaching = None,
@@ -29,31 +31,40 @@ def recommend(
     """Find how many adapters one GPU can carry, and how many slots to give them.
 
     With a latency target, the answer meets it. Without, it only must not starve.
+    Exits with 1 if the answer falls short, or if that is unsure.
     """
     from loratwin.learn.advice import advise
+    from loratwin.profile.margin import what_would_settle
     from loratwin.workload import Scenario
 
     has_target = (ttft_p99, tpot, headroom) != (None, None, None)
     slo = options.slo_of(ttft_p99, tpot, headroom) if has_target else None
     profile, warnings = choice.load()
     server = profile.with_prefix_caching(prefix_caching)
-    advice = advise(server, Scenario.parse(rates, ranks, shared_prefix), model, slo, seed)
+    scenario = Scenario.parse(rates, ranks, shared_prefix)
+    advice = advise(server, scenario, model, slo, seed, options.slower_of(slower))
     warnings += advice.warnings
     output.print_warnings(warnings)
-    if as_json:
-        cell = {"adapters": advice.adapters, "slots": advice.slots, "vllm_flags": advice.vllm_flags}
-        output.print_json({**cell, **advice.outcome.summary(), "warnings": warnings})
-        return
+    say = note if as_json else print
     chosen_by = f"the model in {model}" if model else "a search with the twin"
-    print(
-        f"Chosen by {chosen_by}; the figures are simulated on {choice.profile or profile.name}.\n"
-    )
-    output.print_pairs(
-        {
-            "Adapters": str(advice.adapters),
-            "Slots": str(advice.slots),
-            "vLLM flags": advice.vllm_flags,
-            "Throughput": output.throughput_text(advice.outcome),
-        }
-    )
-    output.print_latencies(advice.outcome)
+    say(f"Chosen by {chosen_by}; the figures are simulated on {choice.profile or profile.name}.")
+    say(advice.margin.basis)
+    if advice.verdict == "unsure":
+        say(f"Unsure: it holds only as profiled. {what_would_settle(profile)}")
+    if as_json:
+        keys = ("adapters", "slots", "vllm_flags", "verdict", "slower_tolerated")
+        answer = {key: getattr(advice, key) for key in keys} | advice.margin._asdict()
+        answer["meets_target"] = advice.verdict == "meets"
+        output.print_json({**answer, **advice.outcome.summary(), "warnings": warnings})
+    else:
+        print()
+        output.print_pairs(
+            {
+                "Adapters": str(advice.adapters),
+                "Slots": str(advice.slots),
+                "vLLM flags": advice.vllm_flags,
+                "Throughput": output.throughput_text(advice.outcome),
+            }
+        )
+        output.print_latencies(advice.outcome)
+    raise typer.Exit(0 if advice.verdict == "meets" else 1)

@@ -56,9 +56,9 @@ def simulate(
     from loratwin.cli.cases import Case, Common, read_cases, result_rows, write_results
     from loratwin.outputs import require_replaceable_file
     from loratwin.search.cautions import estimate_warnings
-    from loratwin.twin.mechanisms.catalogue import parse_mechanism
+    from loratwin.twin.mechanisms.catalogue import mechanism as by_name
 
-    server = {"mechanisms": tuple(map(parse_mechanism, mechanism or ())), "cpu_slots": cpu_slots}
+    server = {"mechanisms": tuple(map(by_name, mechanism or ())), "cpu_slots": cpu_slots}
     common = Common(duration, seed, server, prefix_caching, shared_prefix)
     if cases:
         chosen = read_cases(cases, common, encoding)

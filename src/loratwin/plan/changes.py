@@ -7,10 +7,11 @@ from functools import cache
 from loratwin.parallel import in_parallel
 from loratwin.plan.evaluator import GpuEvaluator, tune_slots
 from loratwin.plan.fleet import route_passes
-from loratwin.plan.pool import lowest_count, most_replicas
+from loratwin.plan.pool import most_replicas
 from loratwin.plan.stored import Change
 from loratwin.plan.trial import Probe, Route, Servers, Trial
 from loratwin.plan.verdict import Verdict
+from loratwin.search.bisection import lowest_count
 from loratwin.twin.routers import LeastLoaded, Scorers
 
 # A change that does not meet the target is named only if it cuts the worst ratio to this share.
@@ -92,7 +93,7 @@ def _other_flags(
         yield "--enable-prefix-caching", with_engine(prefix_caching=True)
     for router in (Scorers(), LeastLoaded()):
         if servers.replicas > 1 and router != servers.router:
-            yield f"--router {router.name}", servers._replace(router=router)
+            yield f"--router {router.text}", servers._replace(router=router)
 
 
 def _fewest_replicas(evaluator: GpuEvaluator, route: Route, load: float) -> int | None:

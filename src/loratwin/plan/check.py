@@ -13,6 +13,7 @@ from loratwin.plan.earlier import groups_of, unplaced
 from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.plan.fleet import Fleet, highest_fleet_load, survives_losses
 from loratwin.plan.limits import limit_after_losses, limit_of_fleet, limit_without_plan
+from loratwin.plan.margin import judged
 from loratwin.plan.planner import Goal, Report
 from loratwin.plan.pool import most_replicas
 from loratwin.plan.shares import AdapterShare, routed
@@ -41,7 +42,7 @@ class Checker:
     ) -> None:
         require_between("--scale", scale, 0.001, 1000)
         self._profile, self._goal, self._scale, self._report = profile, goal, scale, report
-        self._demand = Demand(log, profile, goal.stretch_s)
+        self._demand, self._margin = Demand(log, profile, goal.stretch_s), goal.margin(profile, log)
 
     def of_pool(self, config: ServerConfig, replicas: int) -> Check:
         """Replicas that each serve every adapter."""
@@ -74,7 +75,7 @@ class Checker:
         slo, log, scale = self._goal.slo, self._demand.log, self._scale
         routes = list(map(self._filled_in, routes))
         demand, limit = self._without_refused_requests(routes)
-        evaluator = GpuEvaluator(self._profile, demand, slo)
+        evaluator = GpuEvaluator(self._profile, demand, slo, self._margin.slower)
         self._report("Replaying the log")
         verdict = Verdict(demand, slo, routes, scale)
         limit = _limit_at_start(routes) or limit
@@ -95,7 +96,8 @@ class Checker:
             limit = _limit_of_miss(evaluator, verdict, change)
         growth = round(most / load - 1, 3) if can_run and (most >= load) == holds else None
         fields: dict = dict(plan) | {
-            "meets_target": holds,
+            **(judged(verdict, fleet, holds, scale) if can_run else {}),
+            "basis": self._margin.basis,
             "limit": limit,
             "growth": growth,
             "spare": self._goal.spare,
@@ -133,7 +135,8 @@ class Checker:
                 f"{config.max_rank}. Raise that, or correct the rank with --adapters or --rank."
             )
         max_rank = slot_rank(config.max_rank or max(1, rank))
-        return Route(route.group, route.servers.with_config(max_rank=max_rank, cold_start=False))
+        servers = route.servers.with_config(max_rank=max_rank, cold_start=False)
+        return Route(route.group, servers).slowed(self._margin.slower)
 
     def _without_refused_requests(self, routes: list[Route]) -> tuple[Demand, Limit | None]:
         """vLLM refuses a request that is over `max_model_len`, so the others are replayed alone."""
@@ -179,7 +182,7 @@ def _limit_of_miss(evaluator: GpuEvaluator, verdict: Verdict, change: Change | N
 
 
 def _limit_at_start(routes: list[Route]) -> Limit | None:
-    for _, (profile, config, _, _) in routes:
+    for _, (profile, config, *_) in routes:
         rank = config.max_rank or 1
         if not profile.starts(config.slots, rank, config.max_model_len):
             return Limit(

@@ -28,6 +28,8 @@ def plan_without_servers(evaluator: GpuEvaluator) -> Plan:
         stretch=_peak_of(demand, demand.everything),
         stretch_s=demand.stretch_s,
         meets_target=False,
+        verdict="misses",
+        slower=evaluator.slower,
         gpus=(),
         gpus_per_server=profile.gpus_per_server,
         adapters=_adapter_plans(demand, {}),
@@ -51,9 +53,8 @@ def plan_of(evaluator: GpuEvaluator, verdict: Verdict, with_curves: list[Route])
     router = verdict.routes[0].servers.router
     return plan_without_servers(evaluator).model_copy(
         update={
-            "meets_target": verdict.slo_ratio <= 1,
             "layout": "pool" if router else "placement",
-            "router": router.name if router else None,
+            "router": router.text if router else None,
             "gpus": tuple(gpus),
             "adapters": adapters,
             "worst_adapter": worst.name if worst and worst.p99_ttft_ms else None,

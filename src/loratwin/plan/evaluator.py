@@ -38,10 +38,11 @@ class GpuEvaluator:
         profile: Profile,
         demand: Demand,
         slo: Slo,
+        slower: float = 0.0,
         replicas: int = 1,
         router: Router | None = None,
     ) -> None:
-        self.profile, self.demand, self.slo = profile, demand, slo
+        self.profile, self.demand, self.slo, self.slower = profile, demand, slo, slower
         self.replicas, self.router = replicas, router
         self.max_model_len = _shortest_model_len(profile, demand)
         self._spare_kv_tokens = profile.engine.block_tokens + int(
@@ -56,11 +57,11 @@ class GpuEvaluator:
         self.most_slots_that_start = cache(self.most_slots_that_start)  # type: ignore[method-assign]
 
     def as_pool(self, replicas: int, router: Router) -> "GpuEvaluator":
-        return GpuEvaluator(self.profile, self.demand, self.slo, replicas, router)
+        return GpuEvaluator(self.profile, self.demand, self.slo, self.slower, replicas, router)
 
     def servers(self, slots: int) -> Servers:
         config = ServerConfig(slots, max_model_len=self.max_model_len, cold_start=False)
-        return Servers(self.profile, config, self.replicas, self.router)
+        return Servers(self.profile, config, self.replicas, self.router, self.slower)
 
     def route(self, group: Group, slots: int) -> Route:
         """With the flags to print. `max_model_len` is lowered only if the slots need the room."""
@@ -160,7 +161,7 @@ class GpuEvaluator:
         sample = sample._replace(
             arrival_s=_IDLE_GAP_S * np.arange(len(sample.arrival_s), dtype=float)
         )
-        alone = Servers(self.profile, self.servers(1).config)
+        alone = Servers(self.profile, self.servers(1).config, slower=self.slower)
         return alone.run(Replay.of(sample, self.demand.ranks(group)))
 
     def _ratio_on(self, probes: list[Probe], group: Group, load: float) -> Callable[[int], float]:
@@ -182,7 +183,8 @@ class GpuEvaluator:
         prompt_tokens = requests.prompt_tokens.mean()
         prefills_per_ms = len(requests.arrival_s) * prompt_tokens / span_ms
         pairs_per_ms = self.profile.prompt_pairs(requests.prompt_tokens).sum() / span_ms
-        max_rank, step_ms = self.max_rank(group), self.profile.step_ms(EMPTY_STEP)
+        profile = self.profile.slowed(self.slower)
+        max_rank, step_ms = self.max_rank(group), profile.step_ms(EMPTY_STEP)
         longest_ms, slots = min(self.slo.tpot_ms, 10 * step_ms), most
         for _ in range(12):
             running = decodes_per_ms * step_ms
@@ -191,7 +193,7 @@ class GpuEvaluator:
             batch = (running.sum(), prefills_per_ms * step_ms, running.sum() * prompt_tokens)
             pairs = pairs_per_ms * step_ms
             shape = StepShape(slots, max_rank, *batch, busy.sum(), prefill_pairs=pairs)
-            before_ms, step_ms = step_ms, min(self.profile.step_ms(shape), longest_ms)
+            before_ms, step_ms = step_ms, min(profile.step_ms(shape, len(trial.ranks)), longest_ms)
             if step_ms < 1.02 * before_ms:
                 break
         return slots

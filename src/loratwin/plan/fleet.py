@@ -26,6 +26,12 @@ class Fleet(NamedTuple):
     # A last resort: only all requests together need meet the target, not those of each server.
     is_judged_together: bool = False
 
+    def slowed(self, slower: float) -> "Fleet":
+        return self._replace(
+            routes=[route.slowed(slower) for route in self.routes],
+            after_losses=tuple(route.slowed(slower) for route in self.after_losses),
+        )
+
     @property
     def servers(self) -> int:
         return sum(route.servers.replicas for route in self.routes)

@@ -163,7 +163,7 @@ def _busiest_stretch(log: TrafficLog, profile: Profile, goal: Goal) -> TrafficLo
 def _screened_gpus(profile: Profile, busiest: TrafficLog, goal: Goal) -> float:
     """The GPUs needed if every server did as well as one with a typical mix of adapters."""
     demand, load = Demand(busiest, profile, goal.stretch_s), 1 + goal.slo.headroom
-    evaluator = GpuEvaluator(profile, demand, goal.slo)
+    evaluator = GpuEvaluator(profile, demand, goal.slo, goal.margin(profile, busiest).slower)
     if limit_on_any_gpus(evaluator) or not evaluator.fits_when_idle(demand.everything):
         return math.inf
     total = sum(map(demand.size, demand.everything))

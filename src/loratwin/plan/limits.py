@@ -90,7 +90,8 @@ def limit_of_fleet(evaluator: GpuEvaluator, verdict: Verdict, first_advice: str)
     limit = _limit_of_route(evaluator, route, run.load, probe)
     reason = limit.reason
     if run is not verdict.runs[0]:
-        reason = f"The traffic fits, but not with the headroom. {reason}"
+        margin = " and the margin" * bool(evaluator.slower)
+        reason = f"The traffic fits, but not with the headroom{margin}. {reason}"
     return Limit(binds=limit.binds, reason=reason, advice=f"{first_advice}, {limit.advice}")
 
 

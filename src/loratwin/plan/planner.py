@@ -5,7 +5,7 @@ meets the target on the whole log.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from loratwin.errors import InputError, require_between, require_whole
@@ -17,6 +17,7 @@ from loratwin.plan.earlier import moved_adapters
 from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.plan.fleet import Fleet, highest_fleet_load, survives_losses
 from loratwin.plan.long_requests import few_that_set_the_size, name_requests
+from loratwin.plan.margin import judged
 from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.placement import PlacementSearch
 from loratwin.plan.pool import DEFAULT_ROUTER, PoolSearch, most_replicas
@@ -25,6 +26,7 @@ from loratwin.plan.verdict import Verdict
 from loratwin.plan.warnings import plan_warnings
 from loratwin.plan.wording import counted
 from loratwin.profile import Profile
+from loratwin.profile.margin import Margin, margin_of
 from loratwin.search.slo import Slo
 from loratwin.traces.log import TrafficLog
 from loratwin.twin import routers
@@ -48,9 +50,13 @@ def make_plan(
     router: str = DEFAULT_ROUTER,
     spare: int = 0,
     earlier: Plan | None = None,
+    slower: float | None = None,
 ) -> Plan:
-    """The fewest GPUs that meet `slo`, or the best that `gpus` of them can do."""
-    goal = Goal(slo or Slo(), gpus, stretch_s, layout, router, spare, earlier)
+    """The fewest GPUs that meet `slo`, or the best that `gpus` of them can do.
+
+    They are judged as `slower` than the profile, which by default is by the profile's own margin.
+    """
+    goal = Goal(slo or Slo(), gpus, stretch_s, layout, router, spare, earlier, slower)
     return Planner(profile, log, goal, report).plan()
 
 
@@ -65,11 +71,13 @@ class Goal:
     router: str = DEFAULT_ROUTER
     spare: int = 0
     earlier: Plan | None = None
+    slower: float | None = None
 
     def __post_init__(self) -> None:
         require_between("The stretch in seconds", self.stretch_s, 10, 86_400)
         require_whole("--spare", self.spare, 0, MOST_SPARE)
-        routers.router(self.router)
+        if routers.router(self.router).model_fields_set & {"seed", "weights", "base_weights"}:
+            raise InputError(f"--router is {self.router!r}. Only the scorers take settings here.")
         if self.layout not in (None, *get_args(Layout)):
             raise InputError(f"--layout is {self.layout!r}. Give placement or pool.")
         if self.spare > 1 and not self.is_pool:
@@ -83,6 +91,9 @@ class Goal:
         if self.layout not in (None, self.earlier.layout):
             raise InputError(f"The plan of --from is a {self.earlier.layout}. Leave out --layout.")
 
+    def margin(self, profile: Profile, log: TrafficLog) -> Margin:
+        return margin_of(profile, bool(log.names), self.slower)
+
     @property
     def is_pool(self) -> bool:
         return (self.layout or (self.earlier and self.earlier.layout)) == "pool"
@@ -94,7 +105,8 @@ class Planner:
     def __init__(self, profile: Profile, log: TrafficLog, goal: Goal, report: Report) -> None:
         self.profile, self._log, self._goal, self._report = profile, log, goal, report
         self._size = _servers_in(goal, profile, log)
-        self._evaluator = GpuEvaluator(profile, Demand(log, profile, goal.stretch_s), goal.slo)
+        self._margin, demand = goal.margin(profile, log), Demand(log, profile, goal.stretch_s)
+        self._evaluator = GpuEvaluator(profile, demand, goal.slo, self._margin.slower)
         self._router = routers.router(goal.router)
         self._pools = PoolSearch(self._evaluator, self._router, goal.spare, report)
         self._placements = PlacementSearch(self._evaluator, goal.spare, goal.earlier, report)
@@ -120,11 +132,12 @@ class Planner:
         if not goal.is_pool:
             self._placements.try_rules()
         if found := self._first_that_holds(is_roomy=True):
-            plan = self._plan_of(*found, known_load=1 + goal.slo.headroom)
+            plan = self._plan_of(*found, holds=True)
         elif self._size and evaluator.fits_when_idle(evaluator.demand.everything):
             plan = self._best_effort(self._size)
         else:
             plan = plan.model_copy(update={"limit": limits.limit_without_plan(evaluator)})
+        plan = self._with_gpus_as_estimated(plan)
         plan = self._with_long_requests(plan)
         self._report("Sizing a pool")
         return self._finished(plan, pool_gpus=self._in_gpus(pool_size()), **self._comparisons())
@@ -141,18 +154,42 @@ class Planner:
                 return fleet, verdict
         return None
 
-    def _plan_of(self, fleet: Fleet, verdict: Verdict, known_load: float) -> Plan:
+    def _with_gpus_as_estimated(self, plan: Plan) -> Plan:
+        """A fleet that meets the target only without the margin is better than none."""
+        self._report("Planning without the margin")
+        goal = replace(self._goal, slower=0.0)
+        if plan.verdict == "misses" and self._margin.slower:
+            bold = Planner(self.profile, self._log, goal, self._report)
+            if found := bold._first_that_holds(is_roomy=True):
+                fleet = found[0].slowed(self._margin.slower)
+                demand, is_together = self._evaluator.demand, fleet.is_judged_together
+                verdict = Verdict(demand, goal.slo, fleet.routes, 1.0, is_together)
+                holds = verdict.slo_ratio <= 1 and survives_losses(demand, goal.slo, fleet)
+                limit = None if holds else plan.limit
+                plan = self._plan_of(fleet, verdict, holds).model_copy(update={"limit": limit})
+        fewest = plan.total_gpus if plan.verdict != "misses" else None
+        if goal.gpus or (self._margin.slower and len(plan.gpus) > 1):
+            bold = Planner(self.profile, self._log, replace(goal, gpus=None), self._report)
+            if not goal.is_pool:
+                bold._placements.try_rules()
+            found_gpus = bold.fewest_gpus(fewest)
+            fewest = min(filter(None, (found_gpus, fewest)), default=None)
+        return plan.model_copy(update={"gpus_as_estimated": fewest})
+
+    def _plan_of(self, fleet: Fleet, verdict: Verdict, holds: bool) -> Plan:
         demand, slo = self._evaluator.demand, self._goal.slo
         self._report("Tracing latency against slots")
         plan = plan_of(self._evaluator, verdict, with_curves=fleet.routes)
+        plan = plan.model_copy(update=judged(verdict, fleet, holds))
         if fleet.is_judged_together:
             return plan
-        growth = highest_fleet_load(demand, slo, fleet, known_load, self._report) / (
-            1 + slo.headroom
-        )
+        load = 1 + slo.headroom
+        most = highest_fleet_load(demand, slo, fleet, holds * load, self._report)
+        # Latency is not quite monotonic in traffic, so a higher load may pass where this misses.
+        growth = round(most / load - 1, 3) if (most >= load) == holds else None
         covers = fleet.covers or {}
         gpus = [g.model_copy(update={"covers": covers.get(n, ())}) for n, g in enumerate(plan.gpus)]
-        return plan.model_copy(update={"growth": round(growth - 1, 3), "gpus": tuple(gpus)})
+        return plan.model_copy(update={"growth": growth, "gpus": tuple(gpus)})
 
     def _best_effort(self, size: int) -> Plan:
         """A plan that misses, for the servers that the user has."""
@@ -163,17 +200,19 @@ class Planner:
             fleet, groups = self._placements.best_effort(size), self._placements.fewest()
             fewest = len(groups) + goal.spare if groups else None
         verdict = Verdict(evaluator.demand, goal.slo, fleet.routes)
-        plan = self._plan_of(fleet, verdict, known_load=0)
+        if verdict.slo_ratio <= 1 and not goal.spare:
+            return self._plan_of(fleet, verdict, holds=True)
         more = f"Use {self._in_gpus(fewest)} GPUs" if (fewest or 0) > size else "Use more GPUs"
+        plan = self._plan_of(fleet, verdict, holds=False)
         if verdict.slo_ratio > 1:
-            limit = limits.limit_of_fleet(evaluator, verdict, more)
-        elif not goal.spare:
-            return plan
+            plan = plan.model_copy(
+                update={"limit": limits.limit_of_fleet(evaluator, verdict, more)}
+            )
         else:
-            limit = limits.limit_after_losses(goal.spare, more)
-        # Latency is not quite monotonic in traffic, so a higher load may have passed.
-        growth = plan.growth if (plan.growth or 0) < 0 else None
-        return plan.model_copy(update={"meets_target": False, "limit": limit, "growth": growth})
+            plan = plan.model_copy(update={"limit": limits.limit_after_losses(goal.spare, more)})
+        if goal.spare and not fleet.after_losses:  # it has no standby, at any speed
+            return plan.model_copy(update={"verdict": "misses", "slower_tolerated": None})
+        return plan
 
     def _size_a_pool_meanwhile(self) -> Callable[[], int | None]:
         servers = len(self._placements.fewest() or ()) + self._goal.spare
@@ -219,7 +258,7 @@ class Planner:
     def _finished(self, plan: Plan, **fields: Any) -> Plan:
         goal = self._goal
         fields |= {"spare": goal.spare, "layout": "pool" if goal.is_pool else "placement"}
-        fields["router"] = goal.router
+        fields |= {"router": self._router.text, "basis": self._margin.basis}
         if goal.earlier and plan.gpus:
             fields["moved_adapters"] = () if goal.is_pool else moved_adapters(goal.earlier, plan)
         plan = plan.model_copy(update=fields)

@@ -10,6 +10,7 @@ from loratwin.plan.fleet import Fleet
 from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.search import highest_load
 from loratwin.plan.trial import Route
+from loratwin.search.bisection import lowest_count
 from loratwin.twin.routers import Router
 
 DEFAULT_ROUTER = "scorers"
@@ -77,17 +78,3 @@ class PoolSearch:
         left = self._left(replicas).route(self._group, slots)
         whole = Route(self._group, left.servers._replace(replicas=replicas))
         return Fleet([whole], load, (left,) if self._spare else ())
-
-
-def lowest_count(fits: Callable[[int], bool], least: int, guess: int, most: int) -> int | None:
-    """By galloping from `guess`, and then bisecting."""
-    failing, fitting = least - 1, most + 1
-    count, stride = min(max(guess, least), most), max(1, guess // 8)
-    while failing + 1 < fitting:
-        failing, fitting = (failing, count) if fits(count) else (count, fitting)
-        if fitting > most:
-            count = min(most, failing + stride)
-        else:
-            count = max(fitting - stride, (failing + fitting) // 2)
-        stride *= 2
-    return fitting if fitting <= most else None

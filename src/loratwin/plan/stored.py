@@ -1,13 +1,15 @@
 """`plan.json`. Every figure in it is simulated. A latency is null where requests never finish."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
 from loratwin.files import Frozen, read_document, write_document
+from loratwin.profile.margin import Verdict
+from loratwin.profile.schema import MOST_SLOWER
 from loratwin.search.slo import SloInPlan
-from loratwin.twin.routers import ROUTERS
+from loratwin.twin import routers
 from loratwin.workload.requests import MAX_ADAPTERS, MAX_RANK
 
 Layout = Literal["placement", "pool"]
@@ -48,7 +50,7 @@ class StretchFigures(Frozen):
 
 
 class SlotPoint(Frozen):
-    """With the headroom added to the traffic."""
+    """With the headroom added to the traffic, on the slower server."""
 
     max_loras: int
     p99_ttft_ms: float | None
@@ -116,13 +118,18 @@ class TypePlan(Frozen):
 
 
 class Plan(Frozen):
-    format_version: int = Field(default=2, ge=1)
+    format_version: int = Field(default=3, ge=1)
     profile: str
     model: _Name
     target: SloInPlan
     stretch: LogWindow  # the busiest of the whole log
     stretch_s: float = Field(default=600, ge=10, le=86_400)  # as asked for; a log may be shorter
-    meets_target: bool
+    meets_target: bool  # even on servers that are `slower` than the profile
+    verdict: Verdict
+    slower: float = Field(default=0, ge=0, le=MOST_SLOWER)
+    basis: str = ""  # of that margin, in words
+    slower_tolerated: float | None = None  # the most with which the target holds
+    gpus_as_estimated: int | None = None  # the fewest without a margin
     layout: Layout = "placement"
     router: str | None = None  # of the pool, or of the one that `pool_gpus` counts
     spare: int = Field(default=0, ge=0, le=MOST_SPARE)  # servers that may be lost
@@ -134,7 +141,7 @@ class Plan(Frozen):
     p50_ttft_ms: float | None = None
     p99_ttft_ms: float | None = None
     mean_tpot_ms: float | None = None
-    with_headroom: Latencies | None = None
+    with_headroom: Latencies | None = None  # and on the slower servers
     worst_window: StretchFigures | None = None
     timeline: tuple[StretchFigures, ...] = ()
     # How much more traffic fits with the headroom kept: 0.5 is 50% more, and below 0 must be shed.
@@ -151,10 +158,18 @@ class Plan(Frozen):
     gpu_types: tuple[TypePlan, ...] = ()  # the cheapest first
     warnings: tuple[str, ...] = ()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade_formats_1_and_2(cls, fields: Any) -> Any:
+        """They were judged without a margin."""
+        if isinstance(fields, dict) and fields.get("format_version") in (1, 2):
+            return {"verdict": "meets" if fields.get("meets_target") else "misses"} | fields
+        return fields
+
     @model_validator(mode="after")
     def _is_consistent(self) -> "Plan":
-        if self.router not in (None, *ROUTERS):
-            raise ValueError(f"router must be one of {', '.join(ROUTERS)}")
+        if self.router is not None:
+            routers.router(self.router)
         if self.spare > 1 and self.layout == "placement":
             raise ValueError("spare is over 1, which only a pool takes")
         flags = {

@@ -34,12 +34,14 @@ class Servers(NamedTuple):
     config: ServerConfig
     replicas: int = 1
     router: Router | None = None
+    slower: float = 0.0  # than the profile
 
     def run(self, replay: Replay, draw: int = 0) -> Outcome:
+        profile = self.profile.slowed(self.slower)
         if self.router is None:
-            return simulate(self.profile, replay, self.config)
+            return simulate(profile, replay, self.config)
         router = self.router.model_copy(update={"seed": draw})
-        return simulate_fleet(self.profile, replay, [self.config] * self.replicas, router)
+        return simulate_fleet(profile, replay, [self.config] * self.replicas, router)
 
     def with_config(self, **changes: Any) -> "Servers":
         return self._replace(config=replace(self.config, **changes))
@@ -50,6 +52,9 @@ class Route(NamedTuple):
 
     group: Group
     servers: Servers
+
+    def slowed(self, slower: float) -> "Route":
+        return Route(self.group, self.servers._replace(slower=slower))
 
 
 class Probe(NamedTuple):

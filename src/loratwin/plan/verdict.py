@@ -1,4 +1,4 @@
-"""A whole fleet on the whole log, as logged and with the headroom."""
+"""A whole fleet on the whole log: as logged, and with the headroom on slower servers."""
 
 import math
 from collections import defaultdict
@@ -57,14 +57,21 @@ class Verdict:
     ) -> None:
         self.demand, self.slo, self.routes = demand, slo, routes
         self.is_judged_together = is_judged_together
-        self._loads = list(dict.fromkeys([scale, scale * (1 + slo.headroom)]))
+        self._scale = scale
 
     @cached_property
     def runs(self) -> list[FleetRun]:
-        """As logged, and then with the headroom if there is any."""
+        """As logged and profiled, and then with the headroom and the margin if there are any."""
+        cautious = (self._scale * (1 + self.slo.headroom), self.routes[0].servers.slower)
+        cases = list(dict.fromkeys([(self._scale, 0.0), cautious]))
         if len(self.routes) == 1:
-            return in_parallel(self._run_fleet, self._loads)
-        return list(map(self._run_fleet, self._loads))
+            return in_parallel(lambda case: self._run_fleet(*case), cases)
+        return [self._run_fleet(*case) for case in cases]
+
+    def holds_when(self, slower: float) -> bool:
+        """Whether the target is met on servers that are so much slower than the profile."""
+        load = self._scale * (1 + self.slo.headroom)
+        return self.runs[0].slo_ratio <= 1 and self._run_fleet(load, slower).slo_ratio <= 1
 
     @property
     def slo_ratio(self) -> float:
@@ -75,15 +82,16 @@ class Verdict:
 
     def with_route(self, number: int, route: Route) -> "Verdict":
         routes = [*self.routes[:number], route, *self.routes[number + 1 :]]
-        return Verdict(self.demand, self.slo, routes, self._loads[0], self.is_judged_together)
+        return Verdict(self.demand, self.slo, routes, self._scale, self.is_judged_together)
 
     def worst_route(self) -> tuple[int, FleetRun]:
         """Its number, in the first run that misses, or else in the last."""
         run = next((run for run in self.runs if run.slo_ratio > 1), self.runs[-1])
         return max(range(len(run.routes)), key=lambda number: run.routes[number].worst), run
 
-    def _run_fleet(self, load: float) -> FleetRun:
-        routes, draws = zip(*in_parallel(partial(self._run_route, load), self.routes), strict=True)
+    def _run_fleet(self, load: float, slower: float) -> FleetRun:
+        slowed = [route.slowed(slower) for route in self.routes]
+        routes, draws = zip(*in_parallel(partial(self._run_route, load), slowed), strict=True)
         if not all(draws):
             return FleetRun(load, list(routes), [], Latencies(), {}, math.inf)
         ratios = [] if self.is_judged_together else [route.worst.slo_ratio for route in routes]
@@ -93,7 +101,7 @@ class Verdict:
             ratios += [stretch.slo_ratio for stretch in stretches]
         del draws
         latencies = latencies_of(requests["ttft_ms"], requests["tpot_ms"])
-        by_adapter = _p99_by_adapter(requests) if load == self._loads[0] else {}
+        by_adapter = _p99_by_adapter(requests) if (load, slower) == (self._scale, 0) else {}
         return FleetRun(load, list(routes), stretches, latencies, by_adapter, max(ratios))
 
     def _run_route(self, load: float, route: Route) -> tuple[RouteRun, list[NDArray]]:

@@ -9,7 +9,6 @@ from loratwin.plan.stored import Check, Plan
 from loratwin.plan.stretches import LEAST_STRETCH_REQUESTS
 from loratwin.profile import Profile
 from loratwin.search.cautions import (
-    estimate_warnings,
     outside_calibration,
     uncached_prefixes,
     unmeasured_attention,
@@ -56,7 +55,7 @@ def unlisted_adapters(listed: Iterable[str], log: TrafficLog) -> list[str]:
 
 def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, ...]:
     if not plan.gpus:
-        return tuple(estimate_warnings(profile, has_lora=bool(plan.adapters)))
+        return ()
     warnings = outside_calibration(
         profile,
         max(gpu.max_cpu_loras for gpu in plan.gpus),
@@ -98,6 +97,10 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
     odd = [adapter.name for adapter in plan.adapters if not is_plain_to_litellm(adapter.name)]
     if odd and plan.layout == "placement":
         warnings.append(f"LiteLLM cannot route {some_of(odd)}, which litellm.yaml leaves out.")
+    if plan.layout == "pool" and "residency" in (plan.router or ""):
+        warnings.append(
+            "The residency scorer is only proposed for llm-d, so it has no gateway.yaml."
+        )
     if profile.load.first_use_ms >= _NOTICEABLE_STALL_MS:
         warnings.append(
             f"This vLLM stalls for {format_ms(profile.load.first_use_ms)} at each adapter's first "

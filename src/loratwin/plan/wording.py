@@ -4,7 +4,9 @@ import math
 from datetime import timedelta
 
 from loratwin.plan.baselines import BASELINES
-from loratwin.plan.stored import Check, GpuPlan, Latencies, Plan, StretchFigures
+from loratwin.plan.stored import Check, Latencies, Plan, StretchFigures
+from loratwin.profile import Profile
+from loratwin.profile.margin import what_would_settle
 from loratwin.search.slo import Slo
 from loratwin.traces.log import TrafficLog
 from loratwin.traces.summary import describe_stretch
@@ -40,12 +42,19 @@ def latency(latency_ms: float | None) -> str:
 def verdict(plan: Plan) -> str:
     if not plan.gpus:
         return "No number of GPUs meets the target."
-    verb = "meet" if plan.meets_target else "miss"
-    ending = "" if plan.total_gpus > 1 else ("s" if plan.meets_target else "es")
-    servers = ""
+    gpus, is_one = counted(plan.total_gpus, "GPU"), plan.total_gpus == 1
     if plan.gpus_per_server > 1:
-        servers = f", as {counted(len(plan.gpus), 'server')} of {plan.gpus_per_server},"
-    return f"{counted(plan.total_gpus, 'GPU')}{servers} {verb}{ending} the target."
+        gpus += f", as {counted(len(plan.gpus), 'server')} of {plan.gpus_per_server},"
+    meet, miss = ("meets", "misses") if is_one else ("meet", "miss")
+    if plan.verdict == "unsure":
+        return f"Unsure: {gpus} {meet} the target as profiled, but not if {plan.slower:.0%} slower."
+    return f"{gpus} {meet if plan.meets_target else miss} the target."
+
+
+def verdict_lines(plan: Plan, profile: Profile) -> list[str]:
+    """The verdict, its basis, and for an unsure one the command that would settle it."""
+    lines = [f"{verdict(plan)} Latencies are simulated on {profile.name}.", plan.basis]
+    return [*lines, what_would_settle(profile)] if plan.verdict == "unsure" else lines
 
 
 def target_text(target: Slo) -> str:
@@ -84,13 +93,18 @@ def findings(plan: Plan) -> dict[str, str]:
         pairs["Simulated"] = _latencies(plan)
     if isinstance(plan, Check) and plan.measured:
         pairs["Measured in the log"] = _latencies(plan.measured)
-    if plan.with_headroom and plan.with_headroom.p99_ttft_ms is not None and plan.target.headroom:
-        pairs["With the headroom"] = _latencies(plan.with_headroom)
+    if plan.with_headroom and plan.with_headroom.p99_ttft_ms is not None and caution(plan):
+        pairs[caution(plan).capitalize()] = _latencies(plan.with_headroom)
     if plan.worst_window:
         pairs["Worst stretch"] = _stretch_text(plan, plan.worst_window)
     for adapter in plan.adapters:
         if adapter.name == plan.worst_adapter:
             pairs["Worst adapter"] = f"{adapter.name}, p99 TTFT {latency(adapter.p99_ttft_ms)}"
+    if plan.slower_tolerated is not None:
+        pairs["Tolerates"] = f"servers up to {plan.slower_tolerated:.0%} slower than the profile"
+    if plan.meets_target and plan.slower and 0 < (plan.gpus_as_estimated or 0) < plan.total_gpus:
+        fewer = counted(plan.gpus_as_estimated or 0, "GPU")
+        pairs["Without the margin"] = f"{fewer} would do. A more exact profile needs less margin"
     if plan.growth is not None:
         fits = f"{plan.growth:.0%} more"
         if plan.growth < 0:
@@ -103,9 +117,15 @@ def findings(plan: Plan) -> dict[str, str]:
         where = "" if change.server is None else f" on {unit(plan)} {change.server}"
         outcome = "meets the target" if change.meets_target else "still misses the target"
         pairs["Best single change"] = (
-            f"{change.flag}{where}, which {outcome}. Before the headroom: {_latencies(change)}"
+            f"{change.flag}{where}, which {outcome}. As logged: {_latencies(change)}"
         )
     return pairs
+
+
+def caution(plan: Plan) -> str:
+    """What the second replay adds to the first, if anything."""
+    added = ["headroom"] * bool(plan.target.headroom) + ["margin"] * bool(plan.slower)
+    return f"with the {' and '.join(added)}" if added else ""
 
 
 def failing_first(plan: Plan) -> list[int]:
@@ -114,7 +134,7 @@ def failing_first(plan: Plan) -> list[int]:
 
 
 def gpu_rows(plan: Plan) -> list[tuple[str, ...]]:
-    return [_gpu_row(number, plan.gpus[number]) for number in failing_first(plan)]
+    return [_gpu_row(number, plan) for number in failing_first(plan)]
 
 
 def other_ways(plan: Plan) -> dict[str, str]:
@@ -154,8 +174,9 @@ def _cell(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)
 
 
-def _gpu_row(number: int, gpu: GpuPlan) -> tuple[str, ...]:
-    marks = ["misses"] * (not gpu.meets_target) + ["standby"] * bool(gpu.covers)
+def _gpu_row(number: int, plan: Plan) -> tuple[str, ...]:
+    gpu, miss = plan.gpus[number], "unsure" if plan.verdict == "unsure" else "misses"
+    marks = [miss] * (not gpu.meets_target) + ["standby"] * bool(gpu.covers)
     return (
         f"{number} ({', '.join(marks)})" if marks else str(number),
         f"{len(gpu.adapters):,}" + (" + base" if gpu.base_model_weight else ""),
@@ -183,5 +204,5 @@ def _stretch_text(plan: Plan, stretch: StretchFigures) -> str:
         f"p99 TTFT {format_ms(stretch.p99_ttft_ms)} and mean TPOT {format_ms(stretch.mean_tpot_ms)}"
         f"{where}, in the {format_duration(stretch.length_s)} from "
         f"{timedelta(seconds=round(stretch.start_s))} into the log"
-        f"{', with the headroom' * stretch.has_headroom}"
+        f"{f', {caution(plan)}' * stretch.has_headroom}"
     )

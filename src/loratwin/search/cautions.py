@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loratwin.profile import Profile
+from loratwin.profile.margin import estimate_statement
 from loratwin.twin import Outcome
 from loratwin.units import format_ms
 
@@ -13,10 +14,17 @@ _LONG_PROMPTS_SHARE = 0.01
 
 
 def estimate_warnings(profile: Profile, has_lora: bool) -> list[str]:
-    basis = profile.estimate
-    if basis is None:
+    """For figures that come without a verdict, whose basis would say the same."""
+    return [estimate_statement(profile, has_lora)] if profile.estimate else []
+
+
+def missing_checkpoint(profile: Profile) -> list[str]:
+    if not (profile.estimate and profile.estimate.needs_checkpoint):
         return []
-    return [basis.statement, *basis.cautions, *(basis.lora_cautions if has_lora else ())]
+    return [
+        f"The files of {profile.model.name} do not hold {profile.estimate.weight_type} weights. "
+        "Serve a checkpoint that does."
+    ]
 
 
 def outside_calibration(
@@ -24,7 +32,7 @@ def outside_calibration(
 ) -> list[str]:
     known = profile.calibrated
     if profile.estimate:
-        warnings = estimate_warnings(profile, has_lora=slots > 0)
+        warnings = missing_checkpoint(profile)
         if known and profile.cost_basis.get("slot") != "observed" and slots > 2 * known.max_slots:
             warnings.append(
                 f"It was calibrated with {known.max_slots} slots, and this has {slots}."

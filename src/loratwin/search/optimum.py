@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from loratwin.profile import Profile, StepShape
+from loratwin.profile.margin import margin_of
 from loratwin.search.criteria import Criterion, Rerun, ServedShare, rerun_of
 from loratwin.search.grid import PAPER_GRID, Grid
+from loratwin.search.slo import Slo
 from loratwin.twin import Outcome
 from loratwin.twin.metrics import offered_load
 from loratwin.workload import Scenario
@@ -34,6 +36,7 @@ def best_cell(
     duration_s: float = 3600.0,
     seed: int = 0,
     *,
+    slower: float | None = None,
     reruns: Callable[[int, int], Rerun] | None = None,
     first_adapters: int | None = None,
 ) -> Optimum | None:
@@ -43,8 +46,12 @@ def best_cell(
     slots. Two rules prune the grid. Adding adapters never rescues a failing cell, and a row that
     is offered less than the best throughput so far cannot win.
 
-    `reruns` replaces how a cell is simulated, and `first_adapters` where the search starts.
+    Cells are simulated on a server that is `slower` than the profile. By default, that is the
+    profile's own margin for a latency target, and 0 for the paper's rule. `reruns` replaces how a
+    cell is simulated, and `first_adapters` where the search starts.
     """
+    if slower is not None or isinstance(criterion, Slo):
+        profile = profile.slowed(margin_of(profile, True, slower).slower)
     cells = _Cells(profile, scenario, grid, criterion, duration_s, seed)
     cells.reruns = reruns or cells.reruns
     rows = [adapters for adapters in grid.adapters if cells.slots_for(adapters)]

@@ -33,7 +33,9 @@ def label_scenarios(
     for scenario in scenarios:
         twin = _equivalent(profile, scenario)
         if twin not in labels:
-            labels[twin] = _label(best_cell(profile, twin, grid, criterion, duration_s, seed))
+            labels[twin] = _label(
+                best_cell(profile, twin, grid, criterion, duration_s, seed, slower=0)
+            )
         rows.append({"rates": scenario.rates_text, "ranks": scenario.ranks_text, **labels[twin]})
     return pd.DataFrame(rows, columns=_COLUMNS)
 

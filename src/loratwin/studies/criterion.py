@@ -91,7 +91,9 @@ def _labels(profile: Profile, scenario: Scenario, seeds: Sequence[int]) -> Itera
     for seed, (name, criterion) in product(seeds, CRITERIA.items()):
         row: dict = names | {"criterion": name, "seed": seed}
         shared = partial(reruns, seed=seed)
-        if cell := best_cell(profile, scenario, criterion=criterion, seed=seed, reruns=shared):
+        if cell := best_cell(
+            profile, scenario, criterion=criterion, seed=seed, slower=0, reruns=shared
+        ):
             row |= {"adapters": cell.adapters, "slots": cell.slots, **cell.outcome.summary()}
         yield row | {"feasible": cell is not None}
 

@@ -38,7 +38,7 @@ def run(context: Context) -> Finding:
     profile, rows = context.llama, []
     for name, mix in (WORKLOADS | SMALL_WORKLOADS).items():
         log = mix.log(profile, min(DEFAULT_WINDOW_S, context.duration_s), context.seeds[0])
-        plan = make_plan(profile, log)
+        plan = make_plan(profile, log, slower=0)
         row: dict[str, object] = {"workload": name, PLANNER: len(plan.gpus), **plan.baselines}
         row |= {SEARCH: plan.search_gpus, POOL: plan.pool_gpus}
         if name in SMALL_WORKLOADS:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loratwin.errors import InputError
+from loratwin.estimate.built_in import built_in
 from loratwin.tables.numbers import NumberReader
 from loratwin.tables.table import NOTHING, Column
 from loratwin.traces.columns import Rows, require_plain_names
@@ -31,7 +32,8 @@ class Naming:
     def means_base_model(self, name: str) -> bool:
         model = self.base_model.lower()
         words = (*NOTHING, "false", model, model.rpartition("/")[2])
-        return (name in words or name.lower() in words) and name not in self.listed
+        spellings = {name, name.lower(), (built_in(name) or [name])[0].lower()}
+        return not spellings.isdisjoint(words) and name not in self.listed
 
     def is_wanted(self, name: str) -> bool:
         return (not self.only or _matches(name, self.only)) and not _matches(name, self.exclude)

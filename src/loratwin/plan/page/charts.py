@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from loratwin.plan.stored import GpuPlan, Plan
 from loratwin.plan.verdict import latencies_of
-from loratwin.plan.wording import counted, unit
+from loratwin.plan.wording import caution, counted, unit
 from loratwin.theme import GREY, LINE_WIDTH, PALETTE, POINTS, new_figure
 from loratwin.traces.log import TrafficLog
 
@@ -55,7 +55,7 @@ def timeline_svg(plan: Plan, log: TrafficLog) -> str:
         ("Mean TPOT", "mean_tpot_ms", plan.target.tpot_ms),
     )
     for axis, (title, key, target_ms) in zip(axes, panels, strict=True):
-        for has_headroom, label in enumerate(("Simulated", "With the headroom")):
+        for has_headroom, label in enumerate(("Simulated", caution(plan).capitalize())):
             if own := [each for each in plan.timeline if each.has_headroom == has_headroom]:
                 edges_s = np.array([*(each.start_s for each in own), log.span_s])
                 latency_ms = [getattr(each, key) for each in own]

@@ -25,8 +25,7 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
     return templates.get_template("plan.html").render(
         plan=plan,
         wording=wording,
-        testbed=profile.description,
-        errors=profile.held_out_errors,
+        profile=profile,
         not_modelled=NOT_MODELLED,
         traffic=describe_traffic(log),
         basis=wording.basis(plan, log),
