@@ -77,7 +77,7 @@ SAMPLES = {
         b'{"ts":2,"tags":[{"key":"usage.input_tokens","value":2}],"output_tokens":3}]}',
     ),
     "rates": (traffic, b"adapter,rate,rank,prompt_tokens\na,0.5,8,100\nb,0.01,16,\n"),
-    "adapters": (read_adapters, b"adapter,rank,path\na,8,x\nb,16,\n"),
+    "adapters": (lambda path: read_adapters(path, PROFILE), b"adapter,rank,path\na,8,x\nb,16,\n"),
     "cases": (
         lambda path: read_cases(path, Common(60, 0, {})),
         f"profile,rates,ranks,adapters,slots\n{LLAMA},0.1 0.2,8 16,4,2\n".encode(),

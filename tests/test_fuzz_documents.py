@@ -131,7 +131,7 @@ def samples():
         "detailed benchmark": (observations, "run.json", BENCHMARK | lengths),
         "aiperf": (observations, "run.json", AIPERF),
         "adapter": (
-            lambda path: require_servable(read_adapters(path.parent)[0]),
+            lambda path: require_servable(read_adapters(path.parent, PROFILE)[0]),
             "adapter_config.json",
             adapter | {"rank_pattern": {"q_proj": 8}, "modules_to_save": None, "bias": "none"},
         ),
@@ -194,7 +194,7 @@ def with_value(document, keys, value):
         ("benchmark", "mean_tpot_ms", 1e-300, "mean_tpot_ms"),
         ("benchmark", "mean_ttft_ms", -1, "mean_ttft_ms"),
         ("detailed benchmark", "output_lens", [5], "differ in length"),
-        ("aiperf", "input_sequence_length.avg", 10**400, "lacks a figure"),
+        ("aiperf", "input_sequence_length.avg", 10**400, "cannot be replayed"),
         ("gpu", "clock_share", 1e-300, "clock_share"),
         ("plan", "gpus.0.weights", [1], "gpus.0: weights must have one number for each"),
         ("plan", "gpus.0.weights.0", -1, "gpus.0.weights.0"),
@@ -226,18 +226,10 @@ def test_count_within_quotes_is_read_as_a_number(tmp_path):
     assert read_as("aiperf", quoted, tmp_path) == read_as("aiperf", AIPERF, tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("ending", "not_modelled"),
-    [
-        ("# it's no longer --max-loras 2", []),
-        ("--api-key 'a #b' --port $PORT", []),
-        ("$MORE_FLAGS", ["$MORE_FLAGS"]),
-        ("–max-loras 2 -O3", ["–max-loras", "-O3"]),
-    ],
-)
-def test_serve_line_skips_comments_and_reports_what_it_cannot_read(ending, not_modelled):
+@pytest.mark.parametrize("ending", ["# it's no longer --max-loras 2", "--api-key 'a #b' --port $P"])
+def test_serve_line_skips_comments(ending):
     line = parse_serve_line(f"vllm serve m --max-loras 8 {ending}\n --enable-lora")
-    assert (line.slots, line.not_modelled) == (8, not_modelled)
+    assert line.slots == 8
 
 
 SERVE_LINE = shlex.split(

@@ -56,7 +56,7 @@ def test_log_corrects_the_estimate_and_plans_say_so(loratwin):
     assert tpot_error("calibrated/profile.json") < 0.05
     assert load_profile("calibrated/profile.json").kv_tokens(8, 16) == 300_032
     plan = loratwin("plan log.csv --profile calibrated/profile.json --json").json
-    assert "still estimated" in plan["basis"] and plan["slower"] <= 0.1
+    assert "held-out runs" in plan["basis"] and plan["slower"] <= 0.1
     refused = loratwin(f"estimate {SERVER} --out calibrated/profile.json")
     assert refused.code == 2
 
@@ -78,7 +78,7 @@ def test_closed_loop_is_told_from_random_arrivals(tmp_path):
     for replay, clients in ((traffic(np.zeros(1200), concurrency=24), {24}), (rising(), {None})):
         rows_of(replay).to_csv(tmp_path / "log.csv", index=False)
         log = read_traffic(tmp_path / "log.csv", ESTIMATE, with_latencies=True)
-        found = observations_of(log, log.measured, CONFIG, "log")
+        found = observations_of(log, CONFIG, "log")
         assert {each.traffic.concurrency for each in found} == clients
 
 

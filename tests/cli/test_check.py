@@ -112,21 +112,6 @@ def test_pasted_line_equals_its_flags(loratwin, rows):
     assert pasted["gpus"] == flags["gpus"] and pasted["p99_ttft_ms"] == flags["p99_ttft_ms"]
 
 
-def test_flag_that_is_not_modelled_gets_a_warning(loratwin, rows):
-    line = "vllm serve m --enable-lora --max-loras 40 --speculative-config {}"
-    assert "--speculative-config" in " ".join(checked(loratwin, CHECK, "--serve", line)["warnings"])
-
-
-def test_adapter_that_the_line_does_not_list_gets_a_warning(loratwin, rows):
-    first, *others = sorted(set(rows.adapter))
-    line = "vllm serve m --enable-lora --max-loras 40 --lora-modules "
-    line += " ".join(f"{name}=/lora/{name}" for name in others)
-    warnings = " ".join(checked(loratwin, CHECK, "--serve", line)["warnings"])
-    assert f"--lora-modules does not list {first!r}, whose" in warnings
-    line += " " + shlex.quote(json.dumps({"name": first, "path": "a=b"}))
-    assert "--lora-modules" not in " ".join(checked(loratwin, CHECK, "--serve", line)["warnings"])
-
-
 def test_requests_over_the_context_are_named_as_refused(loratwin, rows):
     rows.loc[5, "prompt_tokens"] = 9000
     rows.to_csv("log.csv", index=False)
@@ -158,7 +143,7 @@ def test_measured_latencies_stand_beside_the_simulated(loratwin, rows, columns):
         ("--slots 8 --replicas 0", "--replicas is 0"),
         ("--slots 8 --scale 0", "--scale is 0"),
         ("--serve 'python app.py'", "no `vllm serve`"),
-        ("--serve 'vllm serve m -pp 2'", "not modelled"),
+        ("--serve 'vllm serve m -pp 2'", "does not model"),
         ("--serve 'vllm serve m --max-loras many'", "--max-loras"),
         ("--serve 'vllm serve a; vllm serve b'", "several servers"),
     ],

@@ -44,7 +44,7 @@ def test_most_slots_is_the_last_that_starts(loratwin):
 
 
 def test_estimate_from_the_shape_agrees_with_the_calibrated_profile(memory):
-    figures = memory("--max-num-seqs 2048").json
+    figures = memory("--max-num-seqs 2048 --vllm-version 0.8.5").json
     assert figures["kv_tokens"] == pytest.approx(load_profile(LLAMA).kv_tokens(64, 16), rel=0.01)
     assert figures["is_estimate"]
 

@@ -12,7 +12,7 @@ def test_answer_serves_its_traffic_and_comes_with_flags(loratwin):
 
 
 def test_long_wait_gets_a_warning(loratwin):
-    finished = loratwin(f"{ASK} --rates 0.1,0.05 --ranks 32")
+    finished = loratwin(f"{ASK} --rates 0.1,0.05 --ranks 32 --paper-rule")
     assert finished.json["p99_ttft_ms"] > 5000
     assert "Warning: p99 TTFT" in finished.err
 

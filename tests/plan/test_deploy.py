@@ -194,4 +194,24 @@ def test_names_stay_text_in_yaml(plan, name):
     named = plan.model_copy(update={"gpus": (gpu,), "adapters": (adapter,)})
     (entry,) = yaml.safe_load(deploy_files(named, PROFILE)["litellm.yaml"])["model_list"]
     assert entry["model_name"] == name
-    assert ("Latin-1" in deploy_files(named, PROFILE)["litellm.yaml"]) == (name == "😀")
+
+
+def test_no_config_is_written_that_would_route_otherwise(plan, pool):
+    for router, is_written in (("weights", True), ("least-loaded", False), ("scorers", False)):
+        files = deploy_files(pool.model_copy(update={"router": router}), PROFILE)
+        assert ("litellm.yaml" in files) == is_written
+    for name in ("a*", "os.environ/KEY"):
+        adapters = (*plan.adapters, plan.adapters[0].model_copy(update={"name": name}))
+        assert "litellm.yaml" not in deploy_files(
+            plan.model_copy(update={"adapters": adapters}), PROFILE
+        )
+
+
+def test_pod_has_a_deadline_to_warm_up_and_each_plan_names_of_its_own(plan):
+    deployment = next(yaml.safe_load_all(deploy_files(plan, PROFILE)["kubernetes.yaml"]))
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    assert "lifecycle" not in container and "exec" in container["startupProbe"]
+    assert (
+        deployment["spec"]["progressDeadlineSeconds"] > container["startupProbe"]["timeoutSeconds"]
+    )
+    assert deployment["metadata"]["name"] == f"{plan.name}-0" != "vllm-0"

@@ -91,9 +91,9 @@ def test_what_is_no_name_is_refused(read, name):
         ("failed", "FAUX", "VRAI"),
     ],
 )
-def test_failure_is_left_out(read, key, good, bad):
+def test_failure_is_recognised(read, key, good, bad):
     log = read(lines(A | {key: good}, B | {key: good}, B | {key: bad}))
-    assert log.left_out == {"marked as failed": 1}
+    assert "include 1 that failed" in " ".join(log.notes)
 
 
 @pytest.mark.parametrize("unset", ["0001-01-01T00:00:00Z", "0000-00-00 00:00:00"])

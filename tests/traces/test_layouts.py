@@ -72,7 +72,9 @@ def test_name_of_only_failed_rows_is_said_and_not_placed(read):
 )
 def test_failures_are_told_from_their_absence(read, key, fine, failed):
     row = {"prompt_tokens": 5, "output_tokens": 5}
-    log = read(lines(row | {"time": t, key: mark} for t, mark in enumerate(fine + failed)))
+    log = read(
+        lines(row | {"time": t, key: mark} for t, mark in enumerate(fine + failed)), as_served=True
+    )
     assert (len(log.requests.adapter), sum(log.left_out.values())) == (len(fine), len(failed))
 
 
@@ -105,8 +107,8 @@ def test_otlp_export_gives_its_model_calls(read):
     call = {"request.model": "a", "usage.input_tokens": "7", "usage.output_tokens": "8"}
     batches = ([span(0, **call), span(1)], [span(2, 2, **call), span(3, **call)])
     log = read(lines({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]} for spans in batches))
-    assert (counts(log), log.requests.arrival_s.tolist()) == ({"a": 2}, [0, 3])
-    assert log.left_out == {"marked as failed": 1, "with no prompt or no output tokens": 1}
+    assert (counts(log), log.requests.arrival_s.tolist()) == ({"a": 3}, [0, 2, 3])
+    assert log.left_out == {"without a model or tokens": 1}
 
 
 def test_guidellm_failures_are_counted(read):
@@ -116,7 +118,7 @@ def test_guidellm_failures_are_counted(read):
     )
     requests = {"successful": done, "errored": bad, "incomplete": []}
     log = read(json.dumps({"benchmarks": [{"start_time": 0, "requests": requests}]}))
-    assert (len(log.requests.adapter), log.left_out) == (2, {"marked as failed": 1})
+    assert len(log.requests.adapter) == 3 and "1 that failed" in " ".join(log.notes)
 
 
 def prometheus(name, **samples):
@@ -140,9 +142,6 @@ def test_schedule_of_rates_holds_each_until_it_changes(read):
     assert counts(log) == {"a": 700, "b": 250}
 
 
-def test_request_log_may_have_a_column_called_rate(read):
-    rows = "".join(f"{t**1.5:.2f},a,31,5,5\n" for t in range(30))
-    log = read("time,adapter,rate,prompt_tokens,output_tokens\n" + rows)
-    assert (counts(log), log.ignored_columns) == ({"a": 30}, ("rate",))
+def test_request_log_may_have_a_column_called_rate_if_the_user_says_so(read):
     regular = "time,adapter,rate,prompt_tokens,output_tokens\n0,a,3,5,5\n60,a,3,5,5\n"
     assert counts(read(regular, columns={"rate": "-"})) == {"a": 2}

@@ -71,10 +71,10 @@ def test_layout_gives_the_requests_of_the_plain_log(name, source, names):
 
 def test_gateway_log_counts_its_failures():
     log = read_input("envoy-ai-gateway.jsonl")
-    assert (len(log.requests.adapter), log.names) == (116, THREE)
+    assert (len(log.requests.adapter), log.names) == (120, THREE)
     said = describe_traffic(log)
     assert said["Read"].startswith("an Envoy AI Gateway log")
-    assert (said["Left out"], said["Ignored"]) == ("4 marked as failed", "method, duration")
+    assert "4 that failed" in said["Assumed"] and said["Ignored"] == "method, duration"
     assert "adapter from gen_ai.request.model" in said["Columns"]
 
 

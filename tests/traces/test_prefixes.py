@@ -49,7 +49,7 @@ def test_hash_ids_span_their_prompts(read, size, form):
 
 
 def test_rows_left_out_take_their_hashes_with_them(read):
-    table = chained(512).assign(status=[500, 200, 200, 200])
+    table = chained(512).assign(status=[400, 200, 200, 200])
     assert hits_in(read(table.to_csv(index=False))) == 1024 - 16
 
 
@@ -69,14 +69,14 @@ def test_prefix_id_and_tokens(read):
 def test_prefix_id_alone_is_said_to_be_unused(read):
     log = read("time,prompt_tokens,output_tokens,prefix_id\n0,9,2,a\n1,9,2,a")
     assert log.requests.prefixes is None
-    assert "prefix_id is not used, since the log has no prefix_tokens." in log.notes
+    assert "No prompts are shared, since prefix_id has no prefix_tokens." in log.notes
 
 
 def test_cached_tokens_are_the_adapters_shared_beginning(read):
     usage = {"prompt_tokens": 100, "completion_tokens": 2}
     cached = usage | {"prompt_tokens_details": {"cached_tokens": 48}}
     log = read(lines(*({"created": 3 * i, "usage": cached if i else usage} for i in range(4))))
-    assert "all requests of its adapter share" in describe_traffic(log)["Assumed"]
+    assert "each adapter's system prompt" in describe_traffic(log)["Assumed"]
     assert hits_in(log) == 2 * 48
 
 

@@ -13,7 +13,6 @@ LOG = """time,adapter,prompt_tokens,output_tokens,rank
 10,a,5,6,8
 12,,9,3,
 12,NA,4,2,8
-13,a,5,0,8
 """
 CLEAN = ([0, 0.5, 2, 2], ["a", "b", None, "NA"], [5, 1200, 9, 4], [6, 7, 3, 2])
 FRAME = pd.read_csv(io.StringIO(LOG), keep_default_na=False, na_values=[""])
@@ -52,7 +51,6 @@ def with_times(*times):
             "2024-05-12 00:00:00+00:00",
             "2024-05-12T00:00:02Z",
             "2024-05-11 19:00:02-05:00",
-            "",
         ),
     ],
     ids=lambda content: repr(content[:24]),
@@ -61,7 +59,7 @@ def test_every_form_of_a_log_gives_the_same_requests(read, content):
     log = read(content)
     assert columns_of(log) == CLEAN
     assert dict(zip(log.names, log.ranks, strict=True)) == {"NA": 8, "a": 8, "b": 32}
-    assert log.left_out == {"with no prompt or no output tokens": 1}
+    assert not log.left_out
 
 
 @pytest.mark.parametrize(
@@ -80,18 +78,18 @@ def test_every_form_of_a_log_gives_the_same_requests(read, content):
         ("arrived_at,num_prefill_tokens,num_decode_tokens\n0.0,7,8\n2.0,9,1\n", "Vidur"),
         (
             "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
-            "5,x,7,8,15,API log\n6,x,3,0,3,API log\n7,y,9,1,10,API log\n",
+            "5,x,7,8,15,API log\n7,y,9,1,10,API log\n",
             "BurstGPT",
         ),
         (
             "request_id,startTime,model,prompt_tokens,completion_tokens,status,cache_hit\n"
-            "1,2025-01-01T00:00:00Z,x,7,8,success,False\n2,2025-01-01T00:00:01Z,x,5,5,failure,\n"
+            "1,2025-01-01T00:00:00Z,x,7,8,success,False\n2,2025-01-01T00:00:01Z,x,5,5,404,\n"
             "3,2025-01-01T00:00:01Z,x,5,5,success,True\n4,2025-01-01T00:00:02Z,y,9,1,success,\n",
             "LiteLLM",
         ),
         (
             '{"duration": 3, "input_lens": [7, 4, 9], "output_lens": [8, 4, 1], '
-            '"start_times": [100.5, 101, 102.5], "errors": ["", "timed out", ""]}',
+            '"start_times": [100.5, 101, 102.5], "errors": ["", "Bad Request", ""]}',
             "vllm bench",
         ),
     ],
@@ -152,9 +150,9 @@ def test_base_models_name_needs_no_slot(read):
         (LOG.replace("12,NA", "\nnoon,NA"), "line 6: time is 'noon'"),
         (LOG.replace("7,32", "7,"), "no rank for 1 of the adapters, such as 'b'"),
         (LOG.replace("NA", '"two\nlines"'), "control character"),
-        (with_times(5, 5, 5, 5, 5), "spans 0 s"),
-        (with_times(0, 1.7e9, 1.7e9, 1.7e9, 1.7e9), "from line 2 to 3"),
-        (with_times(*(f"0{day}/02/2024 10:00" for day in range(1, 6))), "either way round"),
+        (with_times(5, 5, 5, 5), "spans 0 s"),
+        (with_times(0, 1.7e9, 1.7e9, 1.7e9), "from line 2 to 3"),
+        (with_times(*(f"0{day}/02/2024 10:00" for day in range(1, 5))), "either way round"),
         (gzip.compress(LOG.encode(), mtime=0)[:-12], "Cannot read"),
         (FRAME.to_parquet()[:-20], "damaged Parquet"),
         ('{"time": 1}\n{"time": \n', "line 2: not valid JSON"),

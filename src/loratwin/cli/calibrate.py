@@ -13,6 +13,7 @@ from loratwin.errors import InputError, require_whole
 from loratwin.progress import note
 
 if TYPE_CHECKING:
+    from loratwin.estimate.serve_line import ServeLine
     from loratwin.measure import Measurements
     from loratwin.measure.observation import Observation
     from loratwin.profile import Profile
@@ -28,7 +29,8 @@ def calibrate(
     source: TrafficChoice,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the profile.")] = Path("calibrated"),
     serve: options.Serve = None,
-    slots: options.MaxLoras = None,
+    slots: options.Slots = None,
+    max_loras: options.MaxLoras = None,
     cpu_slots: options.MaxCpuLoras = None,
     max_rank: options.MaxLoraRank = None,
     kv_tokens: Annotated[
@@ -52,10 +54,12 @@ def calibrate(
     choice.require_gpu_type()
     estimate, warnings, line = choice.load_served(serve)
     estimate = estimate.with_prefix_caching(prefix_caching)
-    flags = lora_flags(line, LoraFlags(slots, cpu_slots, max_rank))
+    flags = lora_flags(line, LoraFlags(slots, cpu_slots, max_rank), max_loras)
     config = ServerConfig(flags.slots or 0, flags.cpu_slots, flags.max_rank, cold_start=False)
     require_calibration_folder(out, source.log_files, [*choice.input_files(), *source.other_files])
-    found = [each for path in source.traffic for each in _read(path, source, estimate, config)]
+    found = [
+        each for path in source.traffic for each in _read(path, source, estimate, config, line)
+    ]
     if len(found) > _MOST_OBSERVATIONS:
         raise InputError(
             f"The files give {len(found)} observations. Give at most {_MOST_OBSERVATIONS}, or a "
@@ -95,25 +99,38 @@ def finish(measurements: "Measurements", out: Path, as_json: bool) -> None:
 
 
 def _read(
-    path: Path, source: TrafficChoice, estimate: "Profile", config: "ServerConfig"
+    path: Path,
+    source: TrafficChoice,
+    estimate: "Profile",
+    config: "ServerConfig",
+    line: "ServeLine | None" = None,
 ) -> list["Observation"]:
     """Each argument is a recording of its own, since benchmarks do not share a clock."""
     from loratwin.estimate.server import DEFAULT_MAX_RANK
     from loratwin.measure.recorded.benchmarks import read_summaries
     from loratwin.measure.recorded.logs import LEAST_REQUESTS, observations_of
+    from loratwin.traces.names import Naming
 
     files = sorted(path.rglob("*.json*")) if path.is_dir() else [path]
     if summaries := [(file.name, each) for file in files for each in read_summaries(file)]:
-        adapters = source.spread or 0
+        naming = Naming(estimate.model.name, (), aliases=line.base_names if line else ())
+        names = {name for _, each in summaries for name in each.models}
+        named = sum(not naming.means_base_model(name) for name in names)
+        adapters = source.spread or (named if config.slots else 0)
         _require_slots(path, config, adapters)
         if config.slots and not adapters:
             note(f"{path} is taken to have used no adapter. If it used N, give --spread N.")
         config = replace(config, max_rank=config.max_rank or source.rank or DEFAULT_MAX_RANK)
-        runs = [summary.observation(name, config, adapters) for name, summary in summaries]
+        runs = [
+            each.observation(name, config, adapters, source.shared_prefix)
+            for name, each in summaries
+        ]
         if bare := [each.name for each in runs if not each.figures]:
             raise InputError(f"{bare[0]} has no TTFT, TPOT or throughput. Give a finished result.")
         return runs
-    log = replace(source, traffic=[path]).read(estimate, with_latencies=True)
+    log = replace(source, traffic=[path]).read(
+        estimate, None, line, with_latencies=True, as_served=True
+    )
     for sentence in log.notes:
         note(f"{path}: {sentence}")
     _require_slots(path, config, len(log.names))
@@ -121,7 +138,7 @@ def _read(
         raise InputError(
             f"{path} has an adapter of rank {rank}. Raise --max-lora-rank, or give --rank."
         )
-    found = observations_of(log, log.measured, config, path.name) if log.measured else []
+    found = observations_of(log, config, path.name)
     if not found:
         raise InputError(
             f"{path} has no measured latencies in most rows. Give the columns ttft_ms and tpot_ms "

@@ -89,7 +89,14 @@ class Case:
 
     def result_row(self, outcome: Outcome) -> dict:
         numbers = {"adapters": self.adapters, "slots": self.slots, "seed": self.seed}
-        return {**self.cells, **numbers, **outcome.summary()}
+        figures, cells = outcome.summary(), {}
+        for name, text in self.cells.items():
+            is_taken = name in figures
+            while is_taken:  # so that the user's own column is kept
+                name = f"given_{name}"
+                is_taken = name in self.cells
+            cells[name] = text
+        return {**cells, **numbers, **figures}
 
     def _setting(self) -> tuple[Workload, ServerConfig]:
         workload, server = scenario_setting(

@@ -1,6 +1,8 @@
 """`loratwin check`: whether given servers meet a target on some traffic."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +16,7 @@ from loratwin.progress import note, stages
 
 if TYPE_CHECKING:
     from loratwin.plan import Plan
+    from loratwin.traces import TrafficLog
     from loratwin.twin import ServerConfig
 
 
@@ -29,7 +32,8 @@ def check(
     replicas: Annotated[
         int | None, typer.Option(help="Servers that each have every adapter.  [default: 1]")
     ] = None,
-    slots: options.MaxLoras = None,
+    slots: options.Slots = None,
+    max_loras: options.MaxLoras = None,
     cpu_slots: options.MaxCpuLoras = None,
     max_rank: options.MaxLoraRank = None,
     router: options.Router = None,
@@ -48,34 +52,53 @@ def check(
 
     Give --plan, --slots or --serve. Exits with 1 if the target is missed, or if that is unsure.
     """
+    from loratwin.estimate.budget import longest_model_len
+    from loratwin.estimate.lora_modules import (
+        EMBEDDINGS_FLAG,
+        lacks_embedding_slots,
+        with_slots_for,
+    )
     from loratwin.estimate.serve_line import LoraFlags, lora_flags
     from loratwin.plan import wording
     from loratwin.plan.check import Checker
     from loratwin.plan.folder import open_plan, require_check_folder
-    from loratwin.plan.warnings import unlisted_adapters
+    from loratwin.profile import slot_rank
     from loratwin.traces import describe_traffic
 
     plan, its_profile = open_plan(plan_folder) if plan_folder else (None, None)
-    _require_one_fleet(plan, serve, slots, replicas, router)
+    if max_loras is not None and (plan or slots is not None):  # they settle the other flags
+        slots, max_loras = max_loras, None
+    _require_one_fleet(plan, serve, max_loras if slots is None else slots, replicas, router)
     slo = options.slo_of(ttft_p99, tpot, headroom, plan.target if plan else None)
     layout = plan.layout if plan else "pool"
     margin = options.slower_of(slower, None if choice.is_of_a_server else plan)
     goal = options.goal_of(plan, slo, stretch, router, spare, layout=layout, slower=margin)
-    if plan and choice.gpu_type and not choice.model:
-        choice = replace(choice, model=plan.model)
     profile, warnings, line = choice.load_served(serve, its_profile)
-    flags = lora_flags(line, LoraFlags(slots, cpu_slots, max_rank))._asdict()
-    flags["max_model_len"] = ((line.settings if line else {}) | choice.settings).get(
-        "max_model_len"
-    )
-    configs = _configs(plan, {name: value for name, value in flags.items() if value is not None})
+    flags = lora_flags(line, LoraFlags(slots, cpu_slots, max_rank), max_loras)._asdict()
+    length = ((line.settings if line else {}) | choice.settings).get("max_model_len")
+    if line and line.fits_model_len and not length:
+        kv_tokens = profile.kv_tokens(flags["slots"], flags["max_rank"])
+        length = max(2, min(profile.engine.max_model_len, longest_model_len(profile, kv_tokens)))
+    flags["max_model_len"] = length
     profile = profile.with_prefix_caching(prefix_caching)
     require_check_folder(out, source.log_files, [*choice.input_files(), *source.other_files])
     say = note if as_json else print
-    log = source.read(profile, plan, with_latencies=True)
+    log = source.read(profile, plan, line, with_latencies=True)
+    configs = _configs(plan, {name: value for name, value in flags.items() if value is not None})
+    if plan and source.rank and not log.unranked:
+        log = replace(log, ranks=0 * log.ranks + source.rank)
+        log = log.noting(f"What if every adapter had rank {source.rank}, as --rank asks?")
+        least = max_rank or slot_rank(source.rank)
+        configs = [replace(c, max_rank=max_rank or max(least, c.max_rank or 0)) for c in configs]
     output.print_pairs(describe_traffic(log), say)
     if line and line.adapters and not source.spread:  # whose adapters have made-up names
-        warnings += unlisted_adapters(line.adapters, log)
+        _require_listed(line.adapters, log)
+    if lacks_embedding_slots(profile, log.modules) and (line or max_loras or plan):
+        raise InputError(
+            "Some adapters change embed_tokens or lm_head, which this server would ignore. Add "
+            f"{EMBEDDINGS_FLAG} to its --serve line, or plan again."
+        )
+    profile = with_slots_for(profile, log.modules)
     with stages() as report:
         checker = Checker(profile, log, goal, scale, report)
         if plan and plan.layout == "placement":
@@ -117,6 +140,17 @@ def _require_one_fleet(
         raise InputError(
             "The plan places adapters on servers, so --replicas and --router do not apply. "
             "To check a pool, leave out --plan."
+        )
+
+
+def _require_listed(listed: Iterable[str], log: "TrafficLog") -> None:
+    from loratwin.traces.names import some_of
+
+    used = set(compress(log.names, log.request_counts()[1:]))
+    if missing := sorted(used.difference(listed)):
+        raise InputError(
+            f"--lora-modules does not list {some_of(missing)}, so vLLM would refuse them. "
+            "Add them, or remove --lora-modules if adapters are loaded while it runs."
         )
 
 

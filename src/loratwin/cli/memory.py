@@ -76,13 +76,12 @@ def memory(
 def _server(choice: ProfileChoice, model: str, gpu_memory: str | None) -> "Server":
     from loratwin.estimate.gpus import find_gpu, gpu_with_memory
     from loratwin.estimate.model_files import find_model
-    from loratwin.estimate.server import SIZE_FORM_VERSION, Options, Server
+    from loratwin.estimate.server import Options, Server
 
     gpu = find_gpu(choice.gpu_type) if choice.gpu_type else None
-    settings = choice.settings if gpu else {"vllm_version": SIZE_FORM_VERSION, **choice.settings}
     if gpu_memory or gpu is None:
         gpu = gpu_with_memory(parse_bytes("--gpu-memory", str(gpu_memory)) / 2**30, gpu)
-    return Server(gpu, find_model(model), Options(**settings))
+    return Server(gpu, find_model(model), Options(**choice.settings))
 
 
 def _basis(server: "Server") -> str:

@@ -57,9 +57,16 @@ Stretch = Annotated[
     str | None,
     typer.Option("--stretch", metavar="10min", help="The target holds in every stretch this long."),
 ]
-MaxLoras = Annotated[int | None, typer.Option("--slots", "--max-loras", help="Of a server.")]
+Slots = Annotated[
+    int | None,
+    typer.Option("--slots", help="Of a server, whose other LoRA flags then suit the adapters."),
+]
+MaxLoras = Annotated[
+    int | None,
+    typer.Option("--max-loras", help="As in vLLM, whose defaults the other LoRA flags then have."),
+]
 MaxCpuLoras = Annotated[
-    int | None, typer.Option("--cpu-slots", "--max-cpu-loras", help="[default: every adapter]")
+    int | None, typer.Option("--cpu-slots", "--max-cpu-loras", help="Of a server.")
 ]
 MaxLoraRank = Annotated[int | None, typer.Option("--max-lora-rank", help="Of a server.")]
 Spare = Annotated[

@@ -42,6 +42,9 @@ def plan(
     earlier_folder: Annotated[
         Path | None, typer.Option("--from", metavar="PLAN", help=_FROM_HELP)
     ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="Begins its names in Kubernetes.  [default: its own]")
+    ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the plan's files.")] = Path("plan"),
     as_json: options.AsJson = False,
     stretch: options.Stretch = None,
@@ -51,6 +54,7 @@ def plan(
 
     Exits with 1 if the target cannot be met, or if that is unsure.
     """
+    from loratwin.estimate.lora_modules import with_slots_for
     from loratwin.plan import wording
     from loratwin.plan.folder import open_plan, require_plan_folder
     from loratwin.plan.gpu_types import GpuTypes
@@ -61,7 +65,7 @@ def plan(
     slo = options.slo_of(ttft_p99, tpot, headroom, earlier.target if earlier else None)
     layout = layout and layout.lower()
     margin = options.slower_of(slower, None if choice.is_of_a_server else earlier)
-    more = {"gpus": gpus, "layout": layout, "earlier": earlier, "slower": margin}
+    more = {"gpus": gpus, "layout": layout, "earlier": earlier, "slower": margin, "name": name}
     goal = options.goal_of(earlier, slo, stretch, router, spare, **more)
     types, warnings = None, list[str]()
     if choice.prices:
@@ -75,12 +79,18 @@ def plan(
     require_plan_folder(out, source.log_files, [*choice.input_files(), *source.other_files])
     say = note if as_json else print
     log = source.read(profile, earlier)
+    if earlier and source.rank and not log.unranked and source.rank not in log.ranks:
+        raise InputError(
+            "With --from, --rank is for new adapters, and there are none. To change ranks, give "
+            "--adapters."
+        )
     output.print_pairs(describe_traffic(log), say)
     with stages() as report:
         if types:
             made, profile = types.cheapest(log, goal, report)
         else:
             made = Planner(profile, log, goal, report).plan()
+        profile = with_slots_for(profile, log.modules)
         made = made.model_copy(update={"warnings": (*warnings, *made.warnings)})
         report("Writing the report")
         from loratwin.plan.save import save_plan

@@ -59,7 +59,9 @@ def profile(
         bool, typer.Option("--allow-traffic", help="Probe even a server that others use.")
     ] = False,
     serve: options.Serve = None,
-    slots: options.MaxLoras = None,
+    slots: Annotated[
+        int | None, typer.Option("--slots", "--max-loras", help="Of a server.")
+    ] = None,
     cpu_slots: options.MaxCpuLoras = None,
     max_rank: options.MaxLoraRank = None,
     as_json: options.AsJson = False,

@@ -55,7 +55,7 @@ _SETTINGS = {
     "dtype": _option(
         str, "--dtype", metavar="auto|bfloat16|float16|float32", help="Of the weights."
     ),
-    "vllm_version": _option(str, metavar="0.35.0", help="Whose defaults and costs apply."),
+    "vllm_version": _option(str, metavar="0.36.0", help="Whose defaults and costs apply."),
     "max_model_len": _option(int, help="The longest request.  [default: the model's]"),
     "max_num_seqs": _option(int, help=_VLLMS),
     "max_num_batched_tokens": _option(int, help=_VLLMS),
@@ -104,43 +104,47 @@ class ProfileChoice:
             raise InputError(f"Give the server's --gpu-type and {self.model_flag}.")
 
     def load_served(
-        self, serve: str | None, default: "Profile | None" = None, seen: tuple[str, ...] = ()
+        self, serve: str | None, default: "Profile | None" = None
     ) -> tuple["Profile", list[str], "ServeLine | None"]:
-        """As `load`, with the settings of a `vllm serve` line. Flags win over the line.
-
-        `seen` are flags of the line whose effect the caller reads from the server itself.
-        """
+        """As `load`, with the settings of a `vllm serve` line. Flags win over the line."""
         from loratwin.estimate.serve_line import parse_serve_line
-        from loratwin.estimate.served import with_scheduler_settings
+        from loratwin.estimate.served import with_line, with_settings
 
-        line = None if serve is None else parse_serve_line(serve)
+        version = self.settings.get("vllm_version")
+        line = None if serve is None else parse_serve_line(serve, version)
         settings = (line.settings if line else {}) | self.settings
         choice = replace(
             self, model=self.model or (line.model if line else None), settings=settings
         )
         if self.gpu_type:
-            profile, warnings = choice.load()
+            profile, warnings = choice.load(default)
         else:
             length = {name: settings[name] for name in settings if name == "max_model_len"}
             profile, warnings = replace(choice, settings=length).load(default)
-            if line and "gpu_memory_utilization" in settings.keys() - self.settings.keys():
-                del settings["gpu_memory_utilization"]
-                warnings.append("The KV cache is the profile's, whatever --gpu-memory-utilization.")
-            profile = with_scheduler_settings(profile, settings)
-        if line and (others := [flag for flag in line.not_modelled if flag not in seen]):
-            warnings.append(f"These flags are not modelled: {', '.join(others)}.")
-        return profile.with_prefix_caching(line.prefix_caching if line else None), warnings, line
+            profile = with_settings(profile, settings, is_line=bool(line))
+        return with_line(profile, line) if line else profile, warnings, line
 
     def load(self, default: "Profile | None" = None) -> tuple["Profile", list[str]]:
-        """The profile, and any warnings about the choice. `default` stands in for --profile."""
+        """The profile, and any warnings about the choice.
+
+        `default` stands in for --profile, and gives --gpu-type the model and settings left out.
+        """
         from loratwin.estimate import estimate_profile
         from loratwin.estimate.budget import require_room_for_weights
+        from loratwin.estimate.serve_line import stated_settings
         from loratwin.estimate.served import as_served, check_same_model
         from loratwin.profile import load_profile
+        from loratwin.profile.engine import caches_prefixes
         from loratwin.profile.versions import warn_once_if_unchecked
 
         if self.gpu_type:
-            estimated = estimate_profile(self.gpu_type, self.model_to_estimate(), **self.settings)
+            choice = replace(self, model=self.model or (default.model.name if default else None))
+            settings = (stated_settings(default.server_args) if default else {}) | self.settings
+            if default and default.estimate:
+                settings.setdefault("vllm_version", default.engine.vllm_version)
+            estimated = estimate_profile(self.gpu_type, choice.model_to_estimate(), **settings)
+            if default and not caches_prefixes(default.server_args):
+                estimated = estimated.with_prefix_caching(False)
             require_room_for_weights(estimated)
             warn_once_if_unchecked(estimated.engine.vllm_version)
             return estimated, []

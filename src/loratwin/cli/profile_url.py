@@ -29,7 +29,7 @@ def profile_running(choice: ProfileChoice, asked: Probing, name: str, out: Path 
     from loratwin.estimate.server import DEFAULT_MAX_RANK
     from loratwin.measure.live.endpoint import Endpoint
     from loratwin.measure.running import session
-    from loratwin.measure.running.server import CACHE_FLAGS, RunningServer
+    from loratwin.measure.running.server import RunningServer
     from loratwin.units import parse_ms
 
     endpoint, duration_s = Endpoint(asked.url), float(session.DEFAULT_DURATION_S)
@@ -41,9 +41,7 @@ def profile_running(choice: ProfileChoice, asked: Probing, name: str, out: Path 
         require_calibration_folder(out, [], choice.input_files())
     server = RunningServer(endpoint, asked.allows_traffic)
     settings = {"vllm_version": server.version} | choice.settings | server.settings
-    estimate, warnings, line = replace(choice, settings=settings).load_served(
-        asked.serve, seen=CACHE_FLAGS
-    )
+    estimate, warnings, line = replace(choice, settings=settings).load_served(asked.serve)
     estimate = server.with_own_cache(estimate)
     flags = lora_flags(line, LoraFlags(asked.slots, asked.cpu_slots, asked.max_rank))
     if server.adapters and not flags.max_rank:

@@ -7,6 +7,7 @@ import typer
 
 from loratwin.cli import options, output
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
+from loratwin.errors import InputError
 from loratwin.progress import note
 
 
@@ -23,6 +24,10 @@ def recommend(
     tpot: options.Tpot = None,
     headroom: options.Headroom = None,
     slower: options.Slower = None,
+    paper_rule: Annotated[
+        bool,
+        typer.Option("--paper-rule", help="Only serve 90% of the tokens, however long they wait."),
+    ] = False,
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
     prefix_caching: options.PrefixCaching = None,
@@ -30,15 +35,15 @@ def recommend(
 ) -> None:
     """Find how many adapters one GPU can carry, and how many slots to give them.
 
-    With a latency target, the answer meets it. Without, it only must not starve.
-    Exits with 1 if the answer falls short, or if that is unsure.
+    Exits with 1 if the answer misses the latency target, or if that is unsure.
     """
     from loratwin.learn.advice import advise
     from loratwin.profile.margin import what_would_settle
     from loratwin.workload import Scenario
 
-    has_target = (ttft_p99, tpot, headroom) != (None, None, None)
-    slo = options.slo_of(ttft_p99, tpot, headroom) if has_target else None
+    if paper_rule and (ttft_p99, tpot, headroom) != (None, None, None):
+        raise InputError("--paper-rule has no latency target. Give the one or the other.")
+    slo = None if paper_rule else options.slo_of(ttft_p99, tpot, headroom)
     profile, warnings = choice.load()
     server = profile.with_prefix_caching(prefix_caching)
     scenario = Scenario.parse(rates, ranks, shared_prefix)

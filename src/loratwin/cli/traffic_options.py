@@ -13,6 +13,7 @@ from loratwin.cli import options
 from loratwin.progress import stages
 
 if TYPE_CHECKING:
+    from loratwin.estimate.serve_line import ServeLine
     from loratwin.plan import Plan
     from loratwin.profile import Profile
     from loratwin.traces import TrafficLog
@@ -57,6 +58,19 @@ class TrafficChoice:
         typer.Option("--exact-times", help="Do not spread times that look rounded to minutes."),
     ] = False
     shared_prefix: options.SharedPrefix = 0
+    cached_tokens: Annotated[
+        str | None,
+        typer.Option(
+            metavar="system-prompt|conversations", help="What a log's are.  [default: either]"
+        ),
+    ] = None
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="It does not bear on the load; may be repeated."),
+    ] = None
+    skip_unusable: Annotated[
+        bool, typer.Option("--skip-unusable", help="Go on if over 5% of the rows are unusable.")
+    ] = False
 
     @property
     def log_files(self) -> list[Path]:
@@ -67,11 +81,15 @@ class TrafficChoice:
         return [options.input_file(self.adapters)] if self.adapters else []
 
     def read(
-        self, profile: "Profile", plan: "Plan | None" = None, with_latencies: bool = False
+        self,
+        profile: "Profile",
+        plan: "Plan | None" = None,
+        line: "ServeLine | None" = None,
+        **purpose: Any,
     ) -> "TrafficLog":
-        """`plan` gives the ranks and places that the files do not, and its idle adapters."""
+        """`plan` or `line` gives the ranks and places that the files do not, and idle adapters."""
         from loratwin.traces import read_traffic
-        from loratwin.traces.adapters import KnownAdapter
+        from loratwin.traces.adapters import KnownAdapter, adapter_in
         from loratwin.traces.columns import parse_mapping
 
         mapping = parse_mapping(self.columns)
@@ -79,6 +97,9 @@ class TrafficChoice:
             adapter.name: KnownAdapter(adapter.rank, Path(adapter.path) if adapter.path else None)
             for adapter in (plan.adapters if plan else ())
         }
+        for name, path in line.adapters.items() if line else ():
+            if found := adapter_in(Path(path), profile):
+                planned[name] = found
         with stages() as report:
             report("Reading the traffic")
             return read_traffic(
@@ -97,8 +118,12 @@ class TrafficChoice:
                 exact_times=self.exact_times,
                 shared_prefix=self.shared_prefix,
                 report=report,
-                with_latencies=with_latencies,
+                cached_tokens=self.cached_tokens,
+                ignore=self.ignore or (),
+                skip_unusable=self.skip_unusable,
                 planned=planned,
+                base_names=line.base_names if line else (),
+                **purpose,
             )
 
 

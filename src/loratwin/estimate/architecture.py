@@ -11,6 +11,12 @@ from loratwin.profile.shapes import EXPERTS_KEYS, config_size, decoder_shape, re
 
 # Families whose checkpoints hold q, k and v in one matrix, or gate and up, and those with no gate.
 _FUSED_QKV, _FUSED_GATE, _UNGATED = ("phi3",), ("phi3", "glm4"), ("phi", "starcoder2")
+# What the families without a gate call their modules.
+_OTHER_NAMES = {
+    "o_proj": ("dense",),
+    "gate_up_proj": ("fc1", "c_fc"),
+    "down_proj": ("fc2", "c_proj"),
+}
 _DENSE = (
     "cohere gemma gemma2 gemma3 gemma4 glm4 granite llama ministral ministral3 mistral olmo2 phi "
     "phi3 qwen2 qwen2_5_vl qwen2_vl qwen3 qwen3_vl seed_oss smollm3 starcoder2"
@@ -84,6 +90,12 @@ class Linear(NamedTuple):
     def lora_values(self) -> int:
         """Of its adapter's matrices at rank 1, in one layer and one expert."""
         return len(self.outputs) * self.inputs + sum(self.outputs)
+
+    @property
+    def stored_names(self) -> tuple[str, ...]:
+        """Of its outputs, in a checkpoint or an adapter."""
+        parts = {3: ("q_proj", "k_proj", "v_proj"), 2: ("gate_proj", "up_proj")}
+        return parts.get(len(self.outputs), (self.name, *_OTHER_NAMES.get(self.name, ())))
 
     @property
     def has_split_inputs(self) -> bool:

@@ -48,7 +48,7 @@ def memory_figures(
         "refusal": refusal,
         "spare_gib": round(spare_gib, 3),
         "max_slots": 0 if refusal else _most_slots(profile, max_rank, needed),
-        "longest_model_len": _longest_model_len(profile, kv_tokens),
+        "longest_model_len": longest_model_len(profile, kv_tokens),
         "adapters": adapters,
         "host_gib": round(adapters * pinned_gib(profile, [rank]), 3),
     }
@@ -73,7 +73,7 @@ def require_room_for_weights(profile: Profile) -> None:
 def require_start(profile: Profile) -> None:
     require_room_for_weights(profile)
     if not profile.starts(1, 1):
-        longest = _longest_model_len(profile, profile.kv_tokens(1, 1))
+        longest = longest_model_len(profile, profile.kv_tokens(1, 1))
         raise InputError(
             f"{profile.description} cannot hold one sequence of max_model_len "
             f"{profile.engine.max_model_len:,}. Set max_model_len well under {longest:,}."
@@ -85,7 +85,7 @@ def no_start_warnings(profile: Profile) -> list[str]:
         return []
     return [
         f"vLLM will not start with max_model_len {profile.engine.max_model_len:,}. Even without "
-        f"slots, the longest is {_longest_model_len(profile, profile.kv_tokens(0, 1)):,}. "
+        f"slots, the longest is {longest_model_len(profile, profile.kv_tokens(0, 1)):,}. "
         "Lower --max-model-len; `loratwin plan` does so by itself."
     ]
 
@@ -115,7 +115,7 @@ def _most_slots(profile: Profile, max_rank: int, needed_tokens: int) -> int:
     return slots
 
 
-def _longest_model_len(profile: Profile, kv_tokens: int) -> int:
+def longest_model_len(profile: Profile, kv_tokens: int) -> int:
     """Within the model's own limit, where that is known."""
     limit = (profile.estimate and profile.estimate.longest_model_len) or 2**30
     return bisect_right(range(1, limit + 1), kv_tokens, key=profile.tokens_to_start)

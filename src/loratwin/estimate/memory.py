@@ -27,10 +27,10 @@ _CONTEXT_GIB, _LEAST_MARGIN_GIB, _MARGIN_SHARE = 0.5, 1.0, 0.75
 _USUAL_ERROR_GIB, _COLD_COMPILE_GIB = 0.5, 1.0
 # Before 0.12, each slot with embeddings has three buffers for this many added tokens.
 _EXTRA_TOKENS, _EXTRA_TOKEN_BUFFERS = 256, 3
-# Before 0.35, the embeddings and lm_head of these families have a place in each slot.
+# These families take LoRA on their embeddings and lm_head. Before 0.35, each slot has room for it.
 _EMBEDDING_SLOTS_FROM = {
     **dict.fromkeys(("llama", "mistral", "ministral", "mixtral", "phi3", "phimoe"), (0, 0)),
-    **dict.fromkeys(("granite", "granitemoe"), (0, 0)),
+    **dict.fromkeys(("granite", "granitemoe", "cohere"), (0, 0)),
     **dict.fromkeys(("qwen3", "qwen3_moe"), (0, 16)),
 }
 
@@ -153,10 +153,14 @@ def _tensor_sizes(server: Server) -> list[tuple[int, int]]:
     return tensors
 
 
+def takes_embeddings(server: Server) -> bool:
+    return server.release >= _EMBEDDING_SLOTS_FROM.get(server.model.family, (9, 9))
+
+
 def _embedding_values(server: Server, gpus: int) -> float:
     """For a slot of rank 1. The head's B matrix and nothing else is split over the GPUs."""
     shape = server.model.shape
-    if not _EMBEDDING_SLOTS_FROM.get(server.model.family, (9, 9)) <= server.release < (0, 35):
+    if not takes_embeddings(server) or (server.release >= (0, 35) and not server.options.modules):
         return 0
     embedding = server.has_lora_on("embed_tokens") * (shape.vocab_size + shape.hidden_size)
     return embedding + server.has_lora_on("lm_head") * (shape.vocab_size / gpus + shape.hidden_size)

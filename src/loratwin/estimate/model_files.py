@@ -10,7 +10,7 @@ from loratwin.estimate.built_in import BUILT_IN, built_in
 from loratwin.profile.shapes import read_model_config
 from loratwin.progress import note
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # NVIDIA's ModelOpt keeps a model's quantisation here, and not in its config.
 _QUANTIZATION_FILE = "hf_quant_config.json"
 
@@ -28,7 +28,7 @@ def find_model(source: ModelSource) -> ModelFiles:
     if found := find_model_here(source):
         return found
     path, name = Path(str(source)).expanduser(), str(source)
-    if _HUB_ID.fullmatch(name) and not (path.parent.is_dir() or name.endswith(".json")):
+    if HUB_ID.fullmatch(name) and not (path.parent.is_dir() or name.endswith(".json")):
         return ModelFiles(name, _from_hub(name))
     raise InputError(
         f"Cannot read the model {name!r}: there is no such file or folder. Give a config.json, "

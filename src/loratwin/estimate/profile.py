@@ -11,6 +11,7 @@ from loratwin.estimate import accuracy, memory
 from loratwin.estimate.constants import Constants, shipped_constants
 from loratwin.estimate.costs import load_costs, step_costs
 from loratwin.estimate.gpus import find_gpu
+from loratwin.estimate.lora_modules import adapter_modules
 from loratwin.estimate.model_files import ModelSource, find_model
 from loratwin.estimate.server import Options, Server
 from loratwin.files import first_problem
@@ -109,4 +110,9 @@ def _basis(server: Server, constants: Constants) -> EstimateBasis:
             memory.adapter_linears(server), server.value_bytes, server.gpus
         ),
         longest_model_len=server.model.max_model_len,
+        adapter_modules=adapter_modules(
+            server.model,
+            memory.takes_embeddings(server),
+            server.release >= (0, 12) or server.is_before_model,
+        ),
     )

@@ -1,7 +1,6 @@
 """Serving another model, or another context length, than the one in a profile."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -9,23 +8,21 @@ from typing import Any
 from loratwin.errors import InputError, require_whole
 from loratwin.estimate.architecture import text_side
 from loratwin.estimate.built_in import built_in
+from loratwin.estimate.lora_modules import with_slots_for
 from loratwin.estimate.model_files import find_model_here
 from loratwin.estimate.quantization import UNQUANTIZED, stored_type
-from loratwin.estimate.serve_line import parse_serve_line
-from loratwin.estimate.server import Options
+from loratwin.estimate.serve_line import ServeLine, stated_settings
+from loratwin.estimate.server import EMBEDDING_MODULES, Options, default_limits, default_utilisation
 from loratwin.profile import Profile
+from loratwin.profile.observed_cache import FIXED_CACHE_FLAGS, with_kv_tokens
 from loratwin.profile.shapes import decoder_shape, has_experts
+from loratwin.profile.versions import has_async_by_default, release_or_newest
 from loratwin.workload.requests import MAX_TOKENS
 
 # Fine-tunes add tokens, so the vocabulary may differ.
 _SIZES = ("layers", "hidden_size", "intermediate_size", "heads", "kv_heads", "head_size")
 _SCHEDULER_KEYS = {"max_num_seqs": "max_sequences", "max_num_batched_tokens": "max_batched_tokens"}
-_USUAL_SETTINGS = {
-    "tensor_parallel": 1,
-    "dtype": "auto",
-    "kv_dtype": "auto",
-    "enforce_eager": False,
-}
+_USUAL_SETTINGS = {"dtype": "auto", "kv_dtype": "auto"}
 
 
 def as_served(profile: Profile, model: str | None, max_model_len: int | None) -> Profile:
@@ -51,20 +48,66 @@ def as_served(profile: Profile, model: str | None, max_model_len: int | None) ->
     return profile.model_copy(update={"server_args": server_args})
 
 
-def with_scheduler_settings(profile: Profile, settings: Mapping[str, Any]) -> Profile:
-    """A stored profile under the settings of a server. Those that change its costs must agree."""
-    stated = parse_serve_line(shlex.join(["vllm", "serve", *profile.server_args])).settings
-    stated["async_scheduling"] = profile.engine.async_scheduling
-    for name, value in settings.items():
-        usual = _USUAL_SETTINGS.get(name)
-        if name not in (*_SCHEDULER_KEYS, "max_model_len") and value != stated.get(name, usual):
+def with_settings(profile: Profile, settings: Mapping[str, Any], is_line: bool) -> Profile:
+    """A stored profile under the settings of a server. Those that change its costs must agree.
+
+    What a whole `vllm serve` line leaves out is vLLM's default, and not the profile's.
+    """
+    engine, version = profile.engine, release_or_newest(profile.engine.vllm_version)
+    defaults = vars(Options()) | _USUAL_SETTINGS
+    defaults["gpu_memory_utilization"] = default_utilisation(version)
+    defaults["async_scheduling"] = has_async_by_default(engine.vllm_version)
+    own = defaults | stated_settings(profile.server_args)
+    own |= {"async_scheduling": engine.async_scheduling, "vllm_version": engine.vllm_version}
+    asked = (defaults | {"vllm_version": engine.vllm_version} if is_line else own) | dict(settings)
+    for name in own.keys() - {*_SCHEDULER_KEYS, "max_model_len"}:
+        if _spelled(asked[name]) != _spelled(own[name]):
             raise InputError(
-                f"--{name.replace('_', '-')} cannot change a stored profile. Leave it out, or give "
-                "--gpu-type and --model in place of the profile."
+                f"{profile.name} has --{name.replace('_', '-')} {_spelled(own[name])}, and this "
+                f"server {_spelled(asked[name])}. That cannot change a stored profile: make them "
+                "agree, or give --gpu-type and --model in its place."
             )
     Options(**settings)  # which checks their ranges
-    engine = {key: settings[name] for name, key in _SCHEDULER_KEYS.items() if name in settings}
-    return profile.with_changes(engine=engine)
+    limits = {key: settings[name] for name, key in _SCHEDULER_KEYS.items() if name in settings}
+    if is_line:
+        usual = default_limits(
+            version, profile.device, profile.device_memory_gib, engine.max_model_len
+        )
+        limits = dict(zip(("max_batched_tokens", "max_sequences"), usual, strict=True)) | limits
+        limits["max_sequences"] = min(limits["max_sequences"], limits["max_batched_tokens"])
+        profile = profile.with_prefix_caching(version >= (0, 8))
+    if is_line and "max_model_len" not in settings:
+        entry = built_in(profile.model.name) or ("", {})
+        longest = profile.estimate and profile.estimate.longest_model_len
+        profile = as_served(profile, None, longest or entry[1].get("max_position_embeddings"))
+    return profile.with_changes(engine=limits)
+
+
+def with_line(profile: Profile, line: ServeLine) -> Profile:
+    """With those of a line's flags that any profile can follow."""
+    profile = profile.with_changes(engine=dict(line.engine)).with_prefix_caching(
+        line.prefix_caching
+    )
+    profile = with_slots_for(profile, EMBEDDING_MODULES * line.has_embedding_slots)
+    if size := line.kv_blocks or line.kv_cache_bytes:
+        flag = FIXED_CACHE_FLAGS[bool(line.kv_blocks)]
+        tokens = size * (
+            profile.engine.block_tokens if line.kv_blocks else 1 / profile.kv_bytes_per_token
+        )
+        fixed = profile.model_copy(update={"server_args": (*profile.server_args, flag, str(size))})
+        return with_kv_tokens(fixed, [(0, None, tokens)])
+    return profile
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return " ".join(sorted(Options(lora_target_modules=value).modules)) or "unset"
+    text = (
+        {None: "unset", True: "on", False: "off"}[value]
+        if value is None or isinstance(value, bool)
+        else str(value)
+    )
+    return "auto" if text in ("bfloat16", "float16", "half") else text.removeprefix("v")
 
 
 def check_same_model(profile: Profile, model: str) -> list[str]:
@@ -100,6 +143,11 @@ def _other_weights(profile: Profile, model: str) -> list[str]:
         kind = "quantised"
     if kind in (UNQUANTIZED.name, profile.estimate and profile.estimate.weight_type):
         return []
+    if profile.estimate:
+        raise InputError(
+            f"{model} has {kind} weights, and {profile.name} is for "
+            f"{profile.estimate.weight_type}. Give --gpu-type in place of --profile."
+        )
     return [
         f"{model} has {kind} weights. Unless {profile.name} was measured with such weights, its "
         "costs and memory do not apply: give --gpu-type in place of --profile."

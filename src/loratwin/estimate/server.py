@@ -23,10 +23,11 @@ _KV_DTYPE_BYTES = {
     **dict.fromkeys(("bfloat16", "float16", "bf16", "fp16"), 2),
     **dict.fromkeys(("fp8", "fp8_e4m3", "fp8_e5m2"), 1),
 }
-_PACKED_MODULES = {
+EMBEDDING_MODULES = ("embed_tokens", "lm_head")
+PACKED_MODULES = {
     **dict.fromkeys(("q_proj", "k_proj", "v_proj", "qkv_proj"), "qkv_proj"),
     **dict.fromkeys(("gate_proj", "up_proj", "gate_up_proj"), "gate_up_proj"),
-    **{name: name for name in ("o_proj", "down_proj", "experts", "embed_tokens", "lm_head")},
+    **{name: name for name in ("o_proj", "down_proj", "experts", *EMBEDDING_MODULES)},
 }
 # An older vLLM cannot run these families, so what it lacks is not applied to them.
 _FIRST_VERSIONS = {"gpt_oss": (0, 10), "gemma4": (0, 19)}
@@ -38,8 +39,6 @@ _LAST_WITHOUT = {
 }
 MAX_BATCHED_TOKENS = 2**20
 DEFAULT_MAX_RANK = 16  # vLLM's --max-lora-rank
-# The default of `loratwin memory --gpu-memory`. Everywhere else it is the newest version checked.
-SIZE_FORM_VERSION = "0.8.5"
 
 
 @dataclass(frozen=True)
@@ -75,10 +74,10 @@ class Options:
         _choice("--kv-dtype", self.kv_dtype, _KV_DTYPE_BYTES)
         _choice("--dtype", self.dtype, _DTYPE_BYTES)
         for module in self.modules:
-            if module not in _PACKED_MODULES:
+            if module not in PACKED_MODULES:
                 raise InputError(
                     f"--lora-target-modules has {module!r}. Give some of: "
-                    f"{', '.join(_PACKED_MODULES)}."
+                    f"{', '.join(PACKED_MODULES)}."
                 )
 
     @property
@@ -96,6 +95,23 @@ def _choice(flag: str, name: str | None, bytes_by_name: dict[str, int]) -> int |
     if str(name).lower() not in bytes_by_name:
         raise InputError(f"{flag} is {name!r}. Give one of: auto, {', '.join(bytes_by_name)}.")
     return bytes_by_name[name.lower()]
+
+
+def default_limits(
+    version: tuple[int, ...], device: str, memory_gib: float, max_model_len: int
+) -> tuple[int, int]:
+    """`max_num_batched_tokens` and `max_num_seqs`, as `vllm serve` chooses them."""
+    if version < (0, 8):  # the old engine cuts only very long prompts into chunks
+        return (2048 if max_model_len > 32768 else max(2048, max_model_len)), 256
+    if memory_gib >= 160 and version >= (0, 20):
+        return 16384, 1024
+    if memory_gib >= 70 and "a100" not in device.lower():
+        return 8192, 1024
+    return 2048, 1024 if version < (0, 8, 5) else 256
+
+
+def default_utilisation(version: tuple[int, ...]) -> float:
+    return 0.9 if version < (0, 20) else 0.92 if version < (0, 34) else 1.0
 
 
 class Server:
@@ -121,8 +137,7 @@ class Server:
 
     @property
     def utilisation(self) -> float:
-        default = 0.9 if self.release < (0, 20) else 1.0 if self.sizes_kv_cache_last else 0.92
-        return self.options.gpu_memory_utilization or default
+        return self.options.gpu_memory_utilization or default_utilisation(self.release)
 
     @property
     def quantizes_at_start(self) -> bool:
@@ -137,7 +152,9 @@ class Server:
     @cached_property
     def engine(self) -> EngineSettings:
         options, version = self.options, self.release
-        batched_tokens, sequences = self._default_limits()
+        batched_tokens, sequences = default_limits(
+            version, self.gpu.label, self.gpu.memory_gib, self.max_model_len
+        )
         batched_tokens = options.max_num_batched_tokens or batched_tokens
         sequences = min(options.max_num_seqs or sequences, batched_tokens)
         is_async = options.async_scheduling
@@ -173,7 +190,7 @@ class Server:
         return self.weights
 
     def has_lora_on(self, module: str) -> bool:
-        chosen = {_PACKED_MODULES[name] for name in self.options.modules}
+        chosen = {PACKED_MODULES[name] for name in self.options.modules}
         return not chosen or module in chosen
 
     def with_lora(self, linears: list[Linear]) -> list[Linear]:
@@ -243,17 +260,6 @@ class Server:
             *(("--lora-target-modules", *options.modules) if options.modules else ()),
             *(flag for flag, is_on in switches.items() if is_on),
         )
-
-    def _default_limits(self) -> tuple[int, int]:
-        """`max_num_batched_tokens` and `max_num_seqs`, as `vllm serve` chooses them."""
-        version, memory_gib = self.release, self.gpu.memory_gib
-        if version < (0, 8):  # the old engine cuts only very long prompts into chunks
-            return (2048 if self.max_model_len > 32768 else max(2048, self.max_model_len)), 256
-        if memory_gib >= 160 and version >= (0, 20):
-            return 16384, 1024
-        if memory_gib >= 70 and "a100" not in self.gpu.label.lower():
-            return 8192, 1024
-        return 2048, 1024 if version < (0, 8, 5) else 256
 
     def _graph_tokens(self, sequences: int, batched_tokens: int) -> int:
         if self.options.enforce_eager:

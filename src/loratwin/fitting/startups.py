@@ -13,7 +13,7 @@ from loratwin.estimate.constants import Constants
 from loratwin.estimate.gpus import gpu_with_memory, known_gpus
 from loratwin.estimate.model_files import find_model
 from loratwin.estimate.profile import profile_of
-from loratwin.estimate.server import SIZE_FORM_VERSION, Options, Server
+from loratwin.estimate.server import Options, Server
 from loratwin.fitting.sites import read_rows, truth, whole
 
 CLOSE_GIB = 0.5
@@ -86,7 +86,7 @@ def _server(row: Any, folder: Path) -> Server:
         tensor_parallel=int(row.tensor_parallel),
         quantization=row.quantization,
         kv_dtype=row.kv_dtype,
-        vllm_version=row.vllm_version or (_LAST_V0 if "V0" in str(row.note) else SIZE_FORM_VERSION),
+        vllm_version=row.vllm_version or (_LAST_V0 if "V0" in str(row.note) else "0.8.5"),
         max_num_seqs=whole(row.max_num_seqs),
         max_num_batched_tokens=whole(row.max_num_batched_tokens),
         max_model_len=whole(row.max_model_len),

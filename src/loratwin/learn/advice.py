@@ -68,7 +68,10 @@ def advise(
         None if verdict == "misses" else most_slower(holds, margin.slower, verdict == "meets")
     )
     if verdict == "misses":
-        warnings.append("The twin says that this answer falls short. Leave out --model to search.")
+        warnings.append(
+            "The twin says that this answer falls short. Leave out --model to search, or give "
+            "--paper-rule if the model was trained for that."
+        )
     outcome, max_rank = rerun_when(0)(1, 0), slot_rank(max(scenario.ranks))
     if isinstance(criterion, ServedShare):
         warnings += slow_first_token(outcome)

@@ -1,7 +1,5 @@
 """Whether the servers that someone runs, or has planned, meet a target on some traffic."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from loratwin.errors import InputError, require_between, require_whole
@@ -24,7 +22,7 @@ from loratwin.plan.verdict import Verdict, latencies_of
 from loratwin.plan.warnings import plan_warnings, unlike_measured
 from loratwin.plan.wording import counted
 from loratwin.profile import Profile, slot_rank
-from loratwin.traces.log import MeasuredLatencies, TrafficLog
+from loratwin.traces.log import TrafficLog
 from loratwin.traces.names import some_of
 from loratwin.twin import ServerConfig, routers
 from loratwin.workload import BASE_MODEL
@@ -155,8 +153,7 @@ class Checker:
         )
         if not is_kept.any():
             raise InputError(f"{reason} That is all of them: raise --max-model-len.")
-        measured = log.measured and MeasuredLatencies(*(each[is_kept] for each in log.measured))
-        kept = replace(log, requests=log.requests.take(is_kept), measured=measured)
+        kept = log.take(is_kept)
         limit = Limit(
             binds="long_request",
             reason=f"{reason} The latencies are those of the others.",

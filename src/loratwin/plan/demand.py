@@ -12,7 +12,7 @@ from loratwin.plan.shares import AdapterShare, Group
 from loratwin.profile import Profile, StepShape
 from loratwin.traces.log import TrafficLog
 from loratwin.workload import BASE_MODEL, Requests
-from loratwin.workload.prefixes import reusable_tokens
+from loratwin.workload.prefixes import reusable_tokens, with_system_prompts
 from loratwin.workload.requests import BATCH_REQUESTS
 
 DEFAULT_WINDOW_S = 600.0
@@ -108,7 +108,7 @@ class Demand:
         """In order, from the window's start, with adapters numbered within the group.
 
         Each `draw` routes the requests of split adapters afresh. If the log was drawn from rates,
-        all but the first also draw new arrivals.
+        all but the first also draw new arrivals. Odd draws have the log's other reading, if any.
         """
         start = round(window.start_s / self._bin_s)
         end = min(self._bins, start + round(window.length_s / self._bin_s))
@@ -121,7 +121,11 @@ class Demand:
             places.append(
                 first[member] + np.flatnonzero((chances >= share.start) & (chances < share.end))
             )
-        requests = self._logged.take(np.sort(self._rows[np.concatenate(places)]))
+        rows = np.sort(self._rows[np.concatenate(places)])
+        requests = self._logged.take(rows)
+        if draw % 2 and self.log.system_prompt_tokens is not None:
+            system_tokens = self.log.system_prompt_tokens[rows]
+            requests = with_system_prompts(requests.with_prefixes(None), system_tokens)
         arrival_s = np.maximum(requests.arrival_s - window.start_s, 0)
         if draw and self.log.is_drawn:
             arrival_s = np.sort(np.random.default_rng(draw).random(len(arrival_s)))

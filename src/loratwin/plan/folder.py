@@ -62,7 +62,7 @@ def _is_of_plan(path: Path) -> bool:
     if path.name == "plan.json":
         return True
     if path.name == "requests.parquet":
-        return pq.read_schema(path).equals(REQUESTS_SCHEMA)
+        return pq.read_schema(path).names[:5] == REQUESTS_SCHEMA.names
     if path.name == "report.html":
         return b"<title>LoRA serving plan: " in read_bytes(path, MAX_DOCUMENT_BYTES)
     profile = read_document(path.with_name("profile.json"), Profile, "profile")

@@ -155,8 +155,8 @@ class GpuTypes:
 def _busiest_stretch(log: TrafficLog, profile: Profile, goal: Goal) -> TrafficLog:
     start_s, length_s = Demand(log, profile, goal.stretch_s).peak.window
     rows = slice(*log.requests.arrival_s.searchsorted([start_s, start_s + length_s]))
-    requests = log.requests.take(rows)
-    requests = requests._replace(arrival_s=requests.arrival_s - start_s)
+    log = log.take(rows)
+    requests = log.requests._replace(arrival_s=log.requests.arrival_s - start_s)
     return replace(log, requests=requests, span_s=length_s, is_drawn=False)
 
 

@@ -1,7 +1,6 @@
 """The few requests that are so long that they may set a fleet's size."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +39,7 @@ def few_that_set_the_size(
     """The fewest long requests without which `fewer_gpus` finds a count, and that count."""
     rows, found = longest_rows(log.requests, profile, slo), None
     for count in sorted({min(count, len(rows)) for count in _COUNTS} - {0}, reverse=True):
-        gpus = fewer_gpus(replace(log, requests=without_rows(log.requests, rows[:count])))
+        gpus = fewer_gpus(log.take(np.delete(np.arange(len(log.requests.adapter)), rows[:count])))
         if gpus is None or (found and gpus > found[1]):
             break
         found = rows[:count], gpus

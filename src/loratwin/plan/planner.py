@@ -4,11 +4,14 @@ A search, for a placement or for a pool, proposes ever safer fleets. The plan is
 meets the target on the whole log.
 """
 
+import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from loratwin.errors import InputError, require_between, require_whole
+from loratwin.estimate.lora_modules import with_slots_for
 from loratwin.parallel import in_background
 from loratwin.plan import limits
 from loratwin.plan.demand import DEFAULT_WINDOW_S, Demand
@@ -21,7 +24,7 @@ from loratwin.plan.margin import judged
 from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.placement import PlacementSearch
 from loratwin.plan.pool import DEFAULT_ROUTER, PoolSearch, most_replicas
-from loratwin.plan.stored import MOST_SPARE, Layout, Limit, Plan
+from loratwin.plan.stored import MOST_SPARE, NAME, Layout, Limit, Plan
 from loratwin.plan.verdict import Verdict
 from loratwin.plan.warnings import plan_warnings
 from loratwin.plan.wording import counted
@@ -72,8 +75,13 @@ class Goal:
     spare: int = 0
     earlier: Plan | None = None
     slower: float | None = None
+    name: str | None = None
 
     def __post_init__(self) -> None:
+        if self.name is not None and not re.fullmatch(NAME, self.name):
+            raise InputError(
+                f"--name is {self.name!r}. Give up to 40 small letters, digits and inner hyphens."
+            )
         require_between("The stretch in seconds", self.stretch_s, 10, 86_400)
         require_whole("--spare", self.spare, 0, MOST_SPARE)
         if routers.router(self.router).model_fields_set & {"seed", "weights", "base_weights"}:
@@ -92,7 +100,7 @@ class Goal:
             raise InputError(f"The plan of --from is a {self.earlier.layout}. Leave out --layout.")
 
     def margin(self, profile: Profile, log: TrafficLog) -> Margin:
-        return margin_of(profile, bool(log.names), self.slower)
+        return margin_of(profile, bool(log.names), self.slower, len(log.requests[0]) / log.span_s)
 
     @property
     def is_pool(self) -> bool:
@@ -103,6 +111,7 @@ class Planner:
     """It counts in servers, each of which may take several GPUs."""
 
     def __init__(self, profile: Profile, log: TrafficLog, goal: Goal, report: Report) -> None:
+        profile = with_slots_for(profile, log.modules)
         self.profile, self._log, self._goal, self._report = profile, log, goal, report
         self._size = _servers_in(goal, profile, log)
         self._margin, demand = goal.margin(profile, log), Demand(log, profile, goal.stretch_s)
@@ -261,12 +270,19 @@ class Planner:
         fields |= {"router": self._router.text, "basis": self._margin.basis}
         if goal.earlier and plan.gpus:
             fields["moved_adapters"] = () if goal.is_pool else moved_adapters(goal.earlier, plan)
+        fields["name"] = goal.name or (goal.earlier.name if goal.earlier else _name_of(plan))
         plan = plan.model_copy(update=fields)
         warnings = (*plan.warnings, *plan_warnings(plan, self.profile, self._log))
         return plan.model_copy(update={"warnings": warnings})
 
     def _in_gpus(self, servers: int | None) -> int | None:
         return servers * self.profile.gpus_per_server if servers else None
+
+
+def _name_of(plan: Plan) -> str:
+    """Two plans get the same name only if they are for the same thing."""
+    about = (plan.profile, plan.model, plan.target, sorted(each.name for each in plan.adapters))
+    return f"vllm-{hashlib.sha256(ascii(about).encode()).hexdigest()[:6]}"
 
 
 def _servers_in(goal: Goal, profile: Profile, log: TrafficLog) -> int | None:

@@ -1,5 +1,6 @@
 """The requests that one GPU of a plan should get, kept beside the plan for `loratwin replay`."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,13 @@ from loratwin.profile import Profile
 from loratwin.traces.log import TrafficLog
 from loratwin.twin import Outcome, ServerConfig, simulate
 from loratwin.workload import Replay, Requests
+from loratwin.workload.prefixes import NO_STRANDS, STRAND, compacted
+from loratwin.workload.requests import Prefixes
 
 REQUESTS_SCHEMA = pa.schema(
     {"gpu": pa.int32(), "arrival_s": pa.float64()} | dict.fromkeys(Requests._fields[1:], pa.int32())
 )
+_PREFIX_COLUMNS = ("strand", "shared_tokens")  # each GPU's strands are in the file's metadata
 
 
 def save_requests(plan: Plan, profile: Profile, log: TrafficLog, path: Path) -> None:
@@ -29,11 +33,14 @@ def save_requests(plan: Plan, profile: Profile, log: TrafficLog, path: Path) -> 
     """
     demand = Demand(log, profile, plan.stretch.length_s)
     groups = groups_of(plan.gpus, demand)
-    with atomic_path(path) as scratch, pq.ParquetWriter(scratch, REQUESTS_SCHEMA) as writer:
+    schema = pa.schema([*REQUESTS_SCHEMA, *(pa.field(n, pa.int32()) for n in _PREFIX_COLUMNS)])
+    with atomic_path(path) as scratch, pq.ParquetWriter(scratch, schema) as writer:
         for number, (gpu, group) in enumerate(zip(plan.gpus, groups, strict=True)):
             requests = demand.requests(group, Window(gpu.stretch.start_s, gpu.stretch.length_s))
-            columns = [np.full(len(requests.adapter), number, np.int32), *requests]
-            writer.write_table(pa.table(columns, schema=REQUESTS_SCHEMA))
+            zeros = np.zeros(len(requests.adapter), np.int32)
+            *shared, strands = compacted(requests.prefixes or Prefixes(zeros, zeros, NO_STRANDS))
+            writer.write_table(pa.table([zeros + number, *requests, *shared], schema=schema))
+            writer.add_key_value_metadata({f"strands {number}": json.dumps(strands.tolist())})
 
 
 def load_requests(plan: Plan, path: Path, number: int, duration_s: float | None) -> Replay:
@@ -41,15 +48,26 @@ def load_requests(plan: Plan, path: Path, number: int, duration_s: float | None)
     if not 0 <= number < len(plan.gpus):
         raise InputError(f"--gpu is {number}, but the plan has {len(plan.gpus)}, numbered from 0.")
     try:
-        table = pd.read_parquet(path, columns=["gpu", *Requests._fields])
-    except (OSError, ValueError) as error:
+        table = pd.read_parquet(path)
+        strands = (pq.read_metadata(path).metadata or {}).get(f"strands {number}".encode(), "[]")
+        strands = np.array(list(map(tuple, json.loads(strands))), STRAND)
+        table = table[["gpu", *Requests._fields, *_PREFIX_COLUMNS * (len(strands) > 1)]]
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path} ({error}). Run loratwin plan again.") from error
     table = table[(table.gpu == number) & (table.arrival_s < (duration_s or np.inf))]
     if table.empty:
         raise InputError(f"GPU {number} gets no request in that time. Raise --duration.")
     ranks = {adapter.name: adapter.rank for adapter in plan.adapters}
     its_ranks = [ranks[name] for name in plan.gpus[number].adapters]
-    return Replay(*Requests._make(table[name] for name in Requests._fields), its_ranks)
+    requests = Requests._make(table[name].to_numpy() for name in Requests._fields)
+    if len(strands) > 1:
+        strand, shared_tokens = (table[name].to_numpy(np.int32) for name in _PREFIX_COLUMNS)
+        parents = strands["parent"][1:]
+        is_tree = ((parents >= 0) & (parents <= np.arange(len(parents)))).all()
+        if not (is_tree and 0 <= strand.min() <= strand.max() < len(strands)):
+            raise InputError(f"{path} has damaged prefixes. Run loratwin plan again.")
+        requests = requests.with_prefixes(Prefixes(strand, shared_tokens, strands))
+    return Replay.of(requests, its_ranks)
 
 
 def predict(gpu: GpuPlan, profile: Profile, replay: Replay, slots: int | None) -> Outcome:

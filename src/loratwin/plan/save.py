@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from loratwin.estimate.lora_modules import with_slots_for
 from loratwin.files import write_text
 from loratwin.plan.deploy import deploy_files
 from loratwin.plan.folder import check_folder, plan_folder
@@ -17,6 +18,7 @@ def save_plan(plan: Plan, profile: Profile, log: TrafficLog, folder: str | Path)
 
     A plan that misses its target goes to `missed/` in `folder`, if a good one is there.
     """
+    profile = with_slots_for(profile, log.modules)
     destination = plan_folder(Path(folder), plan.meets_target)
     with destination.replacing() as scratch:
         write_text(scratch / "report.html", report_html(plan, profile, log))

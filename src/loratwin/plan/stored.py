@@ -15,6 +15,7 @@ from loratwin.workload.requests import MAX_ADAPTERS, MAX_RANK
 Layout = Literal["placement", "pool"]
 Binds = Literal["slots", "kv_memory", "compute", "long_request"]
 MOST_SPARE = 64
+NAME = r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?"  # as Kubernetes takes one, with room for endings
 _Name = Annotated[str, Field(max_length=10_000)]  # a limit makes pydantic refuse broken Unicode
 _Rank = Annotated[int, Field(ge=1, le=MAX_RANK)]
 _Slots = Annotated[int, Field(ge=0, le=MAX_ADAPTERS)]
@@ -119,6 +120,7 @@ class TypePlan(Frozen):
 
 class Plan(Frozen):
     format_version: int = Field(default=3, ge=1)
+    name: str = Field(default="vllm", pattern=f"^{NAME}$")  # with which its objects' names begin
     profile: str
     model: _Name
     target: SloInPlan

@@ -111,7 +111,8 @@ class Trial:
 
     def runs(self, servers: Servers) -> Iterator[tuple[Probe, Outcome]]:
         """The whole log, for every draw. A short log is also run in laps."""
-        log, draws = self.demand.log, 1
+        log = self.demand.log
+        draws = 1 + (log.system_prompt_tokens is not None)
         is_random = isinstance(servers.router, Weights) and servers.replicas > 1
         if is_random or log.is_drawn or any(share.weight < 1 for share in self.group):
             draws = min(MOST_DRAWS, max(2, _REQUESTS_IN_ALL_DRAWS // len(log.requests.adapter)))

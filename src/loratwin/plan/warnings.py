@@ -1,8 +1,6 @@
 """What an operator should know before trusting a plan."""
 
-from collections.abc import Iterable
-from itertools import compress
-
+from loratwin.estimate.lora_modules import ignored_modules
 from loratwin.estimate.served import names_are_alike
 from loratwin.plan.demand import MAX_RUN_REQUESTS
 from loratwin.plan.stored import Check, Plan
@@ -24,9 +22,10 @@ _SHORT_LOG_S = 60
 _UNLIKE_TIMES = {"p99_ttft_ms": ("p99 TTFT", 3), "mean_tpot_ms": ("mean TPOT", 1.5)}
 
 
-def is_plain_to_litellm(name: str) -> bool:
-    """LiteLLM has no way to quote a `*`, or a name that it would look up in the environment."""
-    return "*" not in name and not name.startswith("os.environ/")
+def unknown_to_litellm(plan: Plan) -> list[str]:
+    """It has no way to quote a `*`, or a name that it would look up in the environment."""
+    names = (adapter.name for adapter in plan.adapters if plan.layout == "placement")
+    return [name for name in names if "*" in name or name.startswith("os.environ/")]
 
 
 def unlike_measured(check: Check) -> list[str]:
@@ -40,17 +39,6 @@ def unlike_measured(check: Check) -> list[str]:
     ]
     advice = "Do not trust this verdict: check the flags, or correct the profile with calibrate."
     return [f"The log disagrees: {'; '.join(unlike)}. {advice}"] if unlike else []
-
-
-def unlisted_adapters(listed: Iterable[str], log: TrafficLog) -> list[str]:
-    """A warning if requests go to adapters that `--lora-modules` does not list."""
-    used = set(compress(log.names, log.request_counts()[1:]))
-    if not (missing := sorted(used.difference(listed))):
-        return []
-    return [
-        f"--lora-modules does not list {some_of(missing)}, whose requests are simulated as served. "
-        "vLLM refuses them unless you add those adapters to the line, or load them while it runs."
-    ]
 
 
 def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, ...]:
@@ -94,9 +82,13 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
             f"The target holds for the requests as a whole, but p99 TTFT is above it for "
             f"{len(late):,} of the adapters."
         )
-    odd = [adapter.name for adapter in plan.adapters if not is_plain_to_litellm(adapter.name)]
-    if odd and plan.layout == "placement":
-        warnings.append(f"LiteLLM cannot route {some_of(odd)}, which litellm.yaml leaves out.")
+    if odd := unknown_to_litellm(plan):
+        warnings.append(f"LiteLLM cannot route {some_of(odd)}, so there is no litellm.yaml.")
+    if ignored := ignored_modules(profile, log.modules):
+        warnings.append(
+            f"--lora-target-modules leaves out {', '.join(sorted(ignored))}, so some adapters will "
+            "not answer as they were trained to."
+        )
     if plan.layout == "pool" and "residency" in (plan.router or ""):
         warnings.append(
             "The residency scorer is only proposed for llm-d, so it has no gateway.yaml."

@@ -1,5 +1,6 @@
 """How much slower than its profile a real server may be, by the profile's own evidence."""
 
+import math
 import shlex
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,7 @@ _TIMES_MEAN_ERROR = 2
 # A few held-out runs can be lucky, and a server's speed drifts from day to day.
 _LEAST_SLOWER = 0.05
 _UNCHECKED_SLOWER = 0.25
+_BEYOND_TIMES = 1.5
 
 
 class Margin(NamedTuple):
@@ -20,9 +22,11 @@ class Margin(NamedTuple):
     basis: str  # one line, for people
 
 
-def margin_of(profile: Profile, has_lora: bool, slower: float | None = None) -> Margin:
-    """`slower` is the user's own margin, if any."""
-    own, evidence = _by_evidence(profile, has_lora)
+def margin_of(
+    profile: Profile, has_lora: bool, slower: float | None = None, rate_per_s: float = 0
+) -> Margin:
+    """`slower` is the user's own margin, if any. `rate_per_s` is of all the traffic."""
+    own, evidence = _by_evidence(profile, has_lora, rate_per_s)
     if slower is not None:
         require_between("--slower in %", 100 * slower, 0, 100 * MOST_SLOWER)
     if slower is None or slower == own:
@@ -39,7 +43,7 @@ def what_would_settle(profile: Profile) -> str:
     return f"To settle it, measure one running server: loratwin profile {shlex.join(words)}"
 
 
-def _by_evidence(profile: Profile, has_lora: bool) -> tuple[float, str]:
+def _by_evidence(profile: Profile, has_lora: bool, rate_per_s: float) -> tuple[float, str]:
     errors, basis, known = profile.held_out_errors, profile.estimate, profile.calibrated
     in_speed = {"TPOT": errors.get("tpot_pct"), "throughput": errors.get("throughput_pct")}
     held_out = [(pct, name) for name, pct in in_speed.items() if pct is not None]
@@ -49,9 +53,14 @@ def _by_evidence(profile: Profile, has_lora: bool) -> tuple[float, str]:
         slower = min(MOST_SLOWER, max(_LEAST_SLOWER, round(_TIMES_MEAN_ERROR * pct / 100, 2)))
         evidence = f"On held-out runs, its mean error in {name} is {pct:.1f}%."
     is_alike = held_out and known and (known.max_adapters or not has_lora)
+    estimated = (basis.lora_slower if has_lora else basis.slower) if basis else 0
+    is_beyond = known and rate_per_s > _BEYOND_TIMES * known.max_rate_per_s
+    if basis and is_alike and is_beyond and profile.cost_basis.get("decode_token") != "observed":
+        # The level of the costs is known, but how they grow with the load is still the estimate's.
+        slower = round(math.hypot(slower, estimated), 2)
+        return slower, f"{evidence} They had lighter traffic than this."
     if basis is None or is_alike:
-        return slower, estimate_statement(profile, has_lora) or evidence
-    estimated = basis.lora_slower if has_lora else basis.slower
+        return slower, evidence
     if held_out:
         return max(slower, estimated), f"{evidence} None of them had adapters."
     return estimated, estimate_statement(profile, has_lora)

@@ -125,6 +125,7 @@ class EstimateBasis(Frozen):
     more_kv_gib: float = Field(ge=0)
     pinned_bytes_per_rank: float = Field(ge=0)
     longest_model_len: int | None = Field(default=None, ge=2)
+    adapter_modules: tuple[str, ...] = ()  # that vLLM accepts in an adapter, if known
 
 
 class Profile(Setup):

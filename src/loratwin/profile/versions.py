@@ -76,3 +76,8 @@ def release(version: str) -> tuple[int, ...]:
     if not found:
         raise InputError(f"The vLLM version is {version!r}. Give one such as 0.32.0.")
     return tuple(int(number or 0) for number in found.groups())
+
+
+def release_or_newest(version: str) -> tuple[int, ...]:
+    """A server may call its version anything, such as `dev`."""
+    return release(version if _RELEASE.fullmatch(version) else CHECKED_VERSIONS[-1])

@@ -73,7 +73,7 @@ def slow_first_token(outcome: Outcome) -> list[str]:
         return []
     return [
         f"p99 TTFT is {format_ms(outcome.ttft.p99_ms)}: the throughput rule lets requests queue. "
-        "Give --ttft-p99 if they must start sooner."
+        "Leave out --paper-rule if they must start sooner."
     ]
 
 

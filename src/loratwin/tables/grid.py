@@ -79,6 +79,9 @@ def read_csv(source: Source, header: Header, table: Table, is_wanted: IsWanted) 
     wanted, lines_read = _wanted_columns(table, header, is_wanted), header.line
     blocks = _without_first_lines(source.blocks(), header.line)
     for block in blocks:
+        if not table.sample:
+            lines = block[:_LONGEST_HEADER_BYTES].decode(errors="ignore").split("\n")[:-1]
+            _keep_sample(table, header, list(csv.reader(lines, delimiter=header.delimiter)))
         columns = _plain_columns(block, header)
         if columns is None:
             yield from _read_row_by_row(chain([block], blocks), lines_read, header, table, wanted)
@@ -87,6 +90,12 @@ def read_csv(source: Source, header: Header, table: Table, is_wanted: IsWanted) 
         table.add(places, {key: columns[index] for key, index in wanted.items()})
         lines_read += len(places)
         yield len(places)
+
+
+def _keep_sample(table: Table, header: Header, rows: list[list[str]]) -> None:
+    whole = [row for row in rows if len(row) >= len(header.keys) and row != header.names]
+    for index, key in enumerate(header.keys):
+        table.keep_sample(key, map(itemgetter(index), whole))
 
 
 def _without_first_lines(blocks: Iterator[bytes], lines: int) -> Iterator[bytes]:
@@ -240,5 +249,6 @@ def _read_sheet(rows: Iterator[tuple], header: Header, table: Table, is_wanted: 
         if "".join(row).strip() and row != header.names
     )
     while batch := dict(islice(filled, BATCH_ROWS)):
+        _keep_sample(table, header, list(batch.values()))
         cells = {key: [row[index] for row in batch.values()] for key, index in wanted.items()}
         table.add(list(batch), dict(cells))

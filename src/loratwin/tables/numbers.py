@@ -70,6 +70,8 @@ class NumberReader:
         self, column: Column, is_decimal: Callable[[str, Table], bool | None]
     ) -> NDArray[np.float64]:
         def convert(texts: pa.Array, table: Table) -> NDArray[np.float64]:
+            if (large := _large_numbers(texts)) is not None:
+                return large
             is_plain = fully_match(texts, _PLAIN)
             plain = pc.replace_substring(texts.filter(is_plain), ",", ".")
             numbers = np.full(len(texts), np.nan)
@@ -92,8 +94,19 @@ class NumberReader:
         return numbers
 
 
+def _large_numbers(texts: pa.Array) -> NDArray[np.float64] | None:
+    """Times since 1970 are most of a log's distinct cells, and can be read in only one way."""
+    try:
+        numbers = texts.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    return numbers if ((numbers >= 1000) & (numbers < np.inf)).all() else None
+
+
 def _decimal_marks(texts: pa.Array) -> set[str]:
     """The marks that some text can only mean as a decimal one."""
+    if (large := _large_numbers(texts)) is not None and (large % 1).any():
+        return {"."}
     marks = set()
     for mark, other in (".,", ",."):
         fraction = rf"-?(\d*|\d{{1,3}}([{other} ']\d{{3}})+)[{mark}]\d+(e[+-]?\d+)?"

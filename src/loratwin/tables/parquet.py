@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 
 from loratwin.errors import InputError
 from loratwin.tables.source import Source
-from loratwin.tables.table import BATCH_ROWS, IsWanted, Table, column_key
+from loratwin.tables.table import BATCH_ROWS, SAMPLE_ROWS, IsWanted, Table, column_key
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -27,6 +28,11 @@ def read_parquet(source: Source, table: Table, is_wanted: IsWanted) -> Iterator[
     with _opened(source) as file:
         names = _flattened(file.schema_arrow.empty_table()).column_names
         wanted = [name for name in names if is_wanted(column_key(name))]
+        for batch in islice(file.iter_batches(SAMPLE_ROWS), 1):
+            rows = _flattened(pa.Table.from_batches([batch]))
+            for name, values in zip(names, rows.columns, strict=True):
+                if not (pa.types.is_temporal(values.type) or pa.types.is_nested(values.type)):
+                    table.keep_sample(column_key(name), values.to_pylist())
         start = 1
         for batch in file.iter_batches(8 * BATCH_ROWS, columns=wanted):
             rows = _flattened(pa.Table.from_batches([batch]))

@@ -24,7 +24,7 @@ class _Reading:
 
 
 def read_tables(
-    paths: Sequence[str | Path],
+    paths: Sequence[str | Path | Source],
     is_known: IsWanted,
     require: Callable[[Table], object],
     *,

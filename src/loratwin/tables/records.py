@@ -188,6 +188,7 @@ def _add(table: Table, places: list[int], records: list, is_wanted: IsWanted) ->
         if key not in listed and (len(listed) < _MOST_KEYS_LISTED or is_wanted(key)):
             listed.add(key)
             table.keys.append(key)
+            table.keep_sample(key, values)
         if key in cells:  # spelled in two ways
             for row, (first, second) in enumerate(zip(cells[key], values, strict=True)):
                 if None not in (first, second) and first != second:

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,8 +33,9 @@ _UNPACKERS: dict[bytes, Any] = {
     b"\xfd7zXZ\x00": lzma.open,
 }
 _READ_ERRORS: tuple[Any, ...] = (OSError, EOFError, isal_zlib.error, lzma.LZMAError)
-# From the first byte that is not ASCII, to where no character of UTF-8 or UTF-16 is cut.
-_TELLING_BYTES = re.compile(rb"(?s)[\x80-\xff](?:(?:..){32,}?[\x00-\x7f]|.*)")
+_ENCODINGS = ("utf-8", "utf-16", "cp1252", "cp1251", "gb18030")
+# A benchmark writes its results several times over. Beside the first file, the others are skipped.
+_RESULTS = {"profile_export.jsonl": "*", "benchmarks.json": "benchmarks.*"}
 
 
 @dataclass
@@ -116,11 +118,11 @@ class Source:
 
 
 def find_sources(
-    paths: Sequence[str | Path], encoding: str | None, scratch: ExitStack
+    paths: Sequence[str | Path | Source], encoding: str | None, scratch: ExitStack
 ) -> list[Source]:
     """Each file once. Pipes are saved for as long as `scratch` is open, since we read twice."""
-    sources = []
-    for path in map(Path, paths):
+    sources = [each for each in paths if isinstance(each, Source)]
+    for path in (Path(each) for each in paths if not isinstance(each, Source)):
         if str(path) == STANDARD_INPUT:
             name = "standard input"
             sources.append(Source(name, _spooled(name, sys.stdin.buffer, scratch), encoding))
@@ -153,6 +155,11 @@ def _in_folder(root: Path, encoding: str | None) -> list[Source]:
 
     sources = []
     for folder, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
+        for best in _RESULTS.keys() & files:
+            subfolders[:], files = (
+                [name for name in names if name == best or not fnmatch(name, _RESULTS[best])]
+                for names in (subfolders, files)
+            )
         subfolders[:] = sorted(filter(is_data, subfolders))
         within = Path(folder).relative_to(root).parts
         partition = dict(name.split("=", 1) for name in within if "=" in name)
@@ -181,11 +188,12 @@ def _spooled(name: str, stream: IO[bytes], scratch: ExitStack) -> Path:
 
 
 def _encoding_of(block: bytes) -> str:
-    from bs4.dammit import UnicodeDammit
+    """From its distinct words that are not ASCII, which a log's numbers would drown."""
+    import chardet
 
-    sample = next(_TELLING_BYTES.finditer(block))[0]
-    found = UnicodeDammit(sample, user_encodings=["utf-8", "windows-1252"]).original_encoding
-    return found or "utf-8"
+    words = dict.fromkeys(word for word in re.findall(rb"[@-\xff]+", block) if not word.isascii())
+    found = chardet.detect(b" ".join(words), include_encodings=_ENCODINGS)["encoding"]
+    return (found or "utf-8").lower()
 
 
 def _decoder(encoding: str) -> codecs.IncrementalDecoder:

@@ -8,8 +8,9 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from loratwin.errors import InputError
 
-BATCH_ROWS = 8192
+BATCH_ROWS, SAMPLE_ROWS, _THINNED_BATCHES = 8192, 200, 4
 # How databases, gateways and spreadsheets write that there is no value. In lower case.
 NOTHING = (
     *("", "-", "--", "na", "n/a", "#n/a", "<na>", "nan", "nat", "nil", "<nil>", "none"),
@@ -50,6 +51,7 @@ class Table:
     delimiter: str | None = None  # None if the format tells numbers from text
     keys: list[str] = field(default_factory=list)  # of all columns, wanted or not
     batches: list[Batch] = field(default_factory=list)
+    sample: dict[str, list[str]] = field(default_factory=dict)  # the first cells of all columns
 
     def __len__(self) -> int:
         return sum(len(batch.places) for batch in self.batches)
@@ -58,6 +60,11 @@ class Table:
         if len(places):
             encoded = {key: _encoded(values) for key, values in cells.items()}
             self.batches.append(Batch(np.asarray(places, np.int32), encoded))
+
+    def keep_sample(self, key: str, values: Iterable) -> None:
+        if key not in self.sample:
+            plain = (None if isinstance(v, dict | list) else v for v in islice(values, SAMPLE_ROWS))
+            self.sample[key] = [cell_text(value)[:200].strip() for value in plain]
 
     def fill(self, key: str, text: str) -> None:
         """Add a column that has one text in every row."""
@@ -131,11 +138,22 @@ class Column:
     def matches(self, pattern: str) -> NDArray[np.bool_]:
         return self.map(lambda texts, _: fully_match(texts, pattern), bool)
 
+    def all_match(self, pattern: str) -> bool:
+        return all(fully_match(chunk.cells.dictionary, pattern).all() for chunk in self.chunks)
+
+    def thinned(self) -> "Column":
+        """Some of its batches, from all over it."""
+        return Column(self.chunks[:: 1 + len(self.chunks) // _THINNED_BATCHES])
+
     def is_empty(self) -> NDArray[np.bool_]:
         return self.map(lambda texts, _: is_nothing(texts), bool)
 
     def texts(self) -> NDArray[np.object_]:
         return self.map(lambda texts, _: texts.to_pylist(), object)
+
+    def hashes(self) -> NDArray[np.int64]:
+        """Equal for equal texts, within this process, and never negative."""
+        return self.map(lambda texts, _: list(map(hash, texts.to_pylist())), np.int64) & (2**63 - 1)
 
     def codes(self, most_texts: int) -> tuple[NDArray[np.int32], list[str]] | None:
         """Each row's index among the distinct texts, and those texts; None if they are too many."""

@@ -9,14 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loratwin.errors import InputError, require_whole
+from loratwin.estimate import lora_modules
+from loratwin.estimate.built_in import built_in
+from loratwin.estimate.model_files import HUB_ID
 from loratwin.files import MAX_DOCUMENT_BYTES, read_bytes
+from loratwin.profile import ModelShape, Profile
+from loratwin.profile.shapes import decoder_shape
 from loratwin.tables.numbers import NumberReader
 from loratwin.traces.columns import read_rows, require_plain_names
 from loratwin.traces.names import name_column
 from loratwin.traces.rates import refuse_total_row
 from loratwin.workload.requests import MAX_ADAPTERS, MAX_RANK
 
-_CONFIG_NAME = "adapter_config.json"
+_CONFIG_NAME, _WEIGHTS_NAME = "adapter_config.json", "adapter_model.safetensors"
+_MOST_HEADER_BYTES = 100_000_000  # the format's own limit
 _DEEPEST_FOLDER = 3
 # Initialisations that leave the base model's weights alone, unlike PiSSA's.
 _PLAIN_INITS = ("gaussian", "eva", "orthogonal", "mica", "lora_ga")
@@ -37,16 +43,19 @@ class KnownAdapter(NamedTuple):
     rank: int
     path: Path | None = None
     base_model: str = ""
-    rejected_for: str = ""  # the key and value that vLLM would reject
+    modules: frozenset[str] = frozenset()  # that it has weights for, if its files are here
+    problem: str = ""  # why vLLM would refuse it or load it to no effect, and the mend
 
 
 def read_adapters(
-    path: Path, encoding: str | None = None
+    path: Path, profile: Profile, encoding: str | None = None
 ) -> tuple[dict[str, KnownAdapter], list[str]]:
     """The adapters by name, and what was assumed in reading them."""
     if path.name == _CONFIG_NAME:
         path = path.parent
-    adapters, notes = (_from_folder(path), []) if path.is_dir() else _from_table(path, encoding)
+    adapters, notes = (
+        (_from_folder(path, profile), []) if path.is_dir() else _from_table(path, profile, encoding)
+    )
     if not adapters:
         raise InputError(
             f"{path} holds no adapter. Give a table of adapter and rank, or a folder whose "
@@ -56,50 +65,109 @@ def read_adapters(
 
 
 def require_servable(adapters: dict[str, KnownAdapter]) -> None:
-    rejected = [
-        f"{name!r} ({Path(adapter.path or '', _CONFIG_NAME)} has {adapter.rejected_for})"
-        for name, adapter in adapters.items()
-        if adapter.rejected_for
-    ]
-    if rejected:
-        more = f", and {len(rejected) - 20:,} more" if len(rejected) > 20 else ""
-        which = "this adapter" if len(rejected) == 1 else "these adapters"
+    if rejected := [f"{name!r}: {each.problem}" for name, each in adapters.items() if each.problem]:
+        more = f" So for {len(rejected) - 10:,} more." * (len(rejected) > 10)
         raise InputError(
-            f"vLLM would not start with {which}: "
-            f"{'; '.join(rejected[:20])}{more}. Convert each to plain LoRA, or leave it out "
-            "with --except NAME."
+            f"vLLM cannot serve {'. Nor '.join(rejected[:10])}.{more} To plan without an adapter, "
+            "give --except NAME."
         )
 
 
-def _from_folder(root: Path) -> dict[str, KnownAdapter]:
+def adapter_in(folder: Path, profile: Profile) -> KnownAdapter | None:
+    """None if its files are not on this machine. They may be only on the server."""
+    if not os.path.isfile(path := folder / _CONFIG_NAME):  # noqa: PTH113
+        return None
+    place = folder.absolute()
+    try:
+        config = json.loads(read_bytes(path, MAX_DOCUMENT_BYTES))
+        if rejected := _first_rejected(config):
+            return KnownAdapter(1, place, problem=f"{path} has {rejected}. Make it plain LoRA")
+        ranks = [config["r"], *(config.get("rank_pattern") or {}).values()]
+    except InputError:
+        raise
+    except (ValueError, RecursionError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f'{path} is not JSON with a rank "r". Mend or move it.') from error
+    weights, tensors = folder / _WEIGHTS_NAME, None
+    if weights.is_file() and (tensors := _tensor_shapes(weights)) is None:
+        return KnownAdapter(1, place, problem=f"{weights} is no safetensors file. Fetch it again")
+    ranks += [size[0] for name, size in (tensors or {}).items() if _is_shrink(name, size)]
+    for rank in ranks:
+        require_whole(f"{path}: r", rank, 1, MAX_RANK)
+    base_model = str(config.get("base_model_name_or_path") or "")
+    modules = _targets(config, profile) if tensors is None else lora_modules.modules_in(tensors)
+    problem = ""
+    if reason := lora_modules.why_refused(profile, tensors or {}):
+        problem = f"{weights} has {reason}. Check --model, or save it without that"
+    elif tensors is None and (reason := _other_shape(profile.model, base_model)):
+        problem = f"{path} is for {base_model}, whose {reason}. Check --model"
+    elif tensors is not None and not modules:
+        problem = f"no tensor in {weights} is of a layer of the model, so it has no effect. Mend it"
+    elif modules and lora_modules.ignored_modules(profile, modules) == modules:
+        names = ", ".join(sorted(modules))
+        problem = (
+            f"it has no effect, as it changes only {names}. Add those to --lora-target-modules"
+        )
+    return KnownAdapter(max(ranks), place, base_model, modules, problem)
+
+
+def _from_folder(root: Path, profile: Profile) -> dict[str, KnownAdapter]:
     """An adapter is named by its folder's path within `root`."""
     adapters = {}
     for name, subfolders, files in os.walk(root, followlinks=True):
         folder = Path(name)
         within = folder.relative_to(root)
         subfolders.sort()
-        if _CONFIG_NAME in files:
-            adapter = within.as_posix() if within.parts else root.resolve().name
-            adapters[adapter] = _from_config(folder / _CONFIG_NAME)
+        if adapter := adapter_in(folder, profile):
+            adapters[within.as_posix() if within.parts else root.resolve().name] = adapter
         if _CONFIG_NAME in files or len(within.parts) == _DEEPEST_FOLDER:
             subfolders.clear()  # those of an adapter are its checkpoints
     return adapters
 
 
-def _from_config(path: Path) -> KnownAdapter:
-    try:
-        config = json.loads(read_bytes(path, MAX_DOCUMENT_BYTES))
-        if rejected_for := _first_rejected(config):
-            return KnownAdapter(1, path.parent.absolute(), rejected_for=rejected_for)
-        ranks = [config["r"], *(config.get("rank_pattern") or {}).values()]
-    except InputError:
-        raise
-    except (ValueError, RecursionError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f'{path} is not JSON with a rank "r". Mend or move it.') from error
-    for rank in ranks:
-        require_whole(f"{path}: r", rank, 1, MAX_RANK)
-    base_model = str(config.get("base_model_name_or_path") or "")
-    return KnownAdapter(max(ranks), path.parent.absolute(), base_model)
+def _tensor_shapes(path: Path) -> dict[str, list[int]] | None:
+    """From the file's header alone, which is JSON after its length."""
+    with path.open("rb") as stream:
+        size = int.from_bytes(stream.read(8), "little")
+        try:
+            header = json.loads(stream.read(size if size <= _MOST_HEADER_BYTES else 0))
+            header.pop("__metadata__", None)
+            return {name: list(map(int, each["shape"])) for name, each in header.items()}
+        except (ValueError, RecursionError, KeyError, TypeError, AttributeError):
+            return None
+
+
+def _is_shrink(name: str, size: list[int]) -> bool:
+    """Its rows are the rank. The experts' may be stacked into one."""
+    return name.endswith(".lora_A.weight") and len(size) == 2 and ".experts" not in name
+
+
+def _targets(config: dict, profile: Profile) -> frozenset[str]:
+    """PEFT ignores a target that the model lacks. A pattern is left to the weights to tell."""
+    targets = config.get("target_modules")
+    names = map(lora_modules.module_of, map(str, targets)) if isinstance(targets, list) else ()
+    return frozenset(names).intersection(lora_modules.accepted_modules(profile))
+
+
+def _other_shape(shape: ModelShape, base_model: str) -> str:
+    if not (entry := built_in(base_model)):
+        return ""
+    own = decoder_shape(entry[1], base_model)
+    sizes = (
+        size for size in ("layers", "hidden_size") if getattr(own, size) != getattr(shape, size)
+    )
+    return next((f"{size} differs from that of {shape.name}" for size in sizes), "")
+
+
+def _place(text: str, table: Path) -> Path:
+    """A path starts at the table's folder. A Hub id that is no path there stays as it is."""
+    path = Path(os.path.expanduser(text))  # noqa: PTH111
+    if path.is_absolute():
+        return path
+    folders = (table.parent, Path()) if table.is_file() else (Path(),)
+    for part in (path, path.parts[0] if path.parts else ""):
+        if found := [folder for folder in folders if os.path.exists(folder / part)]:  # noqa: PTH110
+            return (found[0] / path).absolute()
+    return path if HUB_ID.fullmatch(text) else (folders[0] / path).absolute()
 
 
 def _first_rejected(config: dict) -> str:
@@ -110,7 +178,9 @@ def _first_rejected(config: dict) -> str:
     return ""
 
 
-def _from_table(path: Path, encoding: str | None) -> tuple[dict[str, KnownAdapter], list[str]]:
+def _from_table(
+    path: Path, profile: Profile, encoding: str | None
+) -> tuple[dict[str, KnownAdapter], list[str]]:
     def needs(keys: dict[str, list[str]]) -> list[str]:
         return ["model" if "model" in keys else "adapter", "rank"]
 
@@ -127,11 +197,9 @@ def _from_table(path: Path, encoding: str | None) -> tuple[dict[str, KnownAdapte
     for row, (name, rank, place) in enumerate(zip(names.texts(), ranks, places, strict=True)):
         if not name or np.isnan(rank):
             raise names.refuse(row, "an adapter needs both a name and a rank. Fill in the other.")
-        adapter = KnownAdapter(int(rank), Path(place) if place else None)
-        # The weights may be on this machine, or only on the server.
-        if place and os.path.isfile(config := Path(place, _CONFIG_NAME)):  # noqa: PTH113
-            found = _from_config(config)
-            adapter = found._replace(rank=max(found.rank, adapter.rank), path=adapter.path)
+        adapter = KnownAdapter(int(rank), _place(place, path) if place else None)
+        if adapter.path and (found := adapter_in(adapter.path, profile)):
+            adapter = found._replace(rank=max(found.rank, adapter.rank))
         if adapters.setdefault(name, adapter) != adapter:
             raise names.refuse(row, f"{name!r} is listed twice, differently. Remove one.")
     return adapters, rows.notes

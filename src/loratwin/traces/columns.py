@@ -1,15 +1,16 @@
 """Which column plays which role, by its name or by the user's `--columns`."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from loratwin.errors import InputError
 from loratwin.tables.read import read_tables
+from loratwin.tables.source import Source
 from loratwin.tables.table import Column, Table, column_key
-from loratwin.traces.layouts import ADAPTER_WORDS, LATENCY_ROLES, LAYOUTS, NAMES, Layout
+from loratwin.traces.layouts import ADAPTER_WORDS, LAYOUTS, MEAN_WORDS, NAMES, Layout
 
 NO_COLUMN = "-"  # `--columns rate=-` says that no column has that role
 # Where records spell these differently, each takes the first that it has.
@@ -17,7 +18,8 @@ _FROM_SEVERAL_KEYS = ("model", "prompt_tokens", "output_tokens", "cached_tokens"
 # Any one of several columns may mark a failure, or tell two servers apart.
 _FROM_EVERY_KEY = ("status", "errors", "instance")
 _MAIN_ROLES = ("time", "adapter", "prompt_tokens", "output_tokens")
-_MAX_NAME_LETTERS = 1000
+_MAY_BE_MEANS = ("rate", "prompt_tokens", "output_tokens", "cached_tokens")
+_MAX_NAME_LETTERS, _LAST = 1000, 1000
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Rows:
 
     keys: dict[Table, dict[str, list[str]]]
     notes: list[str]
+    mapped: Collection[str] = ()  # the keys that the user named
 
     def __len__(self) -> int:
         return sum(map(len, self.keys))
@@ -74,19 +77,20 @@ def parse_mapping(text: str) -> dict[str, str]:
 
 
 def read_rows(
-    paths: Sequence[str | Path],
+    paths: Sequence[str | Path | Source],
     needs: Callable[[dict[str, list[str]]], Sequence[str]],
     mapping: dict[str, str],
     encoding: str | None,
     report: Callable[[str], None] = lambda _: None,
-    unread_roles: Sequence[str] = LATENCY_ROLES,
+    unread_roles: Sequence[str] = (),
+    ignored: Collection[str] = (),
 ) -> Rows:
     """`needs` gives the roles that a table must have, from those that it has."""
     chosen = {role: column_key(name) for role, name in mapping.items() if name.strip() != NO_COLUMN}
 
     def is_known(key: str) -> bool:
-        place = _role_of(key)
-        return key in chosen.values() or (place is not None and place[0] not in unread_roles)
+        role = None if key in ignored else role_of(key)
+        return key in chosen.values() or role not in (None, *unread_roles)
 
     def roles_of(table: Table) -> dict[str, list[str]]:
         for role, key in chosen.items():
@@ -94,7 +98,7 @@ def read_rows(
                 raise InputError(
                     f"{table.name} has no column {key!r} for {role}. {table.list_keys()}"
                 )
-        found = _by_role([key for key in table.keys if key not in chosen.values()])
+        found = _by_role([key for key in table.keys if key not in (*chosen.values(), *ignored)])
         keys = {role: found[role] for role in found if role not in (*mapping, *unread_roles)}
         keys |= {role: [key] for role, key in chosen.items()}
         if missing := [role for role in needs(keys) if role not in keys]:
@@ -105,7 +109,11 @@ def read_rows(
         return keys
 
     tables, notes = read_tables(paths, is_known, roles_of, encoding=encoding, report=report)
-    return Rows({table: roles_of(table) for table in tables}, notes)
+    return Rows({table: roles_of(table) for table in tables}, notes, list(chosen.values()))
+
+
+def role_of(key: str) -> str | None:
+    return (_role_of(key) or [None])[0]
 
 
 def layout_of(table: Table) -> Layout:
@@ -125,9 +133,9 @@ def require_plain_names(column: Column) -> None:
 
 def _by_role(keys: list[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
-    for (role, _), key in sorted((place, key) for key in keys if (place := _role_of(key))):
+    for (role, place), key in sorted((its, key) for key in keys if (its := _role_of(key))):
         # A bare `name` may be a span's or a user's, so it counts only where nothing else does.
-        is_fallback = role in _FROM_SEVERAL_KEYS and key != "name"
+        is_fallback = role in _FROM_SEVERAL_KEYS and key != "name" and place < _LAST
         # An id beside an empty name is no other spelling: it is often 0 for the base model.
         is_fallback |= role == "adapter" and key.endswith("name")
         if role not in found or is_fallback or role in _FROM_EVERY_KEY:
@@ -146,6 +154,8 @@ def _role_of(key: str) -> tuple[str, int] | None:
                 return role, place
     if re.fullmatch(ADAPTER_WORDS, key.replace("_", "")):
         return "adapter", len(NAMES["adapter"])
+    if (bare := re.sub(MEAN_WORDS, "", key)) != key and role_of(bare) in _MAY_BE_MEANS:
+        return str(role_of(bare)), _LAST
     return None
 
 

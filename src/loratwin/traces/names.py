@@ -28,10 +28,11 @@ class Naming:
     listed: Collection[str]  # by --adapters
     only: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    aliases: Sequence[str] = ()  # of the base model
 
     def means_base_model(self, name: str) -> bool:
         model = self.base_model.lower()
-        words = (*NOTHING, "false", model, model.rpartition("/")[2])
+        words = (*NOTHING, "false", model, model.rpartition("/")[2], *self.aliases)
         spellings = {name, name.lower(), (built_in(name) or [name])[0].lower()}
         return not spellings.isdisjoint(words) and name not in self.listed
 

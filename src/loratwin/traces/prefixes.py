@@ -10,7 +10,7 @@ from loratwin.tables.numbers import NumberReader
 from loratwin.tables.table import Column, is_nothing
 from loratwin.traces.columns import Rows, layout_of
 from loratwin.workload import Requests
-from loratwin.workload.prefixes import prefixes_from_hashes, prefixes_from_ids, with_system_prompts
+from loratwin.workload.prefixes import prefixes_from_hashes, prefixes_from_ids
 from loratwin.workload.requests import MAX_TOKENS
 
 MAX_HASHES = 50_000_000
@@ -18,13 +18,16 @@ _HASH = r"""["']?[\w+/=:-]+["']?"""
 _CHAIN = rf"[\[({{]?\s*({_HASH}([\s,;|]+{_HASH})*)?[\s,]*[\])}}]?"
 _HASH_SIZES_TOKENS = [2**power for power in range(14)]
 _FITTING_SHARE = 0.9
-ROLES = ("hash_ids", "prefix_id", "prefix_tokens", "cached_tokens")
+ROLES = ("hash_ids", "prefix_id", "prefix_tokens")
 
 
 def with_logged_prefixes(
-    requests: Requests, rows: Rows, is_kept: NDArray[np.bool_], numbers: NumberReader
-) -> tuple[Requests, list[str]]:
-    """By the most exact columns that have values, with what was assumed."""
+    requests: Requests, cached: NDArray | None, rows: Rows, is_kept: NDArray, numbers: NumberReader
+) -> tuple[Requests, NDArray | None, list[str]]:
+    """By the most exact columns that have values, with what was assumed.
+
+    If those only say how many tokens each request shared, these counts are returned instead.
+    """
     kept = {role: rows[role].where(is_kept) for role in ROLES if role in rows}
     columns = {role: column for role, column in kept.items() if not column.is_empty().all()}
 
@@ -36,7 +39,7 @@ def with_logged_prefixes(
         usual_tokens = layout_of(next(iter(rows.keys))).hash_tokens
         size = _hash_tokens(lengths, requests.prompt_tokens, usual_tokens)
         note = f"Each of the hash_ids stands for {size:,} tokens."
-        return requests.with_prefixes(prefixes_from_hashes(hashes, lengths, size)), [note]
+        return requests.with_prefixes(prefixes_from_hashes(hashes, lengths, size)), None, [note]
     pair = {"prefix_id", "prefix_tokens"}
     if pair <= columns.keys():
         ids = np.where(columns["prefix_id"].is_empty(), "", columns["prefix_id"].texts())
@@ -45,18 +48,12 @@ def with_logged_prefixes(
         over = int(((shared_tokens > requests.prompt_tokens) & (ids != "")).sum())
         note = f"prefix_tokens exceeds the prompt in {over:,} rows. Their whole prompts are shared."
         prefixes = prefixes_from_ids(ids, shared_tokens, len(ids))
-        return requests.with_prefixes(prefixes), [note] if over else []
-    notes = [
-        f"{role} is not used, since the log has no {(pair - {role}).pop()}."
-        for role in pair & columns.keys()
-    ]
-    if "cached_tokens" in columns and (cached := tokens("cached_tokens")).any():
-        notes.append(
-            "A request's cached tokens are taken as a beginning that all requests of its adapter "
-            "share. Separate conversations need more KV cache than that."
-        )
-        return with_system_prompts(requests, cached), notes
-    return requests, notes
+        return requests.with_prefixes(prefixes), None, [note] if over else []
+    if cached is None and "prefix_tokens" in columns:
+        cached = tokens("prefix_tokens").astype(np.int32)
+    if cached is None and "prefix_id" in columns:
+        return requests, None, ["No prompts are shared, since prefix_id has no prefix_tokens."]
+    return requests, cached, []
 
 
 def _chains(column: Column, source: str) -> tuple[NDArray, NDArray]:

@@ -1,6 +1,7 @@
 """Requests drawn from a table of rates, which are steady or change over time."""
 
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +12,12 @@ from loratwin.profile import Profile
 from loratwin.tables.numbers import NumberReader
 from loratwin.tables.read import MAX_ROWS
 from loratwin.tables.table import Column
-from loratwin.traces.columns import Rows
+from loratwin.traces.columns import Rows, role_of
+from loratwin.traces.layouts import LATENCY_ROLES, MEAN_WORDS
 from loratwin.traces.log import TrafficLog
-from loratwin.traces.names import Naming, name_column, read_names, unwanted_rows
-from loratwin.traces.requests import KeptRows
-from loratwin.traces.times import TimeOptions, read_times, time_column
+from loratwin.traces.names import name_column, read_names
+from loratwin.traces.requests import KeptRows, Reading, servers_of
+from loratwin.traces.times import read_times, time_column
 from loratwin.units import format_duration
 from loratwin.workload import Requests
 from loratwin.workload.requests import MAX_TOKENS
@@ -24,7 +26,7 @@ from loratwin.workload.synthetic import MAX_RATE_PER_S
 DRAWN_SPAN_S = 600.0
 _DRAWN_REQUESTS = (2000, 2_000_000)  # the span is stretched or cut to stay between these
 _LENGTHS = ("prompt_tokens", "output_tokens")
-_USED_ROLES = ("time", "adapter", "model", "instance", "rank", "rate", *_LENGTHS)
+_USED_ROLES = ("time", "adapter", "model", "instance", "rank", "rate", "cached_tokens", *_LENGTHS)
 _LENGTHS_AT_ONCE = 2**20
 # By how the name of the rates' column ends.
 _PERIODS_S = {
@@ -34,31 +36,16 @@ _PERIODS_S = {
 }
 
 
-def holds_rates(rows: Rows, numbers: NumberReader, options: TimeOptions) -> bool:
-    """A request log may have a column `rate` too, but its times are no regular samples."""
-    if "time" not in rows or "rate" not in rows or any(role not in rows for role in _LENGTHS):
-        return "rate" in rows
-    column = time_column(rows)
-    has_time = ~column.is_empty()
-    if has_time.sum() < 2:
-        return False
-    distinct = np.unique(read_times(rows, column.where(has_time), numbers, options).seconds)
-    gaps_s = np.diff(distinct)
-    step_s = np.median(gaps_s)
-    is_regular = np.isclose(gaps_s, step_s, rtol=0.1).mean() > 0.8
-    is_typed_in = len(gaps_s) < 20 and not (gaps_s % 10).any()
-    return bool(step_s > 1 and (is_regular or is_typed_in))
-
-
 def drawn_requests(
-    rows: Rows, numbers: NumberReader, naming: Naming, options: TimeOptions, profile: Profile
+    rows: Rows, numbers: NumberReader, reading: Reading, profile: Profile
 ) -> TrafficLog:
-    kept = KeptRows(len(rows))
-    for reason, is_out in unwanted_rows(rows, naming).items():
-        kept.leave_out(reason, is_out)
+    _require_no_log(rows)
+    kept, naming, options = KeptRows(rows, reading), reading.naming, reading.times
     if "time" in rows:
-        kept.leave_out("without a time", rows["time"].is_empty())
-        kept.leave_out("without a rate", rows["rate"].is_empty())
+        kept.leave_out_unusable("without a time", rows["time"].is_empty())
+        is_quiet = rows["rate"].matches("nan")  # as Prometheus has it, for no requests
+        kept.leave_out("without a rate", is_quiet)
+        kept.leave_out_unusable("without a rate", rows["rate"].is_empty())
     if not kept.mask.any():
         raise InputError(f"{rows.name} has no usable rate{kept.describe()}. Give at least one.")
     adapter, names, ranks, notes = read_names(rows, kept.mask, numbers, naming)
@@ -95,7 +82,7 @@ def drawn_requests(
     drawn = (
         f"Arrivals are drawn as Poisson, and lengths with ShareGPT's spread around {whose} means."
     )
-    return replace(
+    log = replace(
         log,
         requests=Requests(arrival_s, adapter[row], *_drawn_lengths(means, row, profile, generator)),
         span_s=float((start_s + held_s).max()),
@@ -103,6 +90,23 @@ def drawn_requests(
         notes=(drawn, *notes),
         ignored_columns=rows.ignored_keys(_USED_ROLES),
     )
+    if "cached_tokens" not in rows:
+        return log
+    if reading.cached_tokens != "system-prompt":
+        return log.noting("Cached tokens count as computed; see --cached-tokens system-prompt.")
+    cached = np.nan_to_num(numbers.real(rows["cached_tokens"].where(kept.mask), MAX_TOKENS))
+    return log.with_cached_tokens(cached[row].astype(np.int32), reading.cached_tokens)
+
+
+def _require_no_log(rows: Rows) -> None:
+    key = rows.keys_of("rate")[0]
+    marks = ("request_id", *LATENCY_ROLES, "hash_ids", "prefix_id")
+    for table in rows.keys if "time" in rows and key not in rows.mapped else ():
+        if own := [other for other in table.keys if role_of(other) in marks]:
+            raise InputError(
+                f"{table.name} has {key!r}, as a table of rates does, and {own[0]!r}, as a request "
+                f"log does. Give --columns rate={key} for the first, or rate=- for the second."
+            )
 
 
 def refuse_total_row(names: Column, values: NDArray) -> None:
@@ -115,15 +119,12 @@ def refuse_total_row(names: Column, values: NDArray) -> None:
 
 def _series(rows: Rows, is_kept: NDArray, adapter: NDArray) -> NDArray:
     """A number for each adapter on each server, since each server's samples stand alone."""
-    series = adapter
-    for column in rows.each("instance"):
-        codes, names = column.where(is_kept).codes(MAX_ROWS)  # type: ignore[misc]
-        series = np.unique(series.astype(np.int64) * len(names) + codes, return_inverse=True)[1]
-    return series
+    return np.unique(servers_of(rows, is_kept) << 32 | adapter + 1, return_inverse=True)[1]
 
 
 def _rates_per_s(column: Column, numbers: NumberReader) -> NDArray[np.float64]:
     def period_s(key: str) -> int:
+        key = re.sub(MEAN_WORDS, "", key)
         return next((seconds for ends, seconds in _PERIODS_S.items() if key.endswith(ends)), 1)
 
     rates = numbers.real(column, MAX_RATE_PER_S)

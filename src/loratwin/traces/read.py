@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +12,18 @@ import numpy as np
 from loratwin.errors import InputError, require_between, require_whole
 from loratwin.profile import Profile
 from loratwin.tables.numbers import NumberReader
-from loratwin.tables.table import Table
+from loratwin.tables.source import find_sources
+from loratwin.tables.table import Table, column_key
 from loratwin.traces.adapters import KnownAdapter, read_adapters, require_servable
-from loratwin.traces.columns import Rows, read_rows
+from loratwin.traces.columns import Rows, read_rows, role_of
+from loratwin.traces.failures import failed_rows
 from loratwin.traces.layouts import LATENCY_ROLES
-from loratwin.traces.log import TrafficLog
+from loratwin.traces.log import CACHED_TOKENS_READINGS, TrafficLog
 from loratwin.traces.names import MAX_PLANNED_ADAPTERS, Naming
-from loratwin.traces.rates import drawn_requests, holds_rates
-from loratwin.traces.requests import logged_requests
+from loratwin.traces.rates import drawn_requests
+from loratwin.traces.requests import Reading, logged_requests
 from loratwin.traces.times import SECONDS_PER_UNIT, TimeOptions
+from loratwin.traces.unread import require_all_read
 from loratwin.workload.prefixes import has_distinct_prefixes, with_system_prompts
 from loratwin.workload.requests import MAX_RANK, MAX_TOKENS
 
@@ -42,13 +47,19 @@ def read_traffic(
     exclude: Sequence[str] = (),
     exact_times: bool = False,
     shared_prefix: int = 0,
+    cached_tokens: str | None = None,
+    ignore: Sequence[str] = (),
+    skip_unusable: bool = False,
     report: Callable[[str], None] = lambda _: None,
     with_latencies: bool = False,
+    as_served: bool = False,
     planned: Mapping[str, KnownAdapter] | None = None,
+    base_names: Sequence[str] = (),
 ) -> TrafficLog:
     """Read request logs or tables of rates. The arguments are `loratwin plan`'s flags.
 
-    `planned` are an earlier plan's adapters, which fill in what the files do not say.
+    `planned` are an earlier plan's adapters, which fill in what the files do not say. With
+    `as_served`, failed requests are left out, and the servers are told apart.
     """
     require_between("--zipf", zipf, 0, 10)
     require_whole("--shared-prefix", shared_prefix, 0, MAX_TOKENS)
@@ -59,17 +70,33 @@ def read_traffic(
     if time_unit is not None and time_unit not in SECONDS_PER_UNIT:
         units = ", ".join(SECONDS_PER_UNIT)
         raise InputError(f"--time-unit is {time_unit!r}. Give one of: {units}.")
-    known, notes = read_adapters(Path(adapters), encoding) if adapters else ({}, [])
+    if cached_tokens not in (None, *CACHED_TOKENS_READINGS):
+        readings = " or ".join(CACHED_TOKENS_READINGS)
+        raise InputError(f"--cached-tokens is {cached_tokens!r}. Give {readings}.")
+    known, notes = read_adapters(Path(adapters), profile, encoding) if adapters else ({}, [])
     planned = planned or {}
-    naming = Naming(profile.model.name, set(known), _listed(only), _listed(exclude))
+    naming = Naming(profile.model.name, set(known), _listed(only), _listed(exclude), base_names)
     require_servable({name: known[name] for name in known if naming.is_wanted(name)})
 
+    ignored = {column_key(name) for each in _listed(ignore) for name in (each, *each.split(","))}
     unread = () if with_latencies else LATENCY_ROLES
-    rows = read_rows(_listed(path), _needed_roles, columns or {}, encoding, report, unread)
+    with ExitStack() as scratch:
+        sources = find_sources(_listed(path), encoding, scratch)
+        read = partial(read_rows, sources, _needed_roles, columns or {}, encoding, report)
+        rows = read((*unread, "request_id"), ignored)
+        # Ids take as much memory as all else, and serve only to tell retries.
+        has_ids = any(role_of(key) == "request_id" for table in rows.keys for key in table.keys)
+        if has_ids and not as_served and np.not_equal(*failed_rows(rows)).any():
+            del rows
+            rows = read(unread, ignored)
+    require_all_read(rows, ignored, needs_servers=as_served)
     _refuse_copies(list(rows.keys))
     report("Reading times and lengths")
-    options = TimeOptions(time_unit, time_format, exact_times)
-    log = _traffic_of(rows, "rate" in (columns or {}), naming, options, profile)
+    times, longest = TimeOptions(time_unit, time_format, exact_times), profile.engine.max_model_len
+    cached_tokens = "system-prompt" if shared_prefix else cached_tokens
+    log = _traffic_of(
+        rows, Reading(naming, times, longest, cached_tokens, skip_unusable, as_served), profile
+    )
     log = replace(log, columns=rows.describe(), notes=(*log.notes, *rows.notes, *notes))
 
     if shared_prefix:
@@ -81,7 +108,7 @@ def read_traffic(
     if spread or (known and "adapter" not in rows and "model" not in rows):
         log = _spread_by_zipf(log, _names_to_spread_over(spread, known), zipf)
     elif not log.names:
-        log = _noting(log, "No adapter is named, so the base model gets it all; see --spread.")
+        log = log.noting("No adapter is named, so the base model gets it all; see --spread.")
     if not adapters:  # or else that table says which adapters are still wanted
         log = _with_idle(log, filter(naming.is_wanted, planned))
     log = _with_ranks(log, known, planned, rank, adapters or rows.name)
@@ -114,9 +141,7 @@ def _refuse_copies(tables: list[Table]) -> None:
                 raise InputError(f"{table.name} has the same rows as {first.name}. Give only one.")
 
 
-def _traffic_of(
-    rows: Rows, is_rate_mapped: bool, naming: Naming, options: TimeOptions, profile: Profile
-) -> TrafficLog:
+def _traffic_of(rows: Rows, reading: Reading, profile: Profile) -> TrafficLog:
     for role in ("rate", "time"):
         having = {role in keys: table.name for table, keys in rows.keys.items()}
         if len(having) > 1:
@@ -125,23 +150,15 @@ def _traffic_of(
                 "Give files of one kind."
             )
     numbers = NumberReader(rows[role] for role in _NUMBER_ROLES if role in rows)
-    if "rate" in rows and (is_rate_mapped or holds_rates(rows, numbers, options)):
-        return drawn_requests(rows, numbers, naming, options, profile)
-    log = logged_requests(rows, numbers, naming, options)
     if "rate" in rows:
-        key = rows.keys_of("rate")[0]
-        return _noting(log, f"Each row is one request; if it is a rate, give --columns rate={key}.")
-    return log
-
-
-def _noting(log: TrafficLog, note: str) -> TrafficLog:
-    return replace(log, notes=(*log.notes, note))
+        return drawn_requests(rows, numbers, reading, profile)
+    return logged_requests(rows, numbers, reading)
 
 
 def _with_system_prompts(log: TrafficLog, tokens: int) -> TrafficLog:
     instead = "" if log.requests.prefixes is None else ", in place of the log's own prefixes"
     note = f"The first {tokens:,} tokens of each prompt are its adapter's system prompt{instead}."
-    return _noting(replace(log, requests=with_system_prompts(log.requests, tokens)), note)
+    return replace(log, requests=with_system_prompts(log.requests, tokens)).noting(note)
 
 
 def _names_to_spread_over(spread: int | None, known: dict[str, KnownAdapter]) -> list[str]:
@@ -165,7 +182,7 @@ def _spread_by_zipf(log: TrafficLog, names: list[str], exponent: float) -> Traff
     law = f"the k-th gets a share proportional to 1/k^{exponent:g}"
     if has_distinct_prefixes(log.requests):
         law += ". Adapters share no prefixes, so some of the log's reuse is lost"
-    return _noting(spread, f"Requests are dealt to {len(names):,} adapters at random: {law}.")
+    return spread.noting(f"Requests are dealt to {len(names):,} adapters at random: {law}.")
 
 
 def _with_idle(log: TrafficLog, names: Iterable[str]) -> TrafficLog:
@@ -186,6 +203,7 @@ def _with_ranks(
     ranks |= {name: adapter.rank for name, adapter in known.items()}
     states_some = not np.isnan(list(ranks.values())).all()
     planned = {name: planned[name] for name in ranks if name in planned}
+    require_servable({name: each for name, each in planned.items() if name not in known})
     ranks |= {name: each.rank for name, each in planned.items() if np.isnan(ranks[name])}
     if unranked := [name for name, rank in ranks.items() if np.isnan(rank)]:
         if default is None and states_some:
@@ -196,11 +214,13 @@ def _with_ranks(
         ranks |= dict.fromkeys(unranked, default or ASSUMED_RANK)
         assumed = f"Rank {default or ASSUMED_RANK} is assumed for {len(unranked):,} of the adapters"
         why = ", as you gave it" if default else "; see --adapters and --rank"
-        log = _noting(log, f"{assumed}{why}.")
+        log = log.noting(f"{assumed}{why}.")
     return replace(
         log,
         names=tuple(ranks),
+        unranked=len(unranked),
         ranks=np.array(list(ranks.values()), np.int32),
         paths={name: each.path for name, each in (*planned.items(), *known.items()) if each.path},
+        modules=frozenset().union(*(adapter.modules for adapter in (planned | known).values())),
         base_models=frozenset(filter(None, (adapter.base_model for adapter in known.values()))),
     )

@@ -104,8 +104,9 @@ def _rounded_to_s(distinct: NDArray, started_at: datetime | None) -> int | None:
 
 
 def _holds_dates(column: Column, options: TimeOptions) -> bool:
-    if options.unit is None and column.matches(COMPACT_DATE).all():
+    if options.unit is None and column.all_match(COMPACT_DATE):
         return True
+    column = column.thinned()
     is_number = column.matches(_NUMBER)
     return bool(is_number.mean() < 0.5 or column.matches(_DOTTED_DATE).mean() > 0.5)
 
@@ -114,7 +115,7 @@ def _from_numbers(rows: Rows, column: Column, values: NDArray, unit: str | None)
     first, last, (low_s, high_s) = values.min(), values.max(), _EPOCH_RANGE_S
     typical = np.median(values)
     epoch_units = [u for u, size_s in SECONDS_PER_UNIT.items() if low_s < typical * size_s < high_s]
-    if epoch_units and column.matches(r"\d([.,]\d{1,5})?e\+\d+").all():
+    if epoch_units and column.all_match(r"\d([.,]\d{1,5})?e\+\d+"):
         raise column.refuse_cell(
             0, ", as a spreadsheet shortens it. Export it with all its digits."
         )

@@ -17,6 +17,9 @@ from loratwin.workload.requests import MAX_TOKENS, Prefixes, Requests, whole_num
 STRAND = np.dtype([("parent", "i4"), ("start_tokens", "i4")])
 NO_STRANDS, ONE_STRAND = np.zeros(1, STRAND), np.zeros(2, STRAND)
 MOONCAKE_HASH_TOKENS = 512
+# A count of cached tokens is a system prompt if this share of its adapter's hits have it.
+_SYSTEM_PROMPT_SHARE = 0.25
+_LONGEST_PAUSE_S = 600
 
 
 def with_system_prompts(requests: Requests, tokens: int | NDArray) -> Requests:
@@ -29,6 +32,61 @@ def with_system_prompts(requests: Requests, tokens: int | NDArray) -> Requests:
     strand, shared_tokens = np.ones((2, len(requests.adapter)), np.int32)
     shared_tokens[:] = tokens
     return requests.with_prefixes(Prefixes(strand, shared_tokens, ONE_STRAND))
+
+
+def as_conversations(requests: Requests, cached: NDArray) -> Prefixes | None:
+    """The least sharing that explains each request's `cached` tokens, or None if system prompts do.
+
+    A request continues the earliest of its adapter's recent ones that left just so many tokens.
+    Beyond those turns, only an adapter's usual count is shared.
+    """
+    arrival_s, adapter, prompt, output = requests
+    keys = (adapter.astype(np.int64) + 1) << 32
+    counts, times = np.unique((keys | cached)[cached > 0], return_counts=True)
+    owner, system = counts >> 32, np.zeros(adapter.max() + 2, np.int32)
+    is_usual = (times > 1) & (times >= _SYSTEM_PROMPT_SHARE * np.bincount(owner, times)[owner])
+    system[owner[is_usual][::-1]] = counts[is_usual][::-1] & 0xFFFFFFFF  # the shortest wins
+    own_system = system[adapter + 1] * (cached >= system[adapter + 1])
+    asking = np.flatnonzero(cached > own_system)
+    if not len(asking):
+        return None
+
+    # A cache holds whole blocks, of the prompt alone or with all or nearly all of the output.
+    block, count = np.gcd.reduce(cached), len(cached)
+    left = [keys | (prompt + more) // block * block for more in (0, output - 1, output)]
+    distinct, codes = np.unique(np.concatenate(left), return_inverse=True)
+    offers = np.sort(codes * count + np.tile(np.arange(count), len(left)))
+    wanted = (keys | cached)[asking]
+    code = distinct.searchsorted(wanted).clip(max=len(distinct) - 1)
+    since = arrival_s.searchsorted(arrival_s[asking] - _LONGEST_PAUSE_S)
+    offer = offers[offers.searchsorted(code * count + since).clip(max=len(offers) - 1)]
+    row = offer % count
+    is_found = (distinct[offer // count] == wanted) & (row >= since) & (row < asking)
+    continued, first = np.unique(row[is_found], return_index=True)  # each only once
+    turns = asking[is_found][first]
+
+    root = np.arange(count)
+    root[turns] = continued
+    while (root[root] != root).any():
+        root = root[root]
+    shared = own_system.copy()
+    shared[turns] = cached[turns]
+    shared[continued] = np.maximum(shared[continued], np.minimum(cached[turns], prompt[continued]))
+    roots = np.unique(root[turns])
+    strands = np.zeros(len(ONE_STRAND) + len(roots), STRAND)
+    strands["parent"][2:], strands["start_tokens"][2:] = own_system[roots] > 0, own_system[roots]
+    strand = (own_system > 0).astype(np.int32)
+    strand[roots] = 2 + np.arange(len(roots))
+    return Prefixes(strand[root], shared, strands)
+
+
+def compacted(prefixes: Prefixes) -> Prefixes:
+    """With only the strands that its requests use."""
+    used = _with_ancestors(prefixes.strand, prefixes.strands)
+    strands = prefixes.strands[used]
+    strands["parent"] = used.searchsorted(strands["parent"])
+    strand = used.searchsorted(prefixes.strand).astype(np.int32)
+    return Prefixes(strand, prefixes.shared_tokens, strands)
 
 
 def has_distinct_prefixes(requests: Requests) -> bool:

@@ -39,15 +39,23 @@ class Call:
     sent_s: float = math.nan
     first_token_s: float = math.nan
     end_s: float = math.nan
+    shared: tuple[tuple[int, int], ...] = ()  # the strands of its prefix, and where each ends
 
 
 def calls_of(traffic: Replay, models: Sequence[str]) -> list[Call]:
     """`models` are the adapters' names, and last the base model's."""
     columns = (column.tolist() for column in traffic.requests)
-    return [
+    calls = [
         Call(models[adapter], prompt_tokens, output_tokens, due_s)
         for due_s, adapter, prompt_tokens, output_tokens in zip(*columns, strict=True)
     ]
+    if prefixes := traffic.requests.prefixes:
+        strands = prefixes.strands.tolist()
+        for call, strand, end in zip(calls, *(own.tolist() for own in prefixes[:2]), strict=True):
+            while strand:
+                call.shared = ((strand, end), *call.shared)
+                strand, end = strands[strand][0], min(end, strands[strand][1])
+    return calls
 
 
 def timings_of(calls: Sequence[Call]) -> Timings:
@@ -83,7 +91,7 @@ class Client:
         self._url, self._timeout_s = f"{url}/v1/completions", timeout_s
         self._headers = {"Content-Type": "application/json", **(headers or {})}
         # From a random number on, since a server may have cached an earlier client's prompts.
-        self._sent = secrets.randbelow(100**_OPENING_TOKENS)
+        self._first = self._sent = secrets.randbelow(100**_OPENING_TOKENS)
         self.began_s = self._heard_s = 0.0
         # Each waiting request holds a socket. The server raises its own limit.
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -181,12 +189,16 @@ class Client:
         call.end_s = self._now_s()
 
     def _body(self, call: Call) -> str:
-        # Prompts begin differently, so that a prefix cache never hits.
         self._sent += 1
-        opening = [10 + self._sent // 100**place % 100 for place in range(_OPENING_TOKENS)]
+        prompt: list[int] = []
+        # Each part begins with a number of its own, so that a cache hits only what is shared.
+        parts = [(self._first - strand, end) for strand, end in call.shared]
+        for number, end in (*parts, (self._sent, call.prompt_tokens)):
+            opening = [11 + number // 100**place % 100 for place in range(_OPENING_TOKENS)]
+            prompt += (opening + [10] * end)[: max(0, min(end, call.prompt_tokens) - len(prompt))]
         request = {
             "model": call.model,
-            "prompt": (opening + [10] * call.prompt_tokens)[: call.prompt_tokens],
+            "prompt": prompt,
             "max_tokens": call.output_tokens,
             "ignore_eos": True,
             "temperature": 0,

@@ -65,7 +65,7 @@ def refused_run(start: Start, run: TimedRun, capacity_per_s: float) -> dict[str,
 def client_figures(calls: list[Call], duration_s: float) -> dict[str, Any]:
     """Over finished requests, as the twin and vLLM's benchmark count."""
     sent = pd.DataFrame(map(vars, calls), columns=list(Call.__annotations__))
-    sent = sent.drop(columns="model").astype(float)
+    sent = sent.drop(columns=["model", "shared"]).astype(float)
     done = sent[sent.end_s <= duration_s]
     offered_tokens = (sent.prompt_tokens + sent.output_tokens).sum()
     served_tokens = (done.prompt_tokens + done.output_tokens).sum()

@@ -1,5 +1,7 @@
 """Observations from the log of one server, which has measured latencies."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,11 +13,11 @@ from loratwin.measure.observation import (
     just_long_enough,
     known,
 )
-from loratwin.traces.log import MeasuredLatencies, TrafficLog
+from loratwin.traces.log import TrafficLog
 from loratwin.twin import ServerConfig
 from loratwin.workload import Replay
 
-_STRETCHES = 12
+_STRETCHES, _LEAST_EACH, _MOST_SERVERS = 12, 4, 8
 LEAST_REQUESTS, _MOST_REQUESTS = 40, 1500
 # A stretch is replayed with up to this many requests before and after it, which are not judged.
 _MOST_AROUND = 1500
@@ -25,10 +27,30 @@ _FOLLOWING_SHARE, _MOSTLY = 0.05, 80
 _ROUNDING_SHARE = 0.002
 
 
-def observations_of(
-    log: TrafficLog, measured: MeasuredLatencies, config: ServerConfig, name: str
+def observations_of(log: TrafficLog, config: ServerConfig, name: str) -> list[Observation]:
+    """Of each server apart, since none of them got the others' requests."""
+    servers = np.zeros(len(log.requests.adapter), int) if log.servers is None else log.servers
+    counts = np.bincount(servers)
+    busiest = np.argsort(-counts, kind="stable")[:_MOST_SERVERS]
+    busiest = busiest[counts[busiest] >= min(LEAST_REQUESTS, counts.sum())]
+    return [
+        observation
+        for server in busiest
+        for observation in _of_one_server(
+            log.take(np.flatnonzero(servers == server)),
+            config,
+            name + f", server {server + 1}" * (len(counts) > 1),
+            math.ceil(_STRETCHES / len(busiest)),
+        )
+    ]
+
+
+def _of_one_server(
+    log: TrafficLog, config: ServerConfig, name: str, most: int
 ) -> list[Observation]:
     """Stretches from the quietest to the busiest."""
+    if (measured := log.measured) is None:
+        return []
     arrival_s, gaps = log.requests.arrival_s, log.requests.output_tokens - 1
     e2e_ms = measured.ttft_ms + np.where(gaps > 0, measured.tpot_ms * gaps, 0)
     timings = Timings(arrival_s, *measured, e2e_ms)
@@ -38,7 +60,9 @@ def observations_of(
     has_latency = ~(np.isnan(measured.ttft_ms) & np.isnan(measured.tpot_ms))
     starts = starts[np.add.reduceat(has_latency, starts, dtype=int) >= size / 2]
     starts = starts[np.argsort(arrival_s[starts] - arrival_s[starts + size - 1], kind="stable")]
-    chosen = np.unique(np.linspace(0, len(starts) - 1, min(_STRETCHES, len(starts))).round())
+    chosen = np.unique(
+        np.linspace(0, len(starts) - 1, min(max(_LEAST_EACH, most), len(starts))).round()
+    )
     stretches = (range(start, start + size) for start in starts[chosen.astype(int)].tolist())
     return [_observation(log, timings, rows, config, name) for rows in stretches]
 

@@ -12,7 +12,6 @@ from loratwin.measure.live.endpoint import Endpoint
 from loratwin.profile import Profile
 from loratwin.profile.observed_cache import FIXED_CACHE_FLAGS
 
-CACHE_FLAGS = (*FIXED_CACHE_FLAGS, "--block-size")  # which its metrics tell
 _TOKENS = "vllm:generation_tokens_total"
 _STARTS = ("process_start_time_seconds", "vllm:generation_tokens_created")
 # Twelve looks all reach the same one of two replicas once in 2,000 times.

@@ -5,8 +5,9 @@ from loratwin.plan.deploy.kubernetes import gateway_yaml, kubernetes_yaml
 from loratwin.plan.deploy.routing import litellm_yaml, routing_csv
 from loratwin.plan.deploy.script import serve_script
 from loratwin.plan.stored import Plan
+from loratwin.plan.warnings import unknown_to_litellm
 from loratwin.profile import Profile
-from loratwin.twin.routers import Scorers, router
+from loratwin.twin.routers import Scorers, Weights, router
 
 __all__ = ["FIRST_PORT", "deploy_files", "routing_csv", "serve_script", "serve_words"]
 
@@ -14,10 +15,13 @@ __all__ = ["FIRST_PORT", "deploy_files", "routing_csv", "serve_script", "serve_w
 def deploy_files(plan: Plan, profile: Profile) -> dict[str, str]:
     """The text of each file, by its name."""
     files = {"serve.sh": serve_script(plan, profile), "routing.csv": routing_csv(plan)}
-    if plan.gpus:
+    if not plan.gpus:
+        return files
+    files["kubernetes.yaml"] = kubernetes_yaml(plan, profile)
+    rule = router(plan.router) if plan.layout == "pool" and plan.router else Weights()
+    # LiteLLM's least-busy counts each adapter's requests apart, so only its weights are the twin's.
+    if (isinstance(rule, Weights) or len(plan.gpus) == 1) and not unknown_to_litellm(plan):
         files["litellm.yaml"] = litellm_yaml(plan)
-        files["kubernetes.yaml"] = kubernetes_yaml(plan, profile)
-    rule = router(plan.router) if plan.gpus and plan.layout == "pool" and plan.router else None
     if isinstance(rule, Scorers) and not rule.residency:
-        files["gateway.yaml"] = gateway_yaml(rule)
+        files["gateway.yaml"] = gateway_yaml(plan, rule)
     return files

@@ -15,17 +15,19 @@ _ADAPTERS = "adapters"  # the volume's claim, and its folder
 # An allowance for each GPU's worker and the API server, beside the pinned adapters.
 _PROCESSES_GIB, _SHARED_MEMORY_GIB = 12, 2
 _CPUS_PER_GPU, _CPUS_PER_SERVER = 1, 3
-_LONGEST_START_S, _PROBE_EVERY_S = 1800, 10
+_LONGEST_PULL_S, _LONGEST_START_S, _WARM_UP_S_EACH, _PROBE_EVERY_S = 1200, 1800, 2, 10
 
 
 def kubernetes_yaml(plan: Plan, profile: Profile) -> str:
     """A Deployment and a Service for each server of a placement, or for a whole pool."""
-    servers = {f"vllm-{number}": (gpu, 1) for number, gpu in enumerate(plan.gpus)}
+    servers = {f"{plan.name}-{number}": (gpu, 1) for number, gpu in enumerate(plan.gpus)}
     if plan.layout == "pool":
-        servers = {"vllm-pool": (plan.gpus[0], len(plan.gpus))}
+        servers = {f"{plan.name}-pool": (plan.gpus[0], len(plan.gpus))}
     documents = []
     for name, (gpu, replicas) in servers.items():
-        documents += [_deployment(name, replicas, _pod(plan, profile, gpu)), _service(name)]
+        deadline_s = _LONGEST_PULL_S + _start_allowance_s(gpu)
+        pod = _pod(plan, profile, gpu)
+        documents += [_deployment(name, replicas, pod, deadline_s), _service(name)]
     notes = [
         f"It needs nodes with {profile.device}: add a nodeSelector if your cluster has others.",
         f"It needs a PersistentVolumeClaim named {_ADAPTERS}, with a folder for each adapter.",
@@ -34,7 +36,7 @@ def kubernetes_yaml(plan: Plan, profile: Profile) -> str:
     return yaml_text([*heading(plan, profile), *notes], *documents)
 
 
-def gateway_yaml(scorers: Scorers) -> str:
+def gateway_yaml(plan: Plan, scorers: Scorers) -> str:
     weights = {
         "queue-scorer": scorers.queue,
         "kv-cache-utilization-scorer": scorers.kv_cache,
@@ -57,20 +59,25 @@ def gateway_yaml(scorers: Scorers) -> str:
     }
     notes = [
         "The simulated filter and scorers, for llm-d's router.",
-        f"Its InferencePool selects the pods with app: vllm-pool, on port {FIRST_PORT}.",
+        f"Its InferencePool selects the pods with app: {plan.name}-pool, on port {FIRST_PORT}.",
     ]
     if scorers.refresh_ms != Scorers().refresh_ms:
         notes.append(f"Have it poll the servers' metrics every {scorers.refresh_ms:g} ms.")
     return yaml_text(notes, config)
 
 
-def _deployment(name: str, replicas: int, pod: dict) -> dict:
+def _start_allowance_s(gpu: GpuPlan) -> int:
+    return _LONGEST_START_S + _WARM_UP_S_EACH * len(gpu.adapters)
+
+
+def _deployment(name: str, replicas: int, pod: dict, deadline_s: int) -> dict:
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
         "metadata": {"name": name, "labels": {"app": name}},
         "spec": {
             "replicas": replicas,
+            "progressDeadlineSeconds": deadline_s,
             # The default would start a new pod first, for which the plan has no GPU.
             "strategy": {
                 "type": "RollingUpdate",
@@ -110,9 +117,12 @@ def _pod(plan: Plan, profile: Profile, gpu: GpuPlan) -> dict:
         "envFrom": [{"secretRef": {"name": "vllm", "optional": True}}],
         "ports": [{"name": "http", "containerPort": FIRST_PORT}],
         "resources": _resources(plan, profile, gpu),
-        # A pod gets no traffic until this hook has ended.
-        "lifecycle": {"postStart": {"exec": {"command": warm_up}}},
-        "startupProbe": probe | {"failureThreshold": _LONGEST_START_S // _PROBE_EVERY_S},
+        # A pod gets no traffic until it is warm, and is restarted if that takes too long.
+        "startupProbe": {
+            "exec": {"command": warm_up},
+            "timeoutSeconds": _start_allowance_s(gpu),
+            "failureThreshold": 1,
+        },
         "readinessProbe": probe,
         "livenessProbe": probe | {"failureThreshold": 6},
         "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
