@@ -9,7 +9,7 @@ AISIMULATE := .venv-aisimulate/bin/aisimulate
 LITELLM := .venv-litellm/bin/litellm
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-.PHONY: all env quick report test test-vllm test-litellm test-server-gpu test-wheel test-old-project test-slurm vllm-traces lint expected bench bench-server bench-aisimulate lock lock-vllm clean
+.PHONY: all env quick report test test-vllm test-litellm test-server-gpu test-wheel test-slurm vllm-traces lint expected bench bench-server bench-aisimulate lock lock-vllm clean
 
 all: $(ENV)
 	$(BIN)/snakemake --cores all $(ARGS)
@@ -60,10 +60,6 @@ test-server-gpu: $(ENV)
 # Installs the package outside the checkout, from a wheel and from the last commit.
 test-wheel: $(ENV)
 	$(BIN)/pytest -m wheel tests/install
-
-# Runs the pipeline that `loratwin init` wrote at an earlier release on today's package.
-test-old-project: $(ENV)
-	$(BIN)/pytest -m old_project tests/released
 
 # Needs root and Slurm's daemons, which it runs in namespaces of its own. See docs/maintaining.md.
 test-slurm: $(ENV)

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from loratwin.profile import load_profile
-from loratwin.studies.logs import Mix
-from loratwin.twin import compile_now
+from loratwin.core.profile import load_profile
+from loratwin.core.twin import compile_now
+from loratwin.paper.studies.logs import Mix
 
 PROFILE = "h100-64gb-llama-3.1-8b"
 GPU_TYPES = ("l40s", "a100-sxm-80gb", "h100-sxm", "h200-sxm", "b200-sxm")

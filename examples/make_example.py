@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from loratwin import load_profile
-from loratwin.studies.logs import Mix
+from loratwin.paper.studies.logs import Mix
 
 SPAN_S = 2400
 TEAMS = ("support", "legal", "sales", "code", "search", "finance")

@@ -8,7 +8,7 @@ import pytest
 @pytest.fixture(autouse=True)
 def twin_is_compiled_once():
     """An argument of another type would cost a user half a minute, without a word."""
-    fleet = sys.modules.get("loratwin.twin.fleet")
+    fleet = sys.modules.get("loratwin.core.twin.fleet")
     kernels = (fleet.run_stock, fleet.run_with_hooks) if fleet else ()
     before = [max(1, len(kernel.signatures)) for kernel in kernels]
     yield

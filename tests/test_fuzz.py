@@ -16,16 +16,16 @@ from measure.published.made_up import MODEL, write_checkout
 from support.toy import LLAMA
 
 from loratwin.cli.cases import Common, read_cases
-from loratwin.errors import InputError
-from loratwin.estimate import estimate_profile
+from loratwin.core.errors import InputError
+from loratwin.core.estimate import estimate_profile
+from loratwin.core.profile import load_profile
+from loratwin.core.traces import describe_traffic, read_traffic
+from loratwin.core.traces.adapters import read_adapters
+from loratwin.core.twin.mechanisms.catalogue import mechanism
+from loratwin.core.units import parse_bytes, parse_ms, parse_share
+from loratwin.core.workload import Scenario
 from loratwin.measure import Measurements
 from loratwin.measure.published import import_published
-from loratwin.profile import load_profile
-from loratwin.traces import describe_traffic, read_traffic
-from loratwin.traces.adapters import read_adapters
-from loratwin.twin.mechanisms.catalogue import mechanism
-from loratwin.units import parse_bytes, parse_ms, parse_share
-from loratwin.workload import Scenario
 
 fuzzing = settings(
     max_examples=int(os.environ.get("LORATWIN_FUZZ_EXAMPLES", 150)),

@@ -18,10 +18,15 @@ from support.toy import LLAMA
 from loratwin.cli.calibrate import _read as read_observations
 from loratwin.cli.profile_options import ProfileChoice
 from loratwin.cli.traffic_options import TrafficChoice
-from loratwin.errors import InputError
-from loratwin.estimate import estimate_profile
-from loratwin.estimate.built_in import BUILT_IN
-from loratwin.estimate.serve_line import LoraFlags, lora_flags, parse_serve_line
+from loratwin.core.errors import InputError
+from loratwin.core.estimate import estimate_profile
+from loratwin.core.estimate.built_in import BUILT_IN
+from loratwin.core.estimate.serve_line import LoraFlags, lora_flags, parse_serve_line
+from loratwin.core.profile import load_profile
+from loratwin.core.traces import describe_traffic, read_traffic
+from loratwin.core.traces.adapters import read_adapters, require_servable
+from loratwin.core.twin import ServerConfig
+from loratwin.paper.studies.logs import Mix
 from loratwin.plan import make_plan
 from loratwin.plan.check import config_of
 from loratwin.plan.demand import Demand
@@ -29,15 +34,10 @@ from loratwin.plan.deploy import deploy_files
 from loratwin.plan.earlier import groups_of
 from loratwin.plan.folder import open_plan
 from loratwin.plan.planner import Goal
-from loratwin.profile import load_profile
-from loratwin.studies.logs import Mix
-from loratwin.traces import describe_traffic, read_traffic
-from loratwin.traces.adapters import read_adapters, require_servable
-from loratwin.twin import ServerConfig
 
 CASES = int(os.environ.get("LORATWIN_FUZZ_EXAMPLES", 150)) // 15
 PROFILE = load_profile(LLAMA)
-INPUTS = Path(__file__).parent / "traces" / "inputs"
+INPUTS = Path(__file__).parent / "core" / "traces" / "inputs"
 LOG = Mix(4, 2).log(PROFILE, 30)
 VALUES = (
     *(None, True, False, 0, -1, 1, 3, 0.5, 1e-300, 1e308, 2**31, 2**63, 10**400),

@@ -9,36 +9,38 @@ from support.toy import LLAMA
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src" / "loratwin"
-LAYERS = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/extending.md").read_text(), re.MULTILINE)
-PAPERS_SIDE = {"learn", "general", "report", "studies", "pipeline"}
-# Only earlier releases' workflows import these. They are files, so that code digests see them.
-OLD_NAMES = ("loratwin.pipeline.subjects", "loratwin.profile.stored")
+MAY_IMPORT = {
+    "core": {"core"},
+    "measure": {"core", "measure"},
+    "plan": {"core", "plan"},
+    "paper": {"core", "measure", "plan", "paper"},
+    "cli": {"core", "measure", "plan", "paper", "cli"},
+}
+# Each imports only those before it.
+CORE = ["storage", "workload", "profile", "estimate", "twin", "tables", "traces", "search"]
 
 
-def imported_layers(path):
-    pattern = r"^\s*(?:from loratwin import |(?:from|import) loratwin\.)(\w+)"
+def imports(path, inside="loratwin"):
+    pattern = rf"^\s*(?:from {inside} import |(?:from|import) {inside}\.)([a-z]\w+)"
     return set(re.findall(pattern, path.read_text(), re.MULTILINE))
 
 
-def test_imports_run_one_way():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
+@pytest.mark.parametrize("part", MAY_IMPORT)
+def test_each_part_imports_only_what_it_may(part):
+    found = {name for path in (PACKAGE / part).rglob("*.py") for name in imports(path)}
+    assert part in found
+    assert found <= MAY_IMPORT[part]
+
+
+def test_imports_run_one_way_in_the_core():
+    assert {path.parent.name for path in PACKAGE.glob("core/*/__init__.py")} == set(CORE)
     upward = {
-        (path.relative_to(PACKAGE).as_posix(), imported)
-        for place, layer in enumerate(LAYERS)
-        for path in (PACKAGE / layer).rglob("*.py")
-        for imported in imported_layers(path) & set(LAYERS[place + 1 :])
+        (path.name, imported)
+        for place, layer in enumerate(CORE)
+        for path in (PACKAGE / "core" / layer).rglob("*.py")
+        for imported in imports(path, "loratwin.core") & set(CORE[place + 1 :])
     }
     assert upward == set()
-
-
-def test_only_recommend_imports_the_papers_side_from_outside_it():
-    importers = {
-        path.relative_to(PACKAGE).as_posix()
-        for path in PACKAGE.rglob("*.py")
-        if path.relative_to(PACKAGE).parts[0] not in PAPERS_SIDE
-        and imported_layers(path) & PAPERS_SIDE
-    }
-    assert importers == {"cli/recommend.py"}
 
 
 @pytest.mark.parametrize(
@@ -59,14 +61,5 @@ def test_operators_command_loads_nothing_of_the_papers_side(command, tmp_path):
     words = [sys.executable, "-c", code, *command.split(), "--profile", LLAMA]
     modules = json.loads(subprocess.check_output(words, cwd=tmp_path).splitlines()[-1])
     loaded = {name.split(".")[1] for name in modules if name.startswith("loratwin.")}
-    assert "profile" in loaded
-    assert not loaded & PAPERS_SIDE
-
-
-def test_old_names_are_left_to_old_workflows():
-    sources = [
-        *PACKAGE.rglob("*.py"),
-        *(ROOT / "workflow").rglob("*.py"),
-        *ROOT.glob("workflow/*/*.smk"),
-    ]
-    assert [path for path in sources if any(name in path.read_text() for name in OLD_NAMES)] == []
+    assert "core" in loaded
+    assert "paper" not in loaded

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from shapes import MODELS
 
-from loratwin.theme import POINTS, new_figure, save_figure
+from loratwin.core.theme import POINTS, new_figure, save_figure
 
 STEP_LABEL = "LoRA kernels in a step (ms)"
 

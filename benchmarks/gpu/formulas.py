@@ -9,8 +9,8 @@ import pandas as pd
 from scipy.optimize import nnls
 from shapes import MODELS, VALUE_BYTES, Step
 
-from loratwin.profile.costs import step_terms
-from loratwin.profile.step_time import SMALL_STEP_TOKENS, TILE_RANK, StepShape
+from loratwin.core.profile.costs import step_terms
+from loratwin.core.profile.step_time import SMALL_STEP_TOKENS, TILE_RANK, StepShape
 
 Terms = Callable[[pd.Series], dict[str, float]]
 # Tokens that one thread block covers, in vLLM's default kernel settings.

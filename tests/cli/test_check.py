@@ -7,7 +7,7 @@ import pytest
 from support.toy import LLAMA
 
 from loratwin import load_profile
-from loratwin.studies.logs import Mix
+from loratwin.paper.studies.logs import Mix
 
 CHECK = f"check log.csv --rank 16 --profile {LLAMA}"
 

@@ -6,10 +6,10 @@ import pytest
 from support.toy import LLAMA
 
 from loratwin import estimate_profile, load_plan, load_profile
-from loratwin.estimate.built_in import BUILT_IN
-from loratwin.estimate.served import as_served
+from loratwin.core.estimate.built_in import BUILT_IN
+from loratwin.core.estimate.served import as_served
 
-SMALL = Path(__file__).parents[1] / "estimate" / "models" / "small.json"
+SMALL = Path(__file__).parents[1] / "core" / "estimate" / "models" / "small.json"
 L4 = "--gpu-type l4 --base-model qwen2.5-1.5b"
 CELL = "--rates 0.1 --ranks 8 --adapters 8 --slots 4 --duration 300"
 

@@ -11,7 +11,7 @@ from support.faults import FAULTS, H, L, P, is_refused
 
 from loratwin import InputError
 from loratwin.cli import app
-from loratwin.estimate.serve_line import parse_serve_line
+from loratwin.core.estimate.serve_line import parse_serve_line
 
 LORA = "--enable-lora --max-loras 8 --max-lora-rank 32"
 

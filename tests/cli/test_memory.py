@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support.toy import LLAMA
 
-from loratwin.profile import load_profile
+from loratwin.core.profile import load_profile
 
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],

@@ -11,9 +11,9 @@ import pytest
 from support.fake_session import FakeSession
 from support.toy import LLAMA
 
+from loratwin.core.profile import load_profile
 from loratwin.measure import Measurements
 from loratwin.plan.folder import PLAN_FILES
-from loratwin.profile import load_profile
 
 RELEASED = Path(__file__).parents[1] / "released" / "5a4ea1d"
 PLAN = f"plan rates.csv --profile {LLAMA}"

@@ -2,9 +2,9 @@ import pytest
 from support.fake_session import FakeSession
 from workflow.fake_gpu import use_fake_gpus
 
-from loratwin.calibrate.trust import describe_errors
+from loratwin.core.profile import load_profile
 from loratwin.measure import Measurements
-from loratwin.profile import load_profile
+from loratwin.measure.calibrate.trust import describe_errors
 
 
 def test_profile_prints_its_plan_and_writes_both_results(loratwin, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.environments import RECIPES, cpu_server, ensure_environment
 from loratwin.measure.environments.cache import cache_root, cached_folder
 from loratwin.measure.environments.commands import run

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from support.toy import LLAMA
 
+from loratwin.core.profile import load_profile
+from loratwin.core.search import Slo
+from loratwin.core.traces import TrafficLog
+from loratwin.core.workload import Requests
 from loratwin.plan import demand, make_plan, trial, warnings
 from loratwin.plan.demand import Demand
 from loratwin.plan.shares import AdapterShare, routed
-from loratwin.profile import load_profile
-from loratwin.search import Slo
-from loratwin.traces import TrafficLog
-from loratwin.workload import Requests
 
 PROFILE = load_profile(LLAMA)
 

@@ -17,9 +17,9 @@ from support.ports import free_ports
 from support.toy import LLAMA
 
 from loratwin import load_profile, make_plan
+from loratwin.paper.studies.logs import Mix
 from loratwin.plan.deploy import deploy_files
 from loratwin.plan.folder import open_plan
-from loratwin.studies.logs import Mix
 
 TESTS = Path(__file__).parents[1]
 PROFILE = load_profile(LLAMA)

@@ -8,8 +8,8 @@ from support.judge import worst_ratio
 from support.toy import LLAMA
 
 from loratwin import InputError, Workload, load_profile, make_plan
+from loratwin.paper.studies.logs import Mix
 from loratwin.plan.earlier import moved_adapters
-from loratwin.studies.logs import Mix
 
 PROFILE = load_profile(LLAMA)
 MIX = Mix(200, 60, zipf=0.7, ranks=(8, 16, 32))

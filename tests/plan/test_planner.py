@@ -5,17 +5,17 @@ import numpy as np
 import pytest
 from support.toy import LLAMA
 
+from loratwin.core.profile import load_profile
+from loratwin.core.search import Slo
+from loratwin.core.traces import TrafficLog
+from loratwin.core.twin import ServerConfig, simulate
+from loratwin.core.workload import Replay, Requests
+from loratwin.paper.studies.logs import Mix
+from loratwin.paper.studies.placement import fewest_gpus_exhaustive
 from loratwin.plan import load_plan, make_plan, placement
 from loratwin.plan.demand import Demand
 from loratwin.plan.shares import AdapterShare
 from loratwin.plan.verdict import Verdict
-from loratwin.profile import load_profile
-from loratwin.search import Slo
-from loratwin.studies.logs import Mix
-from loratwin.studies.placement import fewest_gpus_exhaustive
-from loratwin.traces import TrafficLog
-from loratwin.twin import ServerConfig, simulate
-from loratwin.workload import Replay, Requests
 
 PROFILE = load_profile(LLAMA)
 LOG = Mix(80, 45, zipf=0.8, ranks=(8, 16, 64)).log(PROFILE, 300)

@@ -8,13 +8,13 @@ import pytest
 from support.toy import LLAMA
 
 from loratwin import Scenario, load_plan, load_profile
-from loratwin.files import read_document
+from loratwin.core.profile.margin import margin_of
+from loratwin.core.storage.files import read_document
 from loratwin.learn import load_model
 from loratwin.measure import Measurements
 from loratwin.plan.deploy import routing_csv, serve_script
 from loratwin.plan.rehearsal import load_requests
 from loratwin.plan.stored import Check
-from loratwin.profile.margin import margin_of
 
 RELEASED, SECOND = (Path(__file__).with_name(commit) for commit in ("5a4ea1d", "bf4be31"))
 MODELS = [f"models/{family}.json" for family in ("forest", "linear", "rulefit", "tree")]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from loratwin import Replay, ServerConfig, router, simulate_fleet
-from loratwin.studies.logs import Mix
+from loratwin.paper.studies.logs import Mix
 
 LEAST_REQUESTS = 300
 

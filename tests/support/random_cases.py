@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from loratwin.profile import LoadCosts, StepCosts
-from loratwin.twin import ServerConfig
-from loratwin.twin.mechanisms.catalogue import mechanism
-from loratwin.workload import Replay
+from loratwin.core.profile import LoadCosts, StepCosts
+from loratwin.core.twin import ServerConfig
+from loratwin.core.twin.mechanisms.catalogue import mechanism
+from loratwin.core.workload import Replay
 from support.toy import toy_profile
 
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from loratwin.profile import StepShape, slot_rank
+from loratwin.core.profile import StepShape, slot_rank
 from support.reference_blocks import BlockPool
 from support.tracing import TracedStep
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from loratwin.profile import (
+from loratwin.core.profile import (
     CalibratedRange,
     EngineSettings,
     LoadCosts,
@@ -11,7 +11,7 @@ from loratwin.profile import (
     Profile,
     StepCosts,
 )
-from loratwin.workload import Replay, ShareGptShape
+from loratwin.core.workload import Replay, ShareGptShape
 
 LLAMA = "h100-64gb-llama-3.1-8b"
 QWEN = "h100-64gb-qwen-2.5-7b"

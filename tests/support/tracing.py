@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from loratwin.twin.simulation import start_run
+from loratwin.core.twin.simulation import start_run
 
 
 class TracedStep(NamedTuple):

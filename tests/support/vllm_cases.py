@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from loratwin.files import write_text
+from loratwin.core.storage.files import write_text
+from loratwin.core.twin import ServerConfig
 from loratwin.measure.environments import ensure_environment
 from loratwin.measure.environments.commands import run, scheduler_python
-from loratwin.twin import ServerConfig
 from support.random_cases import random_chains
 from support.toy import replay, toy_profile
 from support.tracing import traced_steps

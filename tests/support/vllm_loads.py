@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loratwin.files import write_text
+from loratwin.core.storage.files import write_text
+from loratwin.core.twin import ServerConfig, simulate
 from loratwin.measure.environments import ensure_environment
 from loratwin.measure.environments.commands import run, scheduler_python
-from loratwin.twin import ServerConfig, simulate
 from support.toy import replay, toy_profile
 from support.vllm_cases import ENGINE_KEYS, FOLDER, MODES
 

@@ -17,8 +17,8 @@ from support.vllm_cases import (
     twin_steps,
 )
 
+from loratwin.core.profile.versions import CHECKED_VERSIONS, scheduler_behaviour
 from loratwin.measure.environments import PROFILING_VERSION
-from loratwin.profile.versions import CHECKED_VERSIONS, scheduler_behaviour
 
 
 def recorded(mode):

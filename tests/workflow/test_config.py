@@ -3,9 +3,9 @@ import math
 import pytest
 from workflow.checkout import LLAMA, default_config
 
-from loratwin.errors import InputError
-from loratwin.pipeline.config import checked_config
-from loratwin.pipeline.shards import shard_scenarios
+from loratwin.core.errors import InputError
+from loratwin.paper.pipeline.config import checked_config
+from loratwin.paper.pipeline.shards import shard_scenarios
 
 
 def config_with(key, value):

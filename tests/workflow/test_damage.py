@@ -9,10 +9,10 @@ import pytest
 from support.toy import LLAMA
 from workflow.checkout import ROOT
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure import Measurements
-from loratwin.pipeline.intermediates import read_labels
-from loratwin.pipeline.job import logged
+from loratwin.paper.pipeline.intermediates import read_labels
+from loratwin.paper.pipeline.job import logged
 
 LABELS = "rates,ranks,feasible,adapters,slots,total_tok_s\n0.1,8,True,32,16,900\n3.2,8,False,,,\n"
 DAMAGE = {

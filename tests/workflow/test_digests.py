@@ -1,6 +1,6 @@
 import pytest
 
-from loratwin.pipeline.digests import code_digest
+from loratwin.paper.pipeline.digests import code_digest
 
 FILES = {
     "script.py": "import json\nfrom kit.draw import line",

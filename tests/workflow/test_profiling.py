@@ -7,10 +7,10 @@ import pytest
 from workflow.checkout import LLAMA, Checkout, default_config
 from workflow.fake_gpu import STARTS, fake_gpu, fake_gpu_node, use_fake_gpus, write_program
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure import Measurements
-from loratwin.pipeline.config import checked_config
-from loratwin.pipeline.profiling import seen_gpu_gib, work_folder
+from loratwin.paper.pipeline.config import checked_config
+from loratwin.paper.pipeline.profiling import seen_gpu_gib, work_folder
 
 
 def config_with(gpu_gib=None, **changes):

@@ -68,9 +68,9 @@ def test_config_change_reruns_only_what_it_affects(built):
 @pytest.mark.parametrize(
     ("module", "reruns", "keeps"),
     [
-        ("report/memory_cost.py", "draw_fig2", {"draw_fig1", "sweep_shard", "train_models"}),
-        ("learn/families.py", "train_models", {"draw_fig1", "sweep_shard"}),
-        ("twin/executor.py", "sweep_shard", {"copy_profile"}),
+        ("paper/report/memory_cost.py", "draw_fig2", {"draw_fig1", "sweep_shard", "train_models"}),
+        ("paper/learn/families.py", "train_models", {"draw_fig1", "sweep_shard"}),
+        ("core/twin/executor.py", "sweep_shard", {"copy_profile"}),
     ],
 )
 def test_code_change_reruns_only_what_it_affects(built, tmp_path, module, reruns, keeps):

@@ -2,10 +2,10 @@ import pytest
 from support.toy import LLAMA, toy_profile
 from workflow.checkout import default_config
 
-from loratwin.errors import InputError
-from loratwin.pipeline.config import checked_config
-from loratwin.pipeline.scaled import scaled
-from loratwin.profile import StepCosts, load_profile
+from loratwin.core.errors import InputError
+from loratwin.core.profile import StepCosts, load_profile
+from loratwin.paper.pipeline.config import checked_config
+from loratwin.paper.pipeline.scaled import scaled
 
 SMALL = toy_profile(blocks=1000, step=StepCosts(base_ms=10), max_sequences=40)
 

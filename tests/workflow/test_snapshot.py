@@ -2,8 +2,13 @@ import pandas as pd
 import pytest
 from workflow.checkout import LLAMA, default_config
 
-from loratwin.pipeline.config import checked_config
-from loratwin.pipeline.snapshot import EXTRACTS, compare_snapshots, deciding_settings, take_snapshot
+from loratwin.paper.pipeline.config import checked_config
+from loratwin.paper.pipeline.snapshot import (
+    EXTRACTS,
+    compare_snapshots,
+    deciding_settings,
+    take_snapshot,
+)
 
 
 def snapshot(folder, edit_labels=lambda labels: labels, **changes):

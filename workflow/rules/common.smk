@@ -8,15 +8,15 @@ import re
 import sys
 from pathlib import Path
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.published import PUBLISHED_TESTBEDS
-from loratwin.pipeline.config import DOWNLOAD, TESTBED_NAME, checked_config
-from loratwin.pipeline.digests import code_digest, source_digest
-from loratwin.pipeline.interpreter import shell_safe_python
-from loratwin.pipeline.profiling import AUTO, seen_gpu_gib
-from loratwin.pipeline.record import write_record
-from loratwin.pipeline.snapshot import EXTRACTS, deciding_settings
-from loratwin.profile.schema import SHIPPED_FOLDER
+from loratwin.paper.pipeline.config import DOWNLOAD, TESTBED_NAME, checked_config
+from loratwin.paper.pipeline.digests import code_digest, source_digest
+from loratwin.paper.pipeline.interpreter import shell_safe_python
+from loratwin.paper.pipeline.profiling import AUTO, seen_gpu_gib
+from loratwin.paper.pipeline.record import write_record
+from loratwin.paper.pipeline.snapshot import EXTRACTS, deciding_settings
+from loratwin.core.profile.schema import SHIPPED_FOLDER
 
 try:
     CONFIG = checked_config(config, seen_gpu_gib(workflow.is_main_process))

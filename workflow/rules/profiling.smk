@@ -3,7 +3,7 @@
 import math
 
 from loratwin.measure.live import describe_plan, plan_starts, requested_gib
-from loratwin.pipeline.profiling import (
+from loratwin.paper.pipeline.profiling import (
     builds_for_this_node,
     measures_on_this_node,
     unfinished_starts,

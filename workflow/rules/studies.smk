@@ -1,4 +1,4 @@
-# Evidence and studies. Each is a file of loratwin.studies, and a target of the name given here.
+# Evidence and studies. Each is a file of loratwin.paper.studies, and a target of the name given here.
 
 NEED_PUBLISHED = ("heuristics", "headroom", "memory_estimate")
 STUDY_MODULES = {name: name for name in ("placement", "atlas", *NEED_PUBLISHED)}
@@ -34,11 +34,11 @@ rule run_study:
     conda:
         CONDA_ENV
     params:
-        module=lambda wildcards: f"loratwin.studies.{STUDY_MODULES[wildcards.study]}",
+        module=lambda wildcards: f"loratwin.paper.studies.{STUDY_MODULES[wildcards.study]}",
         settings=CONFIG.studies.model_dump(),
         seed=CONFIG.seed,
         code=lambda wildcards: code_of(
-            "run_study.py", f"loratwin.studies.{STUDY_MODULES[wildcards.study]}"
+            "run_study.py", f"loratwin.paper.studies.{STUDY_MODULES[wildcards.study]}"
         ),
     script:
         "../scripts/run_study.py"

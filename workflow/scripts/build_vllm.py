@@ -2,7 +2,7 @@ from pathlib import Path
 
 from loratwin.measure.environments import ensure_environment
 from loratwin.measure.live import ProfilingSettings, check_remaining
-from loratwin.pipeline.job import logged
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     settings = ProfilingSettings.model_validate_json(snakemake.params.settings)

@@ -1,7 +1,7 @@
-from loratwin.calibrate import calibrate
-from loratwin.calibrate.trust import describe_errors
 from loratwin.measure import Measurements
-from loratwin.pipeline.job import logged
+from loratwin.measure.calibrate import calibrate
+from loratwin.measure.calibrate.trust import describe_errors
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     profile = calibrate(Measurements.load(snakemake.input.measurements))

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from loratwin.measure.live import ProfilingSettings, report_node
-from loratwin.pipeline.job import logged
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     settings = ProfilingSettings.model_validate_json(snakemake.params.settings)

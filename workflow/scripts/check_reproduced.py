@@ -1,7 +1,7 @@
-from loratwin.errors import InputError
-from loratwin.files import write_text
-from loratwin.pipeline.job import logged
-from loratwin.pipeline.snapshot import REPRODUCED, compare_snapshots
+from loratwin.core.errors import InputError
+from loratwin.core.storage.files import write_text
+from loratwin.paper.pipeline.job import logged
+from loratwin.paper.pipeline.snapshot import REPRODUCED, compare_snapshots
 
 with logged(snakemake.log[0]):
     verdict = compare_snapshots(snakemake.input.snapshot, snakemake.params.expected)

@@ -1,5 +1,5 @@
-from loratwin.pipeline.job import logged
-from loratwin.twin import compile_now
+from loratwin.core.twin import compile_now
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     compile_now(with_mechanisms=True)

@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from loratwin.fitting.fit import download_wheel
-from loratwin.pipeline.job import logged
+from loratwin.measure.fitting.fit import download_wheel
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     download_wheel(Path(snakemake.input.pins), Path(snakemake.output.folder))

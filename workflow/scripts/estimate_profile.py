@@ -1,6 +1,6 @@
-from loratwin.estimate import estimate_profile
-from loratwin.estimate.budget import require_start
-from loratwin.pipeline.job import logged
+from loratwin.core.estimate import estimate_profile
+from loratwin.core.estimate.budget import require_start
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     profile = estimate_profile(**snakemake.params.settings)

@@ -1,6 +1,6 @@
-from loratwin.pipeline.figure_inputs import load_figure_inputs
-from loratwin.pipeline.job import logged
-from loratwin.report.compute_cost import draw_compute_cost
+from loratwin.paper.pipeline.figure_inputs import load_figure_inputs
+from loratwin.paper.pipeline.job import logged
+from loratwin.paper.report.compute_cost import draw_compute_cost
 
 with logged(snakemake.log[0]):
     inputs = snakemake.input

@@ -1,6 +1,6 @@
-from loratwin.pipeline.figure_inputs import load_figure_inputs
-from loratwin.pipeline.job import logged
-from loratwin.report.loading_cost import draw_loading_cost
+from loratwin.paper.pipeline.figure_inputs import load_figure_inputs
+from loratwin.paper.pipeline.job import logged
+from loratwin.paper.report.loading_cost import draw_loading_cost
 
 with logged(snakemake.log[0]):
     inputs = snakemake.input

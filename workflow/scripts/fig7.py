@@ -1,6 +1,6 @@
-from loratwin.pipeline.figure_inputs import load_figure_inputs
-from loratwin.pipeline.job import logged
-from loratwin.report.twin_against_real import draw_twin_against_real
+from loratwin.paper.pipeline.figure_inputs import load_figure_inputs
+from loratwin.paper.pipeline.job import logged
+from loratwin.paper.report.twin_against_real import draw_twin_against_real
 
 with logged(snakemake.log[0]):
     inputs = snakemake.input

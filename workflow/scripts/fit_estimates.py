@@ -1,10 +1,10 @@
 from pathlib import Path
 
-from loratwin.files import write_document, write_text
-from loratwin.fitting.fit import fit_constants
-from loratwin.fitting.sites import read_public_runs
+from loratwin.core.storage.files import write_document, write_text
 from loratwin.measure import Measurements
-from loratwin.pipeline.job import logged
+from loratwin.measure.fitting.fit import fit_constants
+from loratwin.measure.fitting.sites import read_public_runs
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     given, folder = snakemake.input, Path(snakemake.input.runs)

@@ -1,8 +1,8 @@
-from loratwin.files import write_text
-from loratwin.pipeline.job import logged
-from loratwin.pipeline.scaled import sweep_for
-from loratwin.pipeline.shards import gather_labels
-from loratwin.profile import load_profile
+from loratwin.core.profile import load_profile
+from loratwin.core.storage.files import write_text
+from loratwin.paper.pipeline.job import logged
+from loratwin.paper.pipeline.scaled import sweep_for
+from loratwin.paper.pipeline.shards import gather_labels
 
 with logged(snakemake.log[0]):
     sweep = sweep_for(load_profile(snakemake.input.profile), snakemake.params.sweep)

@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.published import import_published
-from loratwin.pipeline.job import logged
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     imported = import_published(snakemake.input.source)

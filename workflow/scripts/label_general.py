@@ -1,6 +1,6 @@
-from loratwin.files import write_text
-from loratwin.general.labels import label_cases
-from loratwin.pipeline.job import logged
+from loratwin.core.storage.files import write_text
+from loratwin.paper.general.labels import label_cases
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     labels = label_cases(

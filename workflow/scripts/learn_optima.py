@@ -1,7 +1,7 @@
-from loratwin.files import write_text
-from loratwin.learn.optima import measured_optima, read_optima
+from loratwin.core.storage.files import write_text
 from loratwin.measure.measurements import Measurements
-from loratwin.pipeline.job import logged
+from loratwin.paper.learn.optima import measured_optima, read_optima
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     optima = shipped = read_optima(snakemake.input.shipped, snakemake.wildcards.testbed)

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from loratwin.measure.live import ProfilingSettings, check_remaining, measure_start
-from loratwin.pipeline.job import logged
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     settings = ProfilingSettings.model_validate_json(snakemake.params.settings)

@@ -1,7 +1,7 @@
 from pathlib import Path
 
-from loratwin.pipeline.job import logged
-from loratwin.pipeline.notebooks import run_notebook
+from loratwin.paper.pipeline.job import logged
+from loratwin.paper.pipeline.notebooks import run_notebook
 
 with logged(snakemake.log[0]):
     executed = Path(snakemake.output.notebook)

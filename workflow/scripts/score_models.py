@@ -1,22 +1,23 @@
 import time
 
-from loratwin.files import write_text
-from loratwin.learn import load_model
-from loratwin.learn.examples import scenarios_of
-from loratwin.learn.metrics import answers
-from loratwin.learn.optima import read_optima
-from loratwin.learn.score import TWIN_SEARCH, as_predictions, predict_ms, score_on_measured
-from loratwin.learn.table import HEADINGS, caption, score_table
+from loratwin.core.profile import load_profile
+from loratwin.core.search import Grid
+from loratwin.core.storage.files import write_text
+from loratwin.core.twin import compile_now
 from loratwin.measure.measurements import Measurements
-from loratwin.pipeline.intermediates import read_cross_validation, read_labels
-from loratwin.pipeline.job import logged
-from loratwin.pipeline.scaled import sweep_for
-from loratwin.pipeline.shards import scenario_count
-from loratwin.profile import load_profile
-from loratwin.report.provenance import measured, simulated
-from loratwin.report.tables import save_table
-from loratwin.search import Grid, label_scenarios
-from loratwin.twin import compile_now
+from loratwin.paper.learn.examples import scenarios_of
+from loratwin.paper.learn.metrics import answers
+from loratwin.paper.learn.model import load_model
+from loratwin.paper.learn.optima import read_optima
+from loratwin.paper.learn.score import TWIN_SEARCH, as_predictions, predict_ms, score_on_measured
+from loratwin.paper.learn.table import HEADINGS, caption, score_table
+from loratwin.paper.pipeline.intermediates import read_cross_validation, read_labels
+from loratwin.paper.pipeline.job import logged
+from loratwin.paper.pipeline.scaled import sweep_for
+from loratwin.paper.pipeline.shards import scenario_count
+from loratwin.paper.report.provenance import measured, simulated
+from loratwin.paper.report.tables import save_table
+from loratwin.paper.sweep import label_scenarios
 
 with logged(snakemake.log[0]):
     profile = load_profile(snakemake.input.profile)

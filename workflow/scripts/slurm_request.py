@@ -7,9 +7,9 @@ from snakemake.common.configfile import load_configfile
 from snakemake.exceptions import WorkflowError
 from snakemake.utils import update_config
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.live import requested_gib
-from loratwin.pipeline.config import checked_config
+from loratwin.paper.pipeline.config import checked_config
 
 OTHER_RULES_GIB = 32  # eight jobs at once, of the largest in profiles/slurm/
 

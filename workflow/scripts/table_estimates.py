@@ -1,10 +1,10 @@
 from pathlib import Path
 
-from loratwin.estimate.constants import shipped_constants
-from loratwin.fitting.sites import read_public_runs
+from loratwin.core.estimate.constants import shipped_constants
 from loratwin.measure import Measurements
-from loratwin.pipeline.job import logged
-from loratwin.report.estimates import write_estimates
+from loratwin.measure.fitting.sites import read_public_runs
+from loratwin.paper.pipeline.job import logged
+from loratwin.paper.report.estimates import write_estimates
 
 with logged(snakemake.log[0]):
     folder = Path(snakemake.input.runs)

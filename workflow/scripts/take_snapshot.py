@@ -1,8 +1,8 @@
 import json
 from pathlib import Path
 
-from loratwin.pipeline.job import logged
-from loratwin.pipeline.snapshot import take_snapshot
+from loratwin.paper.pipeline.job import logged
+from loratwin.paper.pipeline.snapshot import take_snapshot
 
 with logged(snakemake.log[0]):
     folder = Path(snakemake.output.folder)

@@ -1,9 +1,9 @@
-from loratwin.files import write_text
-from loratwin.general.labels import read_shards
-from loratwin.pipeline.config import GeneralSettings
-from loratwin.pipeline.job import logged
-from loratwin.studies import general
-from loratwin.studies.frame import Context
+from loratwin.core.storage.files import write_text
+from loratwin.paper.general.labels import read_shards
+from loratwin.paper.pipeline.config import GeneralSettings
+from loratwin.paper.pipeline.job import logged
+from loratwin.paper.studies import general
+from loratwin.paper.studies.frame import Context
 
 with logged(snakemake.log[0]):
     given, params = snakemake.input, snakemake.params

@@ -1,15 +1,15 @@
 import json
 
-from loratwin.files import write_text
-from loratwin.learn.examples import scenarios_of
-from loratwin.learn.model import Cells
-from loratwin.learn.optima import read_optima
-from loratwin.learn.train import train
-from loratwin.pipeline.intermediates import read_labels
-from loratwin.pipeline.job import logged
-from loratwin.pipeline.scaled import sweep_for
-from loratwin.pipeline.shards import scenario_count
-from loratwin.profile import load_profile
+from loratwin.core.profile import load_profile
+from loratwin.core.storage.files import write_text
+from loratwin.paper.learn.examples import scenarios_of
+from loratwin.paper.learn.model import Cells
+from loratwin.paper.learn.optima import read_optima
+from loratwin.paper.learn.train import train
+from loratwin.paper.pipeline.intermediates import read_labels
+from loratwin.paper.pipeline.job import logged
+from loratwin.paper.pipeline.scaled import sweep_for
+from loratwin.paper.pipeline.shards import scenario_count
 
 with logged(snakemake.log[0]):
     profile = load_profile(snakemake.input.profile)

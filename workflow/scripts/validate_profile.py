@@ -1,8 +1,8 @@
-from loratwin.calibrate import validate
-from loratwin.files import write_text
+from loratwin.core.profile import load_profile
+from loratwin.core.storage.files import write_text
 from loratwin.measure import Measurements
-from loratwin.pipeline.job import logged
-from loratwin.profile import load_profile
+from loratwin.measure.calibrate import validate
+from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):
     measurements = Measurements.load(snakemake.input.measurements)

@@ -21,7 +21,7 @@ from loratwin.cli.recommend import recommend
 from loratwin.cli.replay import replay
 from loratwin.cli.simulate import simulate
 from loratwin.cli.streams import surviving_closed_pipes
-from loratwin.errors import InputError, explain
+from loratwin.core.errors import InputError, explain
 
 # At Python's default, a fifth of the time to import and to read goes to finding no garbage.
 _OBJECTS_PER_COLLECTION = 200_000

@@ -9,15 +9,15 @@ import typer
 from loratwin.cli import options, output
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 from loratwin.cli.traffic_options import TrafficChoice, reads_traffic
-from loratwin.errors import InputError, require_whole
-from loratwin.progress import note
+from loratwin.core.errors import InputError, require_whole
+from loratwin.core.progress import note
 
 if TYPE_CHECKING:
-    from loratwin.estimate.serve_line import ServeLine
+    from loratwin.core.estimate.serve_line import ServeLine
+    from loratwin.core.profile import Profile
+    from loratwin.core.twin import ServerConfig
     from loratwin.measure import Measurements
     from loratwin.measure.observation import Observation
-    from loratwin.profile import Profile
-    from loratwin.twin import ServerConfig
 
 _MOST_OBSERVATIONS = 100
 
@@ -44,12 +44,12 @@ def calibrate(
 
     Give logs with ttft_ms, or the results of `vllm bench serve`, GuideLLM or AIPerf.
     """
-    from loratwin.calibrate.folder import require_calibration_folder
-    from loratwin.estimate.serve_line import LoraFlags, lora_flags
+    from loratwin.core.estimate.serve_line import LoraFlags, lora_flags
+    from loratwin.core.profile.observed_cache import with_kv_tokens
+    from loratwin.core.twin import ServerConfig
     from loratwin.measure import Measurements
+    from loratwin.measure.calibrate.folder import require_calibration_folder
     from loratwin.measure.observation import with_held_out
-    from loratwin.profile.observed_cache import with_kv_tokens
-    from loratwin.twin import ServerConfig
 
     choice.require_gpu_type()
     estimate, warnings, line = choice.load_served(serve)
@@ -77,10 +77,10 @@ def calibrate(
 
 def finish(measurements: "Measurements", out: Path, as_json: bool) -> None:
     """Calibrate on observations, save the profile, and say how far it can be trusted."""
-    from loratwin.calibrate.corrected import errors_on_held_out
-    from loratwin.calibrate.fit import calibrate_and_compare
-    from loratwin.calibrate.folder import save_calibration
-    from loratwin.calibrate.trust import ERROR_NAMES, costs_text
+    from loratwin.measure.calibrate.corrected import errors_on_held_out
+    from loratwin.measure.calibrate.fit import calibrate_and_compare
+    from loratwin.measure.calibrate.folder import save_calibration
+    from loratwin.measure.calibrate.trust import ERROR_NAMES, costs_text
 
     profile, compared = calibrate_and_compare(measurements)
     save_calibration(profile, compared, out)
@@ -106,10 +106,10 @@ def _read(
     line: "ServeLine | None" = None,
 ) -> list["Observation"]:
     """Each argument is a recording of its own, since benchmarks do not share a clock."""
-    from loratwin.estimate.server import DEFAULT_MAX_RANK
+    from loratwin.core.estimate.server import DEFAULT_MAX_RANK
+    from loratwin.core.traces.names import Naming
     from loratwin.measure.recorded.benchmarks import read_summaries
     from loratwin.measure.recorded.logs import LEAST_REQUESTS, observations_of
-    from loratwin.traces.names import Naming
 
     files = sorted(path.rglob("*.json*")) if path.is_dir() else [path]
     if summaries := [(file.name, each) for file in files for each in read_summaries(file)]:

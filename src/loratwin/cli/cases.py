@@ -8,25 +8,25 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from loratwin.csvfile import csv_text
-from loratwin.errors import InputError
-from loratwin.files import write_text
-from loratwin.profile import Profile, load_profile
-from loratwin.progress import note, progress
-from loratwin.search.cautions import (
+from loratwin.core.errors import InputError
+from loratwin.core.profile import Profile, load_profile
+from loratwin.core.progress import note, progress
+from loratwin.core.search.cautions import (
     estimate_warnings,
     outside_calibration,
     too_short,
     uncached_prefixes,
     unmeasured_attention,
 )
-from loratwin.tables.numerals import whole_number
-from loratwin.twin import Outcome, ServerConfig, simulate
-from loratwin.twin.simulation import scenario_setting
-from loratwin.workload import Scenario, Workload
+from loratwin.core.storage.csvfile import csv_text
+from loratwin.core.storage.files import write_text
+from loratwin.core.tables.numerals import whole_number
+from loratwin.core.twin import Outcome, ServerConfig, simulate
+from loratwin.core.twin.simulation import scenario_setting
+from loratwin.core.workload import Scenario, Workload
 
 if TYPE_CHECKING:
-    from loratwin.tables.table import Table
+    from loratwin.core.tables.table import Table
 
 REQUIRED_COLUMNS = ("profile", "rates", "ranks", "adapters", "slots")
 MAX_CASES = 100_000
@@ -106,7 +106,9 @@ class Case:
 
 
 def read_cases(path: Path, common: Common, encoding: str | None = None) -> list[Case]:
-    from loratwin.tables.read import read_tables  # one case from flags starts sooner without it
+    from loratwin.core.tables.read import (
+        read_tables,
+    )  # one case from flags starts sooner without it
 
     tables, assumed = read_tables(
         [path],

@@ -11,13 +11,13 @@ import typer
 from loratwin.cli import options, output
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 from loratwin.cli.traffic_options import TrafficChoice, reads_traffic
-from loratwin.errors import InputError
-from loratwin.progress import note, stages
+from loratwin.core.errors import InputError
+from loratwin.core.progress import note, stages
 
 if TYPE_CHECKING:
+    from loratwin.core.traces import TrafficLog
+    from loratwin.core.twin import ServerConfig
     from loratwin.plan import Plan
-    from loratwin.traces import TrafficLog
-    from loratwin.twin import ServerConfig
 
 
 @chooses_profile("--model", "--base-model")
@@ -52,18 +52,18 @@ def check(
 
     Give --plan, --slots or --serve. Exits with 1 if the target is missed, or if that is unsure.
     """
-    from loratwin.estimate.budget import longest_model_len
-    from loratwin.estimate.lora_modules import (
+    from loratwin.core.estimate.budget import longest_model_len
+    from loratwin.core.estimate.lora_modules import (
         EMBEDDINGS_FLAG,
         lacks_embedding_slots,
         with_slots_for,
     )
-    from loratwin.estimate.serve_line import LoraFlags, lora_flags
+    from loratwin.core.estimate.serve_line import LoraFlags, lora_flags
+    from loratwin.core.profile import slot_rank
+    from loratwin.core.traces import describe_traffic
     from loratwin.plan import wording
     from loratwin.plan.check import Checker
     from loratwin.plan.folder import open_plan, require_check_folder
-    from loratwin.profile import slot_rank
-    from loratwin.traces import describe_traffic
 
     plan, its_profile = open_plan(plan_folder) if plan_folder else (None, None)
     if max_loras is not None and (plan or slots is not None):  # they settle the other flags
@@ -144,7 +144,7 @@ def _require_one_fleet(
 
 
 def _require_listed(listed: Iterable[str], log: "TrafficLog") -> None:
-    from loratwin.traces.names import some_of
+    from loratwin.core.traces.names import some_of
 
     used = set(compress(log.names, log.request_counts()[1:]))
     if missing := sorted(used.difference(listed)):
@@ -156,8 +156,8 @@ def _require_listed(listed: Iterable[str], log: "TrafficLog") -> None:
 
 def _configs(plan: "Plan | None", flags: dict[str, Any]) -> list["ServerConfig"]:
     """One for each server of the plan, or one for all. `flags` win over the plan."""
+    from loratwin.core.twin import ServerConfig
     from loratwin.plan.check import config_of
-    from loratwin.twin import ServerConfig
 
     given = list(map(config_of, plan.gpus)) if plan else [ServerConfig(0)]
 

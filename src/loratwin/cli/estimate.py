@@ -7,7 +7,7 @@ import typer
 
 from loratwin.cli import options, output
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 
 _DESCRIBE_ANOTHER = """To describe another GPU, give --gpu-type a YAML file such as:
 
@@ -26,11 +26,11 @@ def estimate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the profile too.")] = False,
 ) -> None:
     """Write a profile for a GPU type and a model, without measuring."""
-    from loratwin.estimate.budget import no_start_warnings
-    from loratwin.outputs import require_replaceable_file
-    from loratwin.profile.margin import margin_of
-    from loratwin.progress import note
-    from loratwin.search.cautions import estimate_warnings, missing_checkpoint
+    from loratwin.core.estimate.budget import no_start_warnings
+    from loratwin.core.profile.margin import margin_of
+    from loratwin.core.progress import note
+    from loratwin.core.search.cautions import estimate_warnings, missing_checkpoint
+    from loratwin.core.storage.outputs import require_replaceable_file
 
     if not (choice.gpu_type and choice.model):
         raise InputError("Give --gpu-type and --model. `loratwin gpus` lists the GPU types.")
@@ -60,8 +60,8 @@ def estimate(
 
 def _require_no_measured_profile(path: Path) -> None:
     """It took an hour of a GPU, and an estimate takes a second."""
-    from loratwin.files import read_document
-    from loratwin.profile import Profile
+    from loratwin.core.profile import Profile
+    from loratwin.core.storage.files import read_document
 
     try:
         there = read_document(path, Profile, "profile") if path.is_file() else None
@@ -74,8 +74,8 @@ def _require_no_measured_profile(path: Path) -> None:
 
 def gpus(as_json: options.AsJson = False) -> None:
     """List the GPU types that --gpu-type knows."""
-    from loratwin.estimate.constants import shipped_constants
-    from loratwin.estimate.gpus import known_gpus
+    from loratwin.core.estimate.constants import shipped_constants
+    from loratwin.core.estimate.gpus import known_gpus
 
     with_runs = {name for site in shipped_constants().errors for name in site.gpu_types}
     if as_json:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 
 _PARTS = (
     "Snakefile config.yaml envs examples notebooks profiles resources results/expected workflow"
@@ -17,7 +17,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="New or empty.")]) -> None:
     """Write a project with the pipeline, its config and the examples."""
-    from loratwin.files import atomic_path
+    from loratwin.core.storage.files import atomic_path
 
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} already holds something. Give a new or an empty folder.")

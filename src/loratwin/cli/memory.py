@@ -6,11 +6,11 @@ import typer
 
 from loratwin.cli import options, output
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
-from loratwin.errors import InputError
-from loratwin.units import parse_bytes
+from loratwin.core.errors import InputError
+from loratwin.core.units import parse_bytes
 
 if TYPE_CHECKING:
-    from loratwin.estimate.server import Server
+    from loratwin.core.estimate.server import Server
 
 
 @chooses_profile("--model", "--base-model")
@@ -29,11 +29,11 @@ def memory(
     as_json: options.AsJson = False,
 ) -> None:
     """Say what the slots cost, how much KV cache is left, and whether vLLM starts."""
-    from loratwin.estimate.budget import memory_figures
-    from loratwin.estimate.constants import shipped_constants
-    from loratwin.estimate.profile import profile_of
-    from loratwin.estimate.server import DEFAULT_MAX_RANK
-    from loratwin.search.cautions import missing_checkpoint
+    from loratwin.core.estimate.budget import memory_figures
+    from loratwin.core.estimate.constants import shipped_constants
+    from loratwin.core.estimate.profile import profile_of
+    from loratwin.core.estimate.server import DEFAULT_MAX_RANK
+    from loratwin.core.search.cautions import missing_checkpoint
 
     if rank is None and (slots or adapters):
         raise InputError("Give --rank, the largest adapter's rank, which sets the size of a slot.")
@@ -74,9 +74,9 @@ def memory(
 
 
 def _server(choice: ProfileChoice, model: str, gpu_memory: str | None) -> "Server":
-    from loratwin.estimate.gpus import find_gpu, gpu_with_memory
-    from loratwin.estimate.model_files import find_model
-    from loratwin.estimate.server import Options, Server
+    from loratwin.core.estimate.gpus import find_gpu, gpu_with_memory
+    from loratwin.core.estimate.model_files import find_model
+    from loratwin.core.estimate.server import Options, Server
 
     gpu = find_gpu(choice.gpu_type) if choice.gpu_type else None
     if gpu_memory or gpu is None:
@@ -85,7 +85,7 @@ def _server(choice: ProfileChoice, model: str, gpu_memory: str | None) -> "Serve
 
 
 def _basis(server: "Server") -> str:
-    from loratwin.estimate.memory import GIB, weight_bytes, working_bytes
+    from loratwin.core.estimate.memory import GIB, weight_bytes, working_bytes
 
     is_default = server.options.gpu_memory_utilization is None
     whose = " (that version's default --gpu-memory-utilization)" * is_default

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from loratwin.units import parse_ms, parse_share
+from loratwin.core.units import parse_ms, parse_share
 
 if TYPE_CHECKING:
+    from loratwin.core.search import Slo
     from loratwin.plan import Plan
     from loratwin.plan.planner import Goal
-    from loratwin.search import Slo
 
 RATES = typer.Option("--rates", metavar="LIST", help="Requests a second, dealt to the adapters.")
 RANKS = typer.Option("--ranks", metavar="LIST", help="LoRA ranks, dealt to the adapters.")
@@ -127,7 +127,7 @@ def input_file(path: Path) -> Path:
 def slo_of(
     ttft_p99: str | None, tpot: str | None, headroom: str | None, default: "Slo | None" = None
 ) -> "Slo":
-    from loratwin.search import Slo
+    from loratwin.core.search import Slo
 
     default = default or Slo()
     return Slo(

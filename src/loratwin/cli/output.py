@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from loratwin.progress import note
-from loratwin.units import format_ms
+from loratwin.core.progress import note
+from loratwin.core.units import format_ms
 
 if TYPE_CHECKING:
-    from loratwin.twin import Outcome
+    from loratwin.core.twin import Outcome
 
 
 def print_json(value: Any) -> None:

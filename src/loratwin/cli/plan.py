@@ -9,12 +9,12 @@ import typer
 from loratwin.cli import options, output
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 from loratwin.cli.traffic_options import TrafficChoice, reads_traffic
-from loratwin.errors import InputError
-from loratwin.progress import note, stages
+from loratwin.core.errors import InputError
+from loratwin.core.progress import note, stages
 
 if TYPE_CHECKING:
+    from loratwin.core.profile import Profile
     from loratwin.plan import Plan
-    from loratwin.profile import Profile
 
 _PRINTED_LINES, _PRINTED_ADAPTERS = 4, 6
 _FROM_HELP = "Keep this plan's servers, and move as few adapters as possible."
@@ -54,12 +54,12 @@ def plan(
 
     Exits with 1 if the target cannot be met, or if that is unsure.
     """
-    from loratwin.estimate.lora_modules import with_slots_for
+    from loratwin.core.estimate.lora_modules import with_slots_for
+    from loratwin.core.traces import describe_traffic
     from loratwin.plan import wording
     from loratwin.plan.folder import open_plan, require_plan_folder
     from loratwin.plan.gpu_types import GpuTypes
     from loratwin.plan.planner import Planner
-    from loratwin.traces import describe_traffic
 
     earlier, its_profile = open_plan(earlier_folder) if earlier_folder else (None, None)
     slo = options.slo_of(ttft_p99, tpot, headroom, earlier.target if earlier else None)

@@ -8,8 +8,8 @@ import typer
 from loratwin.cli import options
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 from loratwin.cli.profile_url import Probing, profile_running
-from loratwin.errors import InputError
-from loratwin.progress import note
+from loratwin.core.errors import InputError
+from loratwin.core.progress import note
 
 if TYPE_CHECKING:
     from loratwin.measure.live import ProfilingSettings
@@ -90,8 +90,8 @@ def profile(
             "--gpu-type and a server's flags go with --url. To start servers with flags of "
             "vLLM's, give those after --."
         )
-    from loratwin.calibrate import calibrate
     from loratwin.measure import Measurements, live
+    from loratwin.measure.calibrate import calibrate
     from loratwin.measure.live import results
 
     settings = _settings(
@@ -138,7 +138,7 @@ def _fitting_model(device: str) -> str:
 def _settings(**fields: Any) -> "ProfilingSettings":
     from pydantic import ValidationError
 
-    from loratwin.files import first_problem
+    from loratwin.core.storage.files import first_problem
     from loratwin.measure.live import ProfilingSettings
 
     try:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from loratwin.cli.options import with_parameters
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 
 if TYPE_CHECKING:
-    from loratwin.estimate.serve_line import ServeLine
-    from loratwin.profile import Profile
+    from loratwin.core.estimate.serve_line import ServeLine
+    from loratwin.core.profile import Profile
 
 _MODEL_HELP = "A built-in name, a config.json or its folder, or a Hub id."
 _VLLMS = "[default: vLLM's]"
@@ -107,8 +107,8 @@ class ProfileChoice:
         self, serve: str | None, default: "Profile | None" = None
     ) -> tuple["Profile", list[str], "ServeLine | None"]:
         """As `load`, with the settings of a `vllm serve` line. Flags win over the line."""
-        from loratwin.estimate.serve_line import parse_serve_line
-        from loratwin.estimate.served import with_line, with_settings
+        from loratwin.core.estimate.serve_line import parse_serve_line
+        from loratwin.core.estimate.served import with_line, with_settings
 
         version = self.settings.get("vllm_version")
         line = None if serve is None else parse_serve_line(serve, version)
@@ -129,13 +129,13 @@ class ProfileChoice:
 
         `default` stands in for --profile, and gives --gpu-type the model and settings left out.
         """
-        from loratwin.estimate import estimate_profile
-        from loratwin.estimate.budget import require_room_for_weights
-        from loratwin.estimate.serve_line import stated_settings
-        from loratwin.estimate.served import as_served, check_same_model
-        from loratwin.profile import load_profile
-        from loratwin.profile.engine import caches_prefixes
-        from loratwin.profile.versions import warn_once_if_unchecked
+        from loratwin.core.estimate import estimate_profile
+        from loratwin.core.estimate.budget import require_room_for_weights
+        from loratwin.core.estimate.serve_line import stated_settings
+        from loratwin.core.estimate.served import as_served, check_same_model
+        from loratwin.core.profile import load_profile
+        from loratwin.core.profile.engine import caches_prefixes
+        from loratwin.core.profile.versions import warn_once_if_unchecked
 
         if self.gpu_type:
             choice = replace(self, model=self.model or (default.model.name if default else None))
@@ -161,7 +161,7 @@ class ProfileChoice:
 
     def input_files(self) -> list[Path]:
         """What an output must not replace."""
-        from loratwin.profile.schema import profile_path
+        from loratwin.core.profile.schema import profile_path
 
         paths = [
             Path(name).expanduser() for name in (self.gpu_type, self.model, *self.prices) if name
@@ -207,7 +207,9 @@ def chooses_profile(
 
 def shipped_profiles_text() -> str:
     """For --help, which must not wait for NumPy."""
-    names = sorted(path.stem for path in Path(__file__).parents[1].glob("profile/shipped/*.json"))
+    names = sorted(
+        path.stem for path in Path(__file__).parents[1].glob("core/profile/shipped/*.json")
+    )
     return "\b\nThe profiles that ship:\n" + "\n".join(f"  {name}" for name in names)
 
 

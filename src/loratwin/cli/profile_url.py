@@ -7,8 +7,8 @@ from typing import NamedTuple
 from loratwin.cli import output
 from loratwin.cli.calibrate import finish
 from loratwin.cli.profile_options import ProfileChoice
-from loratwin.errors import require_between
-from loratwin.progress import note
+from loratwin.core.errors import require_between
+from loratwin.core.progress import note
 
 
 class Probing(NamedTuple):
@@ -24,13 +24,13 @@ class Probing(NamedTuple):
 
 def profile_running(choice: ProfileChoice, asked: Probing, name: str, out: Path | None) -> None:
     """Without `out`, it only says what it would send."""
-    from loratwin.calibrate.folder import require_calibration_folder
-    from loratwin.estimate.serve_line import LoraFlags, lora_flags
-    from loratwin.estimate.server import DEFAULT_MAX_RANK
+    from loratwin.core.estimate.serve_line import LoraFlags, lora_flags
+    from loratwin.core.estimate.server import DEFAULT_MAX_RANK
+    from loratwin.core.units import parse_ms
+    from loratwin.measure.calibrate.folder import require_calibration_folder
     from loratwin.measure.live.endpoint import Endpoint
     from loratwin.measure.running import session
     from loratwin.measure.running.server import RunningServer
-    from loratwin.units import parse_ms
 
     endpoint, duration_s = Endpoint(asked.url), float(session.DEFAULT_DURATION_S)
     if asked.duration:

@@ -7,8 +7,8 @@ import typer
 
 from loratwin.cli import options, output
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
-from loratwin.errors import InputError
-from loratwin.progress import note
+from loratwin.core.errors import InputError
+from loratwin.core.progress import note
 
 
 @chooses_profile("--base-model")
@@ -37,9 +37,9 @@ def recommend(
 
     Exits with 1 if the answer misses the latency target, or if that is unsure.
     """
-    from loratwin.learn.advice import advise
-    from loratwin.profile.margin import what_would_settle
-    from loratwin.workload import Scenario
+    from loratwin.core.profile.margin import what_would_settle
+    from loratwin.core.workload import Scenario
+    from loratwin.paper.learn.advice import advise
 
     if paper_rule and (ttft_p99, tpot, headroom) != (None, None, None):
         raise InputError("--paper-rule has no latency target. Give the one or the other.")

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from loratwin.cli import options, output
-from loratwin.progress import note
-from loratwin.units import format_duration, format_ms, parse_ms
+from loratwin.core.progress import note
+from loratwin.core.units import format_duration, format_ms, parse_ms
 
 
 def replay(
@@ -28,12 +28,12 @@ def replay(
 
     Exits with 1 if the server misses the plan's target.
     """
+    from loratwin.core.profile import load_profile
     from loratwin.measure.live.client import latency_figures
     from loratwin.measure.live.send_replay import send_replay
     from loratwin.plan import load_plan
     from loratwin.plan.deploy import FIRST_PORT
     from loratwin.plan.rehearsal import load_requests, predict
-    from loratwin.profile import load_profile
 
     folder = folder.parent if folder.is_file() else folder
     plan, profile = load_plan(folder / "plan.json"), load_profile(folder / "profile.json")

@@ -7,11 +7,11 @@ import typer
 
 from loratwin.cli import options, output
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 
 if TYPE_CHECKING:
     from loratwin.cli.cases import Case
-    from loratwin.twin import Outcome
+    from loratwin.core.twin import Outcome
 
 
 @chooses_profile("--model", "--base-model")
@@ -54,9 +54,9 @@ def simulate(
         raise InputError(f"Give --{', --'.join(missing)}, or a table with --cases.")
 
     from loratwin.cli.cases import Case, Common, read_cases, result_rows, write_results
-    from loratwin.outputs import require_replaceable_file
-    from loratwin.search.cautions import estimate_warnings
-    from loratwin.twin.mechanisms.catalogue import mechanism as by_name
+    from loratwin.core.search.cautions import estimate_warnings
+    from loratwin.core.storage.outputs import require_replaceable_file
+    from loratwin.core.twin.mechanisms.catalogue import mechanism as by_name
 
     server = {"mechanisms": tuple(map(by_name, mechanism or ())), "cpu_slots": cpu_slots}
     common = Common(duration, seed, server, prefix_caching, shared_prefix)
@@ -94,7 +94,7 @@ def simulate(
 
 def _input_files(cases: list["Case"], table: Path) -> list[Path]:
     """A table may name the profiles that lie beside it."""
-    from loratwin.profile.schema import profile_path
+    from loratwin.core.profile.schema import profile_path
 
     names = sorted({case.cells["profile"] for case in cases})
     beside = [table.parent / name for name in names]

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from loratwin.cli import options
-from loratwin.progress import stages
+from loratwin.core.progress import stages
 
 if TYPE_CHECKING:
-    from loratwin.estimate.serve_line import ServeLine
+    from loratwin.core.estimate.serve_line import ServeLine
+    from loratwin.core.profile import Profile
+    from loratwin.core.traces import TrafficLog
     from loratwin.plan import Plan
-    from loratwin.profile import Profile
-    from loratwin.traces import TrafficLog
 
 _TRAFFIC_HELP = (
     "Files, folders, or - for standard input. A log needs the columns time, prompt_tokens and "
@@ -88,9 +88,9 @@ class TrafficChoice:
         **purpose: Any,
     ) -> "TrafficLog":
         """`plan` or `line` gives the ranks and places that the files do not, and idle adapters."""
-        from loratwin.traces import read_traffic
-        from loratwin.traces.adapters import KnownAdapter, adapter_in
-        from loratwin.traces.columns import parse_mapping
+        from loratwin.core.traces import read_traffic
+        from loratwin.core.traces.adapters import KnownAdapter, adapter_in
+        from loratwin.core.traces.columns import parse_mapping
 
         mapping = parse_mapping(self.columns)
         planned = {

@@ -1,1 +1,1 @@
-"""One model for every GPU, base model and kind of traffic. docs/general.md explains it."""
+"""The public names of `docs/general.md`."""

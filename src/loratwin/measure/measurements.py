@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from loratwin.errors import InputError
-from loratwin.files import read_document, write_document
+from loratwin.core.errors import InputError
+from loratwin.core.profile import Profile, Testbed
+from loratwin.core.storage.files import read_document, write_document
+from loratwin.core.storage.stored_tables import damaged, read_stored_table
+from loratwin.core.storage.transaction import replacing_files
 from loratwin.measure.observation import Observation
-from loratwin.profile import Profile, Testbed
-from loratwin.stored_tables import damaged, read_stored_table
-from loratwin.transaction import replacing_files
 
 COLUMNS: dict[str, dict[str, str]] = {
     # A row for each server start. A refusal has no kv_tokens.

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.profile import Profile
-from loratwin.twin import ServerConfig, simulate
-from loratwin.workload import Replay
+from loratwin.core.profile import Profile
+from loratwin.core.twin import ServerConfig, simulate
+from loratwin.core.workload import Replay
 
 THROUGHPUT = "output_tok_s"
 LATENCIES = ("mean_tpot_ms", "p10_ttft_ms", "p50_ttft_ms", "p90_ttft_ms", "mean_ttft_ms")

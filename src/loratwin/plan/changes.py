@@ -4,15 +4,15 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from loratwin.parallel import in_parallel
+from loratwin.core.parallel import in_parallel
+from loratwin.core.search.bisection import lowest_count
+from loratwin.core.twin.routers import LeastLoaded, Scorers
 from loratwin.plan.evaluator import GpuEvaluator, tune_slots
 from loratwin.plan.fleet import route_passes
 from loratwin.plan.pool import most_replicas
 from loratwin.plan.stored import Change
 from loratwin.plan.trial import Probe, Route, Servers, Trial
 from loratwin.plan.verdict import Verdict
-from loratwin.search.bisection import lowest_count
-from loratwin.twin.routers import LeastLoaded, Scorers
 
 # A change that does not meet the target is named only if it cuts the worst ratio to this share.
 _WORTHWHILE = 0.9

@@ -2,8 +2,13 @@
 
 import numpy as np
 
-from loratwin.errors import InputError, require_between, require_whole
-from loratwin.parallel import in_background
+from loratwin.core.errors import InputError, require_between, require_whole
+from loratwin.core.parallel import in_background
+from loratwin.core.profile import Profile, slot_rank
+from loratwin.core.traces.log import TrafficLog
+from loratwin.core.traces.names import some_of
+from loratwin.core.twin import ServerConfig, routers
+from loratwin.core.workload import BASE_MODEL
 from loratwin.plan.changes import best_change
 from loratwin.plan.demand import Demand
 from loratwin.plan.document import plan_of
@@ -21,11 +26,6 @@ from loratwin.plan.trial import Route, Servers
 from loratwin.plan.verdict import Verdict, latencies_of
 from loratwin.plan.warnings import plan_warnings, unlike_measured
 from loratwin.plan.wording import counted
-from loratwin.profile import Profile, slot_rank
-from loratwin.traces.log import TrafficLog
-from loratwin.traces.names import some_of
-from loratwin.twin import ServerConfig, routers
-from loratwin.workload import BASE_MODEL
 
 _NO_TRAFFIC = (AdapterShare(BASE_MODEL, 0.0),)
 

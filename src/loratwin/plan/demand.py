@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from loratwin.core.profile import Profile, StepShape
+from loratwin.core.traces.log import TrafficLog
+from loratwin.core.workload import BASE_MODEL, Requests
+from loratwin.core.workload.prefixes import reusable_tokens, with_system_prompts
+from loratwin.core.workload.requests import BATCH_REQUESTS
 from loratwin.plan.shares import AdapterShare, Group
-from loratwin.profile import Profile, StepShape
-from loratwin.traces.log import TrafficLog
-from loratwin.workload import BASE_MODEL, Requests
-from loratwin.workload.prefixes import reusable_tokens, with_system_prompts
-from loratwin.workload.requests import BATCH_REQUESTS
 
 DEFAULT_WINDOW_S = 600.0
 # A shorter log shows a burst and no rate, so it says nothing about steady work.

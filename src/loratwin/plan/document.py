@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from loratwin.parallel import in_parallel
+from loratwin.core.parallel import in_parallel
+from loratwin.core.workload import BASE_MODEL
 from loratwin.plan.baselines import lower_bound
 from loratwin.plan.demand import Demand
 from loratwin.plan.evaluator import GpuEvaluator
@@ -13,7 +14,6 @@ from loratwin.plan.stored import AdapterPlan, GpuPlan, LogWindow, Plan, SlotPoin
 from loratwin.plan.stretches import Stretch, worst_of
 from loratwin.plan.trial import Route, Trial
 from loratwin.plan.verdict import FleetRun, ServerRun, Verdict, finite
-from loratwin.workload import BASE_MODEL
 
 _CURVE_RATIOS = (0.25, 0.5, 0.7, 0.85, 1, 1.2, 1.5, 2, 4)
 _MOST_TIMELINE_POINTS = 1000

@@ -3,12 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Callable
 
+from loratwin.core.workload import BASE_MODEL
 from loratwin.plan.demand import Demand
 from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.plan.packing import MAX_GPUS, fill_gpus, most_that_fit
 from loratwin.plan.shares import AdapterShare, Group, Placement, group_of, routed
 from loratwin.plan.stored import GpuPlan, Plan
-from loratwin.workload import BASE_MODEL
 
 
 def groups_of(gpus: list[GpuPlan] | tuple[GpuPlan, ...], demand: Demand) -> Placement:

@@ -11,14 +11,14 @@ from functools import cache, lru_cache
 
 import numpy as np
 
+from loratwin.core.profile import EMPTY_STEP, Profile, StepShape, slot_rank
+from loratwin.core.search.slo import Slo
+from loratwin.core.twin import Outcome, ServerConfig
+from loratwin.core.twin.routers import Router
+from loratwin.core.workload import Replay
 from loratwin.plan.demand import Demand
 from loratwin.plan.shares import Group
 from loratwin.plan.trial import Probe, Route, Servers, Trial, Worst
-from loratwin.profile import EMPTY_STEP, Profile, StepShape, slot_rank
-from loratwin.search.slo import Slo
-from loratwin.twin import Outcome, ServerConfig
-from loratwin.twin.routers import Router
-from loratwin.workload import Replay
 
 _SLOT_RATIOS = (1.4, 1.18, 1.08)
 # A run this far over its target is not rescued by a few slots more or fewer.

@@ -6,11 +6,11 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple
 
-from loratwin.parallel import in_parallel
+from loratwin.core.parallel import in_parallel
+from loratwin.core.search.slo import Slo
 from loratwin.plan.demand import Demand
 from loratwin.plan.search import highest_load
 from loratwin.plan.trial import Route, Trial
-from loratwin.search.slo import Slo
 
 # If a fleet fails its last check, the next is made for this much more traffic.
 RETRY_MARGINS = (1.0, 1.04, 1.1, 1.2, 1.5, 2.0)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from loratwin.files import MAX_DOCUMENT_BYTES, read_bytes, read_document
-from loratwin.outputs import OutputFolder, require_outside, with_contents
+from loratwin.core.profile import Profile, load_profile
+from loratwin.core.storage.files import MAX_DOCUMENT_BYTES, read_bytes, read_document
+from loratwin.core.storage.outputs import OutputFolder, require_outside, with_contents
 from loratwin.plan.deploy import deploy_files
 from loratwin.plan.rehearsal import REQUESTS_SCHEMA
 from loratwin.plan.stored import Check, Plan, load_plan
-from loratwin.profile import Profile, load_profile
 
 PLAN_FILES = (
     "plan.json", "profile.json", "serve.sh", "routing.csv", "report.html", "requests.parquet",

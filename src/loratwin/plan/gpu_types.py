@@ -11,20 +11,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from loratwin.errors import InputError, require_between
-from loratwin.estimate import estimate_profile
-from loratwin.estimate.budget import require_room_for_weights
-from loratwin.estimate.gpus import find_gpu
-from loratwin.estimate.model_files import ModelSource, find_model
-from loratwin.parallel import in_parallel
+from loratwin.core.errors import InputError, require_between
+from loratwin.core.estimate import estimate_profile
+from loratwin.core.estimate.budget import require_room_for_weights
+from loratwin.core.estimate.gpus import find_gpu
+from loratwin.core.estimate.model_files import ModelSource, find_model
+from loratwin.core.parallel import in_parallel
+from loratwin.core.profile import Profile
+from loratwin.core.traces.log import TrafficLog
 from loratwin.plan.demand import Demand
 from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.plan.limits import limit_on_any_gpus
 from loratwin.plan.packing import evenly_mixed, most_that_fit
 from loratwin.plan.planner import Goal, Planner, Report
 from loratwin.plan.stored import Plan, TypePlan
-from loratwin.profile import Profile
-from loratwin.traces.log import TrafficLog
 
 HOURS_PER_MONTH = 730
 MAX_GPU_TYPES = 32

@@ -3,7 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.parallel import in_parallel
+from loratwin.core.parallel import in_parallel
+from loratwin.core.traces.log import TrafficLog
+from loratwin.core.twin import Outcome
+from loratwin.core.units import format_ms
+from loratwin.core.workload import BASE_MODEL, Replay
 from loratwin.plan.baselines import lower_bound
 from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.plan.long_requests import longest_rows, name_requests, without_rows
@@ -12,10 +16,6 @@ from loratwin.plan.stored import Limit
 from loratwin.plan.trial import Probe, Route, Servers, Trial
 from loratwin.plan.verdict import Verdict
 from loratwin.plan.wording import counted
-from loratwin.traces.log import TrafficLog
-from loratwin.twin import Outcome
-from loratwin.units import format_ms
-from loratwin.workload import BASE_MODEL, Replay
 
 _MOSTLY_IDLE = 0.3
 _FEW_GPUS = MAX_GPUS // 8

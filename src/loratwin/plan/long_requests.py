@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from loratwin.core.profile import Profile
+from loratwin.core.search.slo import Slo
+from loratwin.core.traces.log import TrafficLog
+from loratwin.core.traces.summary import clock_time
+from loratwin.core.workload import BASE_MODEL, Requests
 from loratwin.plan.demand import least_work_s
-from loratwin.profile import Profile
-from loratwin.search.slo import Slo
-from loratwin.traces.log import TrafficLog
-from loratwin.traces.summary import clock_time
-from loratwin.workload import BASE_MODEL, Requests
 
 _COUNTS = (1, 3, 10)
 _TIMES_THE_MEDIAN = 10

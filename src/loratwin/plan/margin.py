@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from loratwin.core.search.bisection import most_slower
 from loratwin.plan.fleet import Fleet, survives_losses
 from loratwin.plan.verdict import Verdict
-from loratwin.search.bisection import most_slower
 
 
 def judged(verdict: Verdict, fleet: Fleet, holds: bool, scale: float = 1.0) -> dict[str, Any]:

@@ -10,11 +10,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from loratwin.core.profile import slot_rank
+from loratwin.core.profile.step_time import TILE_RANK
 from loratwin.plan.demand import Demand
 from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.plan.shares import AdapterShare, Group, Placement, group_of
-from loratwin.profile import slot_rank
-from loratwin.profile.step_time import TILE_RANK
 
 MAX_GPUS = 1024
 _PIECES_PER_SPLIT = 16

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 
-from loratwin.parallel import in_parallel
+from loratwin.core.parallel import in_parallel
 from loratwin.plan import earlier as earlier_plans
 from loratwin.plan.baselines import BASELINES, by_demand, lower_bound
 from loratwin.plan.evaluator import GpuEvaluator

@@ -10,9 +10,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
-from loratwin.errors import InputError, require_between, require_whole
-from loratwin.estimate.lora_modules import with_slots_for
-from loratwin.parallel import in_background
+from loratwin.core.errors import InputError, require_between, require_whole
+from loratwin.core.estimate.lora_modules import with_slots_for
+from loratwin.core.parallel import in_background
+from loratwin.core.profile import Profile
+from loratwin.core.profile.margin import Margin, margin_of
+from loratwin.core.search.slo import Slo
+from loratwin.core.traces.log import TrafficLog
+from loratwin.core.twin import routers
 from loratwin.plan import limits
 from loratwin.plan.demand import DEFAULT_WINDOW_S, Demand
 from loratwin.plan.document import plan_of, plan_without_servers
@@ -28,11 +33,6 @@ from loratwin.plan.stored import MOST_SPARE, NAME, Layout, Limit, Plan
 from loratwin.plan.verdict import Verdict
 from loratwin.plan.warnings import plan_warnings
 from loratwin.plan.wording import counted
-from loratwin.profile import Profile
-from loratwin.profile.margin import Margin, margin_of
-from loratwin.search.slo import Slo
-from loratwin.traces.log import TrafficLog
-from loratwin.twin import routers
 
 Report = Callable[[str], None]
 # Beside a placement, a pool is sized only up to this many times its servers, and this many more.

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from functools import cache
 
+from loratwin.core.search.bisection import lowest_count
+from loratwin.core.twin.routers import Router
 from loratwin.plan.baselines import lower_bound
 from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.plan.fleet import Fleet
 from loratwin.plan.packing import MAX_GPUS
 from loratwin.plan.search import highest_load
 from loratwin.plan.trial import Route
-from loratwin.search.bisection import lowest_count
-from loratwin.twin.routers import Router
 
 DEFAULT_ROUTER = "scorers"
 # A plan lists every adapter for each replica.

@@ -8,17 +8,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from loratwin.errors import InputError
-from loratwin.files import atomic_path
+from loratwin.core.errors import InputError
+from loratwin.core.profile import Profile
+from loratwin.core.storage.files import atomic_path
+from loratwin.core.traces.log import TrafficLog
+from loratwin.core.twin import Outcome, ServerConfig, simulate
+from loratwin.core.workload import Replay, Requests
+from loratwin.core.workload.prefixes import NO_STRANDS, STRAND, compacted
+from loratwin.core.workload.requests import Prefixes
 from loratwin.plan.demand import Demand, Window
 from loratwin.plan.earlier import groups_of
 from loratwin.plan.stored import GpuPlan, Plan
-from loratwin.profile import Profile
-from loratwin.traces.log import TrafficLog
-from loratwin.twin import Outcome, ServerConfig, simulate
-from loratwin.workload import Replay, Requests
-from loratwin.workload.prefixes import NO_STRANDS, STRAND, compacted
-from loratwin.workload.requests import Prefixes
 
 REQUESTS_SCHEMA = pa.schema(
     {"gpu": pa.int32(), "arrival_s": pa.float64()} | dict.fromkeys(Requests._fields[1:], pa.int32())

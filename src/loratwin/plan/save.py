@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from loratwin.estimate.lora_modules import with_slots_for
-from loratwin.files import write_text
+from loratwin.core.estimate.lora_modules import with_slots_for
+from loratwin.core.profile import Profile
+from loratwin.core.storage.files import write_text
+from loratwin.core.traces import TrafficLog
 from loratwin.plan.deploy import deploy_files
 from loratwin.plan.folder import check_folder, plan_folder
 from loratwin.plan.page.render import report_html
 from loratwin.plan.rehearsal import save_requests
 from loratwin.plan.stored import Check, Plan
-from loratwin.profile import Profile
-from loratwin.traces import TrafficLog
 
 
 def save_plan(plan: Plan, profile: Profile, log: TrafficLog, folder: str | Path) -> Path:

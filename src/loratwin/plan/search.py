@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from loratwin.parallel import in_parallel
+from loratwin.core.parallel import in_parallel
 from loratwin.plan.baselines import BALANCED, lower_bound
 from loratwin.plan.evaluator import GpuEvaluator
 from loratwin.plan.packing import MAX_GPUS, fill_gpus, orders

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from loratwin.files import Frozen, read_document, write_document
-from loratwin.profile.margin import Verdict
-from loratwin.profile.schema import MOST_SLOWER
-from loratwin.search.slo import SloInPlan
-from loratwin.twin import routers
-from loratwin.workload.requests import MAX_ADAPTERS, MAX_RANK
+from loratwin.core.profile.margin import Verdict
+from loratwin.core.profile.schema import MOST_SLOWER
+from loratwin.core.search.slo import SloInPlan
+from loratwin.core.storage.files import Frozen, read_document, write_document
+from loratwin.core.twin import routers
+from loratwin.core.workload.requests import MAX_ADAPTERS, MAX_RANK
 
 Layout = Literal["placement", "pool"]
 Binds = Literal["slots", "kv_memory", "compute", "long_request"]

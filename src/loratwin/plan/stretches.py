@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from loratwin.core.search.slo import Slo
 from loratwin.plan.demand import Window
-from loratwin.search.slo import Slo
 
 # A stretch with fewer requests has no p99 to speak of, so it is joined to the next.
 LEAST_STRETCH_REQUESTS = 300

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loratwin.core.profile import Profile
+from loratwin.core.search.slo import Slo
+from loratwin.core.twin import Outcome, ServerConfig, simulate, simulate_fleet
+from loratwin.core.twin.routers import Router, Weights
+from loratwin.core.workload import Replay, Requests
+from loratwin.core.workload.prefixes import joined_laps
 from loratwin.plan.demand import LEAST_STEADY_S, MAX_RUN_REQUESTS, MOST_DRAWS, Demand, Window
 from loratwin.plan.shares import Group
 from loratwin.plan.stretches import LEAST_STRETCH_REQUESTS, stretches_of, worst_of
-from loratwin.profile import Profile
-from loratwin.search.slo import Slo
-from loratwin.twin import Outcome, ServerConfig, simulate, simulate_fleet
-from loratwin.twin.routers import Router, Weights
-from loratwin.workload import Replay, Requests
-from loratwin.workload.prefixes import joined_laps
 
 # A shorter log is also replayed in laps for this long, so that a slowly growing queue shows.
 _LAPS_S = 1000.0

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.parallel import in_parallel
+from loratwin.core.parallel import in_parallel
+from loratwin.core.search.slo import Slo
+from loratwin.core.twin import Outcome
+from loratwin.core.workload import BASE_MODEL
 from loratwin.plan.demand import Demand
 from loratwin.plan.stored import Latencies
 from loratwin.plan.stretches import Stretch, stretches_of, upper_tail_ms
 from loratwin.plan.trial import Probe, Route, Trial, Worst
-from loratwin.search.slo import Slo
-from loratwin.twin import Outcome
-from loratwin.workload import BASE_MODEL
 
 _KEPT = np.dtype([("arrival_s", "f8"), ("adapter", "i4"), ("ttft_ms", "f4"), ("tpot_ms", "f4")])
 

@@ -1,19 +1,19 @@
 """What an operator should know before trusting a plan."""
 
-from loratwin.estimate.lora_modules import ignored_modules
-from loratwin.estimate.served import names_are_alike
-from loratwin.plan.demand import MAX_RUN_REQUESTS
-from loratwin.plan.stored import Check, Plan
-from loratwin.plan.stretches import LEAST_STRETCH_REQUESTS
-from loratwin.profile import Profile
-from loratwin.search.cautions import (
+from loratwin.core.estimate.lora_modules import ignored_modules
+from loratwin.core.estimate.served import names_are_alike
+from loratwin.core.profile import Profile
+from loratwin.core.search.cautions import (
     outside_calibration,
     uncached_prefixes,
     unmeasured_attention,
 )
-from loratwin.traces.log import TrafficLog
-from loratwin.traces.names import some_of
-from loratwin.units import format_duration, format_ms
+from loratwin.core.traces.log import TrafficLog
+from loratwin.core.traces.names import some_of
+from loratwin.core.units import format_duration, format_ms
+from loratwin.plan.demand import MAX_RUN_REQUESTS
+from loratwin.plan.stored import Check, Plan
+from loratwin.plan.stretches import LEAST_STRETCH_REQUESTS
 
 NOT_MODELLED = "The twin does not model speculative decoding."
 _NOTICEABLE_STALL_MS = 50

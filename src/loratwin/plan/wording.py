@@ -3,14 +3,14 @@
 import math
 from datetime import timedelta
 
+from loratwin.core.profile import Profile
+from loratwin.core.profile.margin import what_would_settle
+from loratwin.core.search.slo import Slo
+from loratwin.core.traces.log import TrafficLog
+from loratwin.core.traces.summary import describe_stretch
+from loratwin.core.units import format_duration, format_ms
 from loratwin.plan.baselines import BASELINES
 from loratwin.plan.stored import Check, Latencies, Plan, StretchFigures
-from loratwin.profile import Profile
-from loratwin.profile.margin import what_would_settle
-from loratwin.search.slo import Slo
-from loratwin.traces.log import TrafficLog
-from loratwin.traces.summary import describe_stretch
-from loratwin.units import format_duration, format_ms
 
 _HEADINGS = (
     "Adapters", "max_loras", "max_lora_rank", "max_model_len",

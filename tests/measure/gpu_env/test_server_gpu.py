@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from support.toy import LLAMA
 
-from loratwin.calibrate import calibrate
 from loratwin.measure import Measurements
+from loratwin.measure.calibrate import calibrate
 from loratwin.measure.live import ProfilingSettings, command, materials, plan_starts
 from loratwin.measure.live.adapter_pool import AdapterPool
 from loratwin.measure.live.vllm_process import Server

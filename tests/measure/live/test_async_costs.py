@@ -12,13 +12,13 @@ from pathlib import Path
 import pytest
 from support.vllm_cases import FOLDER
 
-from loratwin.calibrate import calibrate
+from loratwin.core.profile import StepShape
+from loratwin.measure.calibrate import calibrate
 from loratwin.measure.environments import PROFILING_VERSION, ensure_environment
 from loratwin.measure.environments.commands import scheduler_python
 from loratwin.measure.live import ProfilingSettings, bench, collect, efforts, plan_starts, start
 from loratwin.measure.live.command import INSIDE_FOLDER
 from loratwin.measure.live.vllm_process import Server
-from loratwin.profile import StepShape
 
 pytestmark = [
     pytest.mark.vllm,

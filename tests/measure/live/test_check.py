@@ -8,7 +8,7 @@ import pytest
 from workflow.checkout import ROOT
 from workflow.fake_gpu import nvml_state, use_fake_gpus, write_program
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.environments import ensure_environment
 from loratwin.measure.live import (
     ProfilingSettings,

@@ -8,7 +8,7 @@ import pytest
 from support import fake_session
 from support.fake_session import START
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.live import collect, vllm_process
 from loratwin.measure.live.journal import read_json
 

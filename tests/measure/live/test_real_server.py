@@ -1,6 +1,6 @@
 import pytest
 
-from loratwin.calibrate import calibrate
+from loratwin.measure.calibrate import calibrate
 from loratwin.measure.environments import cpu_server_unavailable
 from loratwin.measure.live import ProfilingSettings, collect, measure_start, plan_starts
 

@@ -3,12 +3,12 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
+from loratwin.core.profile import load_profile
+from loratwin.core.workload import Lengths, Scenario
 from loratwin.measure.live import ProfilingSettings, default_model, plan_starts
 from loratwin.measure.live.adapter_pool import AdapterPool
 from loratwin.measure.live.models import BUILT_IN, model_shape
-from loratwin.profile import load_profile
-from loratwin.workload import Lengths, Scenario
 
 
 @pytest.mark.parametrize(("effort", "count", "minutes"), [("standard", 3, 20), ("thorough", 6, 75)])

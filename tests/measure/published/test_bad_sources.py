@@ -7,7 +7,7 @@ import pytest
 from measure.published import made_up
 from measure.published.made_up import FIT, folder
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.published import import_published, sources
 
 

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 from measure.published.made_up import FIT, NAME, folder
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.published import download_published, import_published
 
 

@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.environments import RECIPES, cpu_server_unavailable, ensure_environment
 from loratwin.measure.environments.recipes import find_recipe
 

@@ -6,12 +6,12 @@ import shutil
 import sys
 from pathlib import Path
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
+from loratwin.core.progress import note
 from loratwin.measure.environments import cpu_server
 from loratwin.measure.environments.cache import cached_folder, is_cached
 from loratwin.measure.environments.commands import pip, python_path, run, scheduler_python
 from loratwin.measure.environments.recipes import Recipe, find_recipe
-from loratwin.progress import note
 
 _REVISION = 1  # raise it when the same pins would give another environment
 _TORCH_AND_CUDA = ("torch==", "triton==", "nvidia-", "cuda-")

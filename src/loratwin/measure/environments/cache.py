@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from loratwin.errors import InputError
-from loratwin.progress import note
+from loratwin.core.errors import InputError
+from loratwin.core.progress import note
 
 _COMPLETE = ".complete"
 

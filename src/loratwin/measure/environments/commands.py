@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 
 _SHOWN_LINES = 25
 # The caller's packages must not leak in, and imports take five times as long without bytecode.

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import psutil
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
+from loratwin.core.progress import note, progress
 from loratwin.measure.environments.cache import cached_folder
 from loratwin.measure.environments.commands import pip, python_path, run
-from loratwin.progress import note, progress
 
 _SDIST_SHA256 = "d2c957d5eee3d0985012151315ddc62cbe0cd368fc96a5fc3510438d9dddf2ad"
 _LIBRARY = "_C_AVX2.abi3.so"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 
 PROFILING_VERSION = "0.32.0"
 

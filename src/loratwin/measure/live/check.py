@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.live import check_gpus
 from loratwin.measure.live.check_compiler import check_compiler
 from loratwin.measure.live.check_host import check_disks, check_host_memory

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.live.command import find_vllm, python_beside
 from loratwin.measure.live.finding import Finding
 from loratwin.measure.live.settings import ProfilingSettings

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from loratwin.estimate.memory import GIB
+from loratwin.core.estimate.memory import GIB
 from loratwin.measure.environments import cache_root, install_gib
 from loratwin.measure.live.finding import Finding
 from loratwin.measure.live.host_memory import (

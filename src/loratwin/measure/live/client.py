@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from loratwin.core.twin import Latency
+from loratwin.core.workload import Replay
 from loratwin.measure.live.vllm_process import ServerFault
 from loratwin.measure.observation import Timings
-from loratwin.twin import Latency
-from loratwin.workload import Replay
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.live.adapter_pool import AdapterPool
 from loratwin.measure.live.efforts import effort_of
 from loratwin.measure.live.gpus import Gpu

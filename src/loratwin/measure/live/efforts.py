@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from loratwin.core.workload import ShareGptShape
 from loratwin.measure.live.settings import ProfilingSettings
-from loratwin.workload import ShareGptShape
 
 
 class Layout(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 
 _TIMEOUT_S = 10
 _MOST_BYTES = 64 * 2**20

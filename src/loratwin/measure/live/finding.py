@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 
 
 class Finding(NamedTuple):

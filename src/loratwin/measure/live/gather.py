@@ -5,16 +5,16 @@ from typing import Any
 
 import pandas as pd
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
+from loratwin.core.profile import EngineSettings, Testbed
+from loratwin.core.profile.engine import caches_prefixes
+from loratwin.core.profile.versions import scheduler_behaviour
 from loratwin.measure.live.efforts import effort_of
 from loratwin.measure.live.journal import read_json, settings_digest
 from loratwin.measure.live.models import model_shape
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.live.start_plan import plan_starts
 from loratwin.measure.measurements import COLUMNS, OPTIONAL_COLUMNS, Measurements
-from loratwin.profile import EngineSettings, Testbed
-from loratwin.profile.engine import caches_prefixes
-from loratwin.profile.versions import scheduler_behaviour
 
 
 def collect(settings: ProfilingSettings, work_folder: str | Path) -> Measurements:

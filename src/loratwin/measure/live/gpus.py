@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import pynvml
 
-from loratwin.errors import InputError
-from loratwin.progress import note
+from loratwin.core.errors import InputError
+from loratwin.core.progress import note
 
 _RETRY_S = 0.5
 

@@ -4,7 +4,7 @@ import math
 import os
 from pathlib import Path
 
-from loratwin.estimate.memory import GIB
+from loratwin.core.estimate.memory import GIB
 from loratwin.measure.live.adapter_pool import AdapterPool
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.live.sizes import adapter_tensor_bytes, weights_gib

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from loratwin.errors import InputError
-from loratwin.files import MAX_DOCUMENT_BYTES, read_bytes, write_text
+from loratwin.core.errors import InputError
+from loratwin.core.storage.files import MAX_DOCUMENT_BYTES, read_bytes, write_text
 from loratwin.measure.live.efforts import effort_of
 from loratwin.measure.live.models import model_config
 from loratwin.measure.live.settings import ProfilingSettings

@@ -3,13 +3,13 @@
 import subprocess
 from pathlib import Path
 
-from loratwin.errors import InputError
-from loratwin.files import atomic_path
+from loratwin.core.errors import InputError
+from loratwin.core.progress import note
+from loratwin.core.storage.files import atomic_path
 from loratwin.measure.live.command import INSIDE_FOLDER, python_beside
 from loratwin.measure.live.journal import digest_of, write_json
 from loratwin.measure.live.models import BUILT_IN, model_config, model_folder
 from loratwin.measure.live.settings import ProfilingSettings
-from loratwin.progress import note
 
 _SHOWN_CHARACTERS = 3000
 

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from loratwin.errors import InputError
-from loratwin.estimate import built_in
-from loratwin.profile import ModelShape
-from loratwin.profile.shapes import read_model_config, shape_of
+from loratwin.core.errors import InputError
+from loratwin.core.estimate import built_in
+from loratwin.core.profile import ModelShape
+from loratwin.core.profile.shapes import read_model_config, shape_of
 
 BUILT_IN: dict[str, dict[str, Any]] = {
     f"qwen2.5-{size}b": built_in.BUILT_IN[f"qwen2.5-{size}b"][1] for size in (7, 3, 1.5, 0.5)

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from loratwin.files import read_document, require_writable_folder
+from loratwin.core.profile import Profile, Testbed
+from loratwin.core.storage.files import read_document, require_writable_folder
+from loratwin.core.storage.outputs import OutputFolder, require_apart, require_own
+from loratwin.core.storage.stored_tables import read_stored_table
 from loratwin.measure.live.journal import read_json
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.live.start_plan import plan_starts
 from loratwin.measure.measurements import COLUMNS, FILES
-from loratwin.outputs import OutputFolder, require_apart, require_own
-from loratwin.profile import Profile, Testbed
-from loratwin.stored_tables import read_stored_table
 
 
 def measurements_folder(out: Path) -> OutputFolder:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
+from loratwin.core.progress import note, ticking
+from loratwin.core.workload import Replay
 from loratwin.measure.live.client import (
     MAX_CLIENT_LAG_MS,
     Call,
@@ -15,8 +17,6 @@ from loratwin.measure.live.client import (
 )
 from loratwin.measure.live.endpoint import Endpoint
 from loratwin.measure.live.vllm_process import ServerFault
-from loratwin.progress import note, ticking
-from loratwin.workload import Replay
 
 _SILENCE_S = 600.0
 

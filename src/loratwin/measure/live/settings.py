@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from loratwin.files import Frozen
-from loratwin.profile.engine import flags_of, gpu_count
+from loratwin.core.profile.engine import flags_of, gpu_count
+from loratwin.core.storage.files import Frozen
 
 # The plan varies these, or the measurements depend on them.
 _OWN_FLAGS = {

@@ -1,9 +1,9 @@
 """The sizes of the profiled model's weights and of its random adapters."""
 
-from loratwin.estimate.memory import GIB
+from loratwin.core.estimate.memory import GIB
+from loratwin.core.profile.shapes import weight_bytes
 from loratwin.measure.live.models import model_config, model_shape
 from loratwin.measure.live.settings import ProfilingSettings
-from loratwin.profile.shapes import weight_bytes
 
 
 def weights_gib(settings: ProfilingSettings) -> float:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from loratwin.core.progress import note
 from loratwin.measure.live import benchmarks, command, timed_runs
 from loratwin.measure.live.adapter_pool import AdapterPool
 from loratwin.measure.live.bench import Bench
@@ -21,7 +22,6 @@ from loratwin.measure.live.models import model_shape
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.live.start_plan import Start, TimedRun, find_start, plan_starts
 from loratwin.measure.live.vllm_process import Launch, OutOfMemory, serving
-from loratwin.progress import note
 
 _BENCHMARKS = {
     "loads": benchmarks.measure_loads,  # first, while the order of vLLM's caches is known

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
+from loratwin.core.profile import slot_rank
 from loratwin.measure.live.efforts import Effort, Layout, effort_of
 from loratwin.measure.live.models import model_shape
 from loratwin.measure.live.settings import ProfilingSettings
-from loratwin.profile import slot_rank
 
 # Below this load a run uses one adapter for each slot, so that some runs never wait for one.
 _UNQUEUED_LOAD = 0.25

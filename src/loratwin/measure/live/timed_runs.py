@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
+from loratwin.core.twin.outcome import SERVED_SHARE
+from loratwin.core.workload import Lengths, Scenario
 from loratwin.measure.live.bench import Bench
 from loratwin.measure.live.benchmarks import Tables
 from loratwin.measure.live.client import (
@@ -18,8 +20,6 @@ from loratwin.measure.live.client import (
 )
 from loratwin.measure.live.start_plan import Start, TimedRun
 from loratwin.measure.live.vllm_process import ServerFault
-from loratwin.twin.outcome import SERVED_SHARE
-from loratwin.workload import Lengths, Scenario
 
 # Adapters are unequally popular: their rates are dealt in these proportions.
 _RATE_WEIGHTS = (4, 2, 1, 1)

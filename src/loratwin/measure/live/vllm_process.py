@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.live.failure import describe_failure
 
 HOST = "127.0.0.1"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
 from loratwin.measure.published.client_log import ClientLog, parse_client_log, parse_paper_log
 from loratwin.measure.published.series import parse_series
 from loratwin.measure.published.server_log import ServerLog, parse_server_log, refused_to_start

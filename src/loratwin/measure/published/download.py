@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from loratwin.errors import InputError
-from loratwin.files import atomic_path
+from loratwin.core.errors import InputError
+from loratwin.core.storage.files import atomic_path
 from loratwin.measure.published.layout import TREES, place_of
 from loratwin.measure.published.testbeds import COMMIT, REPOSITORY_URL
 

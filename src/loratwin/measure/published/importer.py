@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
+from loratwin.core.profile import Testbed
 from loratwin.measure.measurements import COLUMNS, Measurements
 from loratwin.measure.published.cases import Case, blaming, read_cases
 from loratwin.measure.published.layout import TREES
@@ -16,7 +17,6 @@ from loratwin.measure.published.runs import run_row
 from loratwin.measure.published.sources import MEND
 from loratwin.measure.published.steps import step_rows
 from loratwin.measure.published.testbeds import REPOSITORY_URL, TESTBEDS
-from loratwin.profile import Testbed
 
 Row = dict[str, Any]
 

@@ -4,11 +4,11 @@ import math
 import re
 from typing import Any
 
+from loratwin.core.twin.outcome import SERVED_SHARE
+from loratwin.core.workload import Scenario
 from loratwin.measure.published.cases import Case
 from loratwin.measure.published.client_log import ClientLog
 from loratwin.measure.published.series import series_figures
-from loratwin.twin.outcome import SERVED_SHARE
-from loratwin.workload import Scenario
 
 # The authors' client falls behind from this rate, and their queue stops growing near 25,000.
 CLIENT_LIMIT_REQ_S = 65

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from loratwin.errors import InputError
-from loratwin.files import read_bytes
+from loratwin.core.errors import InputError
+from loratwin.core.storage.files import read_bytes
 from loratwin.measure.published.layout import TREES, Place, place_of
 
 MEND = "Get the published data again."

@@ -1,6 +1,6 @@
 """The authors' two testbeds, and where their data lives."""
 
-from loratwin.profile import EngineSettings, ModelShape, Testbed
+from loratwin.core.profile import EngineSettings, ModelShape, Testbed
 
 REPOSITORY_URL = "https://github.com/FerranAgulloLopez/GPULLMAdapterOptimization"
 COMMIT = "bae36e2dad9615d851ff32d10a96633d21615647"

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, ValidationError, model_validator
 
-from loratwin.errors import InputError
-from loratwin.files import first_problem, read_bytes
+from loratwin.core.errors import InputError
+from loratwin.core.storage.files import first_problem, read_bytes
+from loratwin.core.tables.records import json_values
+from loratwin.core.twin import ServerConfig
+from loratwin.core.workload import BASE_MODEL, Replay
+from loratwin.core.workload.prefixes import with_system_prompts
+from loratwin.core.workload.requests import MAX_DURATION_S, MAX_TOKENS
 from loratwin.measure.observation import THROUGHPUT, Observation, just_long_enough, known
-from loratwin.tables.records import json_values
-from loratwin.twin import ServerConfig
-from loratwin.workload import BASE_MODEL, Replay
-from loratwin.workload.prefixes import with_system_prompts
-from loratwin.workload.requests import MAX_DURATION_S, MAX_TOKENS
 
 _MOST_BYTES = 256 * 2**20
 _MOST_REQUESTS = 100_000

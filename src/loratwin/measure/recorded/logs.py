@@ -5,6 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from loratwin.core.traces.log import TrafficLog
+from loratwin.core.twin import ServerConfig
+from loratwin.core.workload import Replay
 from loratwin.measure.observation import (
     LATENCIES,
     THROUGHPUT,
@@ -13,9 +16,6 @@ from loratwin.measure.observation import (
     just_long_enough,
     known,
 )
-from loratwin.traces.log import TrafficLog
-from loratwin.twin import ServerConfig
-from loratwin.workload import Replay
 
 _STRETCHES, _LEAST_EACH, _MOST_SERVERS = 12, 4, 8
 LEAST_REQUESTS, _MOST_REQUESTS = 40, 1500

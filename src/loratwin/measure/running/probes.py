@@ -6,10 +6,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from loratwin.core.profile import Profile
+from loratwin.core.twin import ServerConfig
+from loratwin.core.workload import BASE_MODEL, Lengths, Replay
 from loratwin.measure.observation import THROUGHPUT, Observation, Timings, just_long_enough, known
-from loratwin.profile import Profile
-from loratwin.twin import ServerConfig
-from loratwin.workload import BASE_MODEL, Lengths, Replay
 
 MOST_CLIENTS, LONGEST_PROMPT_TOKENS = 128, 16384
 _SHORT_TOKENS, _DECODE_TOKENS, _HOLD_TOKENS = 8, 48, 192

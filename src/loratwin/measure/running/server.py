@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from loratwin.errors import InputError
+from loratwin.core.errors import InputError
+from loratwin.core.profile import Profile
+from loratwin.core.profile.observed_cache import FIXED_CACHE_FLAGS
 from loratwin.measure.live.endpoint import Endpoint
-from loratwin.profile import Profile
-from loratwin.profile.observed_cache import FIXED_CACHE_FLAGS
 
 _TOKENS = "vllm:generation_tokens_total"
 _STARTS = ("process_start_time_seconds", "vllm:generation_tokens_created")

@@ -6,9 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from loratwin.errors import InputError
-from loratwin.estimate.serve_line import LoraFlags
-from loratwin.estimate.server import DEFAULT_MAX_RANK
+from loratwin.core.errors import InputError
+from loratwin.core.estimate.serve_line import LoraFlags
+from loratwin.core.estimate.server import DEFAULT_MAX_RANK
+from loratwin.core.profile import Profile
+from loratwin.core.profile.observed_cache import with_kv_tokens
+from loratwin.core.progress import note, ticking
+from loratwin.core.twin import ServerConfig
+from loratwin.core.units import format_duration
+from loratwin.core.workload import BASE_MODEL, Replay
 from loratwin.measure.live.client import Call, Client, calls_of, timings_of
 from loratwin.measure.live.vllm_process import ServerFault
 from loratwin.measure.measurements import Measurements
@@ -20,12 +26,6 @@ from loratwin.measure.running.probes import (
     adapters_to_use,
 )
 from loratwin.measure.running.server import RunningServer
-from loratwin.profile import Profile
-from loratwin.profile.observed_cache import with_kv_tokens
-from loratwin.progress import note, ticking
-from loratwin.twin import ServerConfig
-from loratwin.units import format_duration
-from loratwin.workload import BASE_MODEL, Replay
 
 DEFAULT_DURATION_S, SHORTEST_S, LONGEST_S = 480, 20, 600
 _SILENCE_S = 120

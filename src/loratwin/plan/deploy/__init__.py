@@ -1,13 +1,13 @@
 """A plan as the files that start its servers and route its requests."""
 
+from loratwin.core.profile import Profile
+from loratwin.core.twin.routers import Scorers, Weights, router
 from loratwin.plan.deploy.flags import FIRST_PORT, serve_words
 from loratwin.plan.deploy.kubernetes import gateway_yaml, kubernetes_yaml
 from loratwin.plan.deploy.routing import litellm_yaml, routing_csv
 from loratwin.plan.deploy.script import serve_script
 from loratwin.plan.stored import Plan
 from loratwin.plan.warnings import unknown_to_litellm
-from loratwin.profile import Profile
-from loratwin.twin.routers import Scorers, Weights, router
 
 __all__ = ["FIRST_PORT", "deploy_files", "routing_csv", "serve_script", "serve_words"]
 

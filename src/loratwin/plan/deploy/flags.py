@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Mapping
 
+from loratwin.core.profile import Profile
+from loratwin.core.profile.engine import flags_of, with_prefix_flag
+from loratwin.core.profile.versions import has_async_by_default
 from loratwin.plan.stored import GpuPlan, Plan
-from loratwin.profile import Profile
-from loratwin.profile.engine import flags_of, with_prefix_flag
-from loratwin.profile.versions import has_async_by_default
 
 FIRST_PORT = 8000
 # Where an adapter is taken to be when --adapters did not say.

@@ -2,13 +2,13 @@
 
 import math
 
-from loratwin.estimate.budget import pinned_gib
+from loratwin.core.estimate.budget import pinned_gib
+from loratwin.core.profile import Profile
+from loratwin.core.twin.routers import Scorers
 from loratwin.plan.deploy.flags import FIRST_PORT, server_flags
 from loratwin.plan.deploy.script import heading, vllm_release, warm_up_code
 from loratwin.plan.deploy.yaml_text import Quoted, yaml_text
 from loratwin.plan.stored import GpuPlan, Plan
-from loratwin.profile import Profile
-from loratwin.twin.routers import Scorers
 
 _FILTER = "utilization-detector"
 _ADAPTERS = "adapters"  # the volume's claim, and its folder

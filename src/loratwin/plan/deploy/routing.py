@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loratwin.csvfile import csv_text
+from loratwin.core.storage.csvfile import csv_text
 from loratwin.plan.deploy.flags import FIRST_PORT
 from loratwin.plan.deploy.yaml_text import Quoted, yaml_text
 from loratwin.plan.stored import Plan

@@ -6,10 +6,10 @@ from importlib.resources import files
 
 from jinja2 import StrictUndefined, Template
 
+from loratwin.core.profile import Profile
 from loratwin.plan.deploy.flags import ASSUMED_FOLDER, FIRST_PORT, serve_words
 from loratwin.plan.stored import Plan
 from loratwin.plan.wording import target_text, unit, verdict
-from loratwin.profile import Profile
 
 
 def serve_script(plan: Plan, profile: Profile) -> str:

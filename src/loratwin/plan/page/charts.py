@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from numpy.typing import NDArray
 
+from loratwin.core.theme import GREY, LINE_WIDTH, PALETTE, POINTS, new_figure
+from loratwin.core.traces.log import TrafficLog
 from loratwin.plan.stored import GpuPlan, Plan
 from loratwin.plan.verdict import latencies_of
 from loratwin.plan.wording import caution, counted, unit
-from loratwin.theme import GREY, LINE_WIDTH, PALETTE, POINTS, new_figure
-from loratwin.traces.log import TrafficLog
 
 MOST_PANELS = 6
 _TIME_BINS = 200

@@ -4,13 +4,13 @@ import shlex
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from loratwin.core.profile import Profile
+from loratwin.core.traces import TrafficLog, describe_traffic
 from loratwin.plan import wording
 from loratwin.plan.deploy import serve_words
 from loratwin.plan.page import charts
 from loratwin.plan.stored import Check, GpuPlan, Plan
 from loratwin.plan.warnings import NOT_MODELLED
-from loratwin.profile import Profile
-from loratwin.traces import TrafficLog, describe_traffic
 
 
 def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:

@@ -1,6 +1,0 @@
-"""From measurements to a profile, and the profile's errors on runs that it never saw."""
-
-from loratwin.calibrate.fit import calibrate
-from loratwin.calibrate.validation import error_table, held_out_errors, validate
-
-__all__ = ["calibrate", "error_table", "held_out_errors", "validate"]

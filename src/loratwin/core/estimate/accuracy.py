@@ -1,0 +1,78 @@
+"""How far an estimate can be trusted: its errors at other sites, and what no real run backs."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist, median
+from typing import Any
+
+from loratwin.core.estimate.constants import SiteError
+from loratwin.core.estimate.quantization import WEIGHT_ONLY
+from loratwin.core.estimate.server import Server
+from loratwin.core.profile.versions import version_warning
+
+_LARGEST_SERVER_GPUS = 8
+# The margin covers this share of sites, if their errors are normal.
+_COVERED_SHARE = 0.95
+
+
+def evidence(server: Server, errors: Sequence[SiteError]) -> dict[str, Any]:
+    """The keys of an `EstimateBasis` that say how far it may be off."""
+    has_experts = server.model.has_experts
+    alike = [e.slowness for e in errors if e.has_experts == has_experts and e.slowness is not None]
+    statement = "This profile is estimated, not measured."
+    if len(alike) < 2:  # while the constants are being fitted
+        return {"statement": statement}
+    doubts, lora_doubts = _doubts(server, errors), _lora_doubts(server)
+    typical_pct, worst_pct = 100 * median(map(abs, alike)), -100 * math.expm1(-max(0, *alike))
+    return {
+        "statement": f"{statement[:-1]}: at real sites left out of its fit, such estimates were "
+        f"typically {typical_pct:.0f}% off, and at worst {worst_pct:.0f}% too fast.",
+        "error_pct": round(typical_pct, 1),
+        "cautions": _no_run_has(doubts),
+        "lora_cautions": _no_run_has(lora_doubts),
+        "slower": _margin(alike, len(doubts)),
+        "lora_slower": _margin(alike, len(doubts) + len(lora_doubts)),
+    }
+
+
+def _margin(slownesses: list[float], doubts: int) -> float:
+    """A bound on the next site's error. Each doubt is taken to add the sites' variance again.
+
+    It rests on medians, since a few sites have one run or an odd machine.
+    """
+    middle, normal = median(slownesses), NormalDist()
+    spread = median(abs(each - middle) for each in slownesses) / normal.inv_cdf(0.75)
+    spread *= math.sqrt(1 + 1 / len(slownesses) + doubts)
+    bound = max(0.0, middle) + normal.inv_cdf(_COVERED_SHARE) * spread
+    return round(math.expm1(bound), 2)
+
+
+def _doubts(server: Server, errors: Sequence[SiteError]) -> list[str]:
+    gpu, model = server.gpu, server.model
+    kernel = server.weights.kernel_on(gpu.capability)
+    doubts = {
+        f"the GPU {gpu.name}": not any(gpu.name in each.gpu_types for each in errors),
+        f"vLLM {server.vllm_version}": version_warning(server.vllm_version) is not None,
+        f"servers of over {_LARGEST_SERVER_GPUS} GPUs": server.gpus > _LARGEST_SERVER_GPUS,
+        "images or sound, since only text is simulated": model.tower_weights > 0,
+        f"vLLM {server.vllm_version}, which is too old to run this model": server.is_before_model,
+        "32-bit weights": server.value_bytes == 4,
+        "a dense model in MXFP4": kernel == "mxfp4" and not model.has_experts,
+        "experts with 4-bit integer weights": server.weights.name == "w4a16"
+        and kernel == WEIGHT_ONLY
+        and model.has_experts,
+    }
+    return [topic for topic, applies in doubts.items() if applies]
+
+
+def _lora_doubts(server: Server) -> list[str]:
+    doubts = {
+        "LoRA on a mixture of experts": server.model.has_experts,
+        "LoRA with tensor parallelism": server.gpus > 1,
+        "LoRA on quantised weights": server.weights.bytes_per_weight < 2,
+    }
+    return [topic for topic, applies in doubts.items() if applies]
+
+
+def _no_run_has(topics: list[str]) -> tuple[str, ...]:
+    return (f"The real runs hold no evidence for: {'; '.join(topics)}.",) if topics else ()

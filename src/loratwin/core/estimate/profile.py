@@ -1,0 +1,118 @@
+"""Putting an estimated profile together."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from pydantic import ValidationError
+
+from loratwin.core.errors import InputError
+from loratwin.core.estimate import accuracy, memory
+from loratwin.core.estimate.constants import Constants, shipped_constants
+from loratwin.core.estimate.costs import load_costs, step_costs
+from loratwin.core.estimate.gpus import find_gpu
+from loratwin.core.estimate.lora_modules import adapter_modules
+from loratwin.core.estimate.model_files import ModelSource, find_model
+from loratwin.core.estimate.server import Options, Server
+from loratwin.core.profile import Profile
+from loratwin.core.profile.schema import EstimateBasis
+from loratwin.core.storage.files import first_problem
+
+
+def estimate_profile(
+    gpu_type: str | Path,
+    model: ModelSource,
+    *,
+    tensor_parallel: int = 1,
+    quantization: str | None = None,
+    kv_dtype: str | None = None,
+    vllm_version: str | None = None,
+    max_num_seqs: int | None = None,
+    max_num_batched_tokens: int | None = None,
+    max_model_len: int | None = None,
+    gpu_memory_utilization: float | None = None,
+    async_scheduling: bool | None = None,
+    enforce_eager: bool = False,
+    dtype: str | None = None,
+    lora_target_modules: Sequence[str] = (),
+    fully_sharded_loras: bool = False,
+    specialize_active_lora: bool = False,
+) -> Profile:
+    """A profile of `model` on `gpu_type`, without measuring. None is vLLM's default."""
+    options = Options(
+        tensor_parallel=tensor_parallel,
+        quantization=quantization,
+        kv_dtype=kv_dtype,
+        vllm_version=vllm_version,
+        max_num_seqs=max_num_seqs,
+        max_num_batched_tokens=max_num_batched_tokens,
+        max_model_len=max_model_len,
+        gpu_memory_utilization=gpu_memory_utilization,
+        async_scheduling=async_scheduling,
+        enforce_eager=enforce_eager,
+        dtype=dtype,
+        lora_target_modules=lora_target_modules,
+        fully_sharded_loras=fully_sharded_loras,
+        specialize_active_lora=specialize_active_lora,
+    )
+    server = Server(find_gpu(gpu_type), find_model(model), options)
+    if server.refusal:
+        raise InputError(f"vLLM would not start: {server.refusal}")
+    return profile_of(server, shipped_constants())
+
+
+def profile_of(server: Server, constants: Constants) -> Profile:
+    gpu, shape = server.gpu, server.model.shape
+    try:
+        step, physics = step_costs(server, constants)
+        return Profile(
+            name=_name(server),
+            origin="Estimated by loratwin from the GPU's data sheet and the model's shape.",
+            device=f"{server.gpus} × {gpu.label}" if server.gpus > 1 else gpu.label,
+            device_memory_gib=gpu.memory_gib,
+            model=shape,
+            engine=server.engine,
+            server_args=server.args,
+            memory=memory.memory_model(server),
+            step=step,
+            load=load_costs(server, constants),
+            physics=physics,
+            estimate=_basis(server, constants),
+        )
+    except ValidationError as error:
+        raise InputError(
+            f"{shape.name} on {gpu.name} is beyond what a profile can hold "
+            f"({first_problem(error)}). Check the sizes in its config.json."
+        ) from error
+
+
+def _name(server: Server) -> str:
+    model = PurePosixPath(server.model.shape.name).name.removesuffix(".json").lower()
+    gpus = f"{server.gpus}x" if server.gpus > 1 else ""
+    return re.sub(r"[^a-z0-9._]+", "-", f"estimated-{gpus}{server.gpu.name.lower()}-{model}").strip(
+        "-."
+    )
+
+
+def _basis(server: Server, constants: Constants) -> EstimateBasis:
+    doubt = memory.doubt(server)
+    return EstimateBasis(
+        gpu_type=server.gpu.name,
+        has_experts=server.model.has_experts,
+        weight_type=server.weights.name,
+        **accuracy.evidence(server, constants.errors),
+        needs_checkpoint=not (server.weights == server.stored_weights or server.quantizes_at_start),
+        weights_gib=memory.weight_bytes(server) / memory.GIB,
+        kv_bytes_per_token=memory.kv_bytes_per_token(server),
+        less_kv_gib=doubt.less_gib,
+        more_kv_gib=doubt.more_gib,
+        pinned_bytes_per_rank=memory.pinned_bytes_per_rank(
+            memory.adapter_linears(server), server.value_bytes, server.gpus
+        ),
+        longest_model_len=server.model.max_model_len,
+        adapter_modules=adapter_modules(
+            server.model,
+            memory.takes_embeddings(server),
+            server.release >= (0, 12) or server.is_before_model,
+        ),
+    )

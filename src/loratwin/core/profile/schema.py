@@ -1,0 +1,315 @@
+"""The profile file, and the profiles that ship with loratwin."""
+
+import re
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from loratwin.core.errors import InputError
+from loratwin.core.profile.costs import LoadCosts, StepCosts
+from loratwin.core.profile.engine import (
+    EngineSettings,
+    caches_prefixes,
+    gpu_count,
+    with_prefix_flag,
+)
+from loratwin.core.profile.memory import MemoryModel, slot_rank
+from loratwin.core.profile.physics import NO_PHYSICS, Physics
+from loratwin.core.profile.shapes import ModelShape, weight_bytes
+from loratwin.core.profile.step_time import (
+    StepShape,
+    least_time,
+    linear_time,
+    prefill_pairs,
+    server_costs,
+    step_time,
+)
+from loratwin.core.profile.versions import warn_once_if_unchecked
+from loratwin.core.storage.files import Frozen, read_document, write_document
+from loratwin.core.workload import Lengths, ShareGptShape
+
+SHIPPED_FOLDER = Path(__file__).parent / "shipped"
+# Profiles without a measured cost of attention were fitted on prompts up to about this long.
+_SHORT_CONTEXT_TOKENS = 2048
+MOST_SLOWER = 10.0
+# An estimate of format 2 has no margin, and lacks costs of LoRA that are up to 26% of a step.
+FORMAT_2_SLOWER = 0.5
+# As in `--kv-cache-dtype fp8_e4m3`. vLLM also takes underscores and abbreviations.
+_QUANTISED_KV = re.compile(r"--kv[-_]cache[-_]d\w*[ =]\w*?(?:fp|int)(?P<bits>[48])")
+
+
+class PrefillAttention(NamedTuple):
+    """Unless it is measured, it comes from the model's shape and the cost of a prefill token."""
+
+    pair_ms: float
+    free_tokens: int  # the context whose attention `prefill_token_ms` already includes
+    is_measured: bool
+
+
+class Setup(Frozen):
+    """One model on one device under one vLLM. A profile and a testbed both start with these."""
+
+    format_version: int = Field(default=2, ge=1)
+    name: str
+    origin: str
+    device: str
+    device_memory_gib: float = Field(gt=0)
+    model: ModelShape
+    engine: EngineSettings
+    # The arguments of `vllm serve` that all starts shared, which a plan's servers get too.
+    server_args: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade_format_1(cls, fields: Any) -> Any:
+        """Format 1 was measured without prefix caching, unless its arguments turned that on."""
+        if not isinstance(fields, dict) or fields.get("format_version") != 1:
+            return fields
+        engine, words = fields.get("engine"), fields.get("server_args")
+        if isinstance(engine, dict) and isinstance(words, list | tuple):
+            is_on = caches_prefixes(map(str, words), default=False)
+            fields = fields | {"engine": {"prefix_caching": is_on} | engine}
+        return fields | {"format_version": 2}
+
+    @field_validator("server_args")
+    @classmethod
+    def _name_whole_gpus(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+        gpu_count(words)
+        return words
+
+    @property
+    def gpus_per_server(self) -> int:
+        return gpu_count(self.server_args)
+
+    @property
+    def description(self) -> str:
+        return f"{self.model.name} on {self.device}, vLLM {self.engine.vllm_version}"
+
+
+class Testbed(Setup):
+    """A set-up that was measured."""
+
+    __test__ = False  # not a pytest class
+
+    # What the client sent, where that is known. Otherwise calibration estimates it.
+    request_lengths: ShareGptShape | None = None
+
+
+class CalibratedRange(Frozen):
+    """The largest values among the runs that the costs were fitted on."""
+
+    max_adapters: int
+    max_slots: int
+    max_rank: int
+    max_rate_per_s: float
+
+
+class EstimateBasis(Frozen):
+    """What an estimated profile rests on. Sizes are for one GPU."""
+
+    gpu_type: str
+    has_experts: bool
+    weight_type: str
+    # That it is an estimate, with its errors at sites that were left out of its fit.
+    statement: str
+    error_pct: float | None = Field(default=None, ge=0)  # the typical one of those, in speed
+    # What no real run backs: in any case, and where the server has adapters.
+    cautions: tuple[str, ...] = ()
+    lora_cautions: tuple[str, ...] = ()
+    # How much slower a real server may be, without and with adapters: see `margin.py`.
+    slower: float = Field(default=FORMAT_2_SLOWER, ge=0, le=MOST_SLOWER)
+    lora_slower: float = Field(default=FORMAT_2_SLOWER, ge=0, le=MOST_SLOWER)
+    needs_checkpoint: bool = False  # the model's own files do not hold its `weight_type`
+    weights_gib: float = Field(ge=0)
+    kv_bytes_per_token: int = Field(ge=1)
+    # How much less, and how much more, KV cache a real start may have.
+    less_kv_gib: float = Field(ge=0)
+    more_kv_gib: float = Field(ge=0)
+    pinned_bytes_per_rank: float = Field(ge=0)
+    longest_model_len: int | None = Field(default=None, ge=2)
+    adapter_modules: tuple[str, ...] = ()  # that vLLM accepts in an adapter, if known
+
+
+class Profile(Setup):
+    """A set-up with its memory model and costs, which may or may not have been calibrated."""
+
+    format_version: int = Field(default=3, ge=1)
+    memory: MemoryModel
+    step: StepCosts
+    load: LoadCosts
+    physics: Physics | None = None
+    # An estimate has this, also once observations from outside have corrected it.
+    estimate: EstimateBasis | None = None
+    request_lengths: ShareGptShape = ShareGptShape()
+    # Only a profile that was fitted to measurements has these three.
+    calibrated: CalibratedRange | None = None
+    held_out_errors: dict[str, float] = Field(default_factory=dict)
+    cost_basis: dict[str, Literal["observed", "estimated"]] = Field(default_factory=dict)
+
+    @field_validator("format_version")
+    @classmethod
+    def _is_saved_in_the_newest_format(cls, version: int) -> int:
+        """Format 3 only adds keys."""
+        return max(version, 3)
+
+    @property
+    def description(self) -> str:
+        kind = (
+            "an estimate, corrected by measurements"
+            if self.calibrated
+            else "estimated, not measured"
+        )
+        return super().description + (f" ({kind})" if self.estimate else "")
+
+    @property
+    def weights_gib(self) -> float:
+        """On each GPU of the server. A measured profile does not say if they are quantised."""
+        if self.estimate:
+            return self.estimate.weights_gib
+        return weight_bytes(self.model) / 2**30 / self.gpus_per_server
+
+    @property
+    def lengths(self) -> Lengths:
+        """The request lengths that it was measured with, or else ShareGPT's."""
+        return Lengths.sharegpt(self.request_lengths)
+
+    @property
+    def prefill_attention(self) -> PrefillAttention:
+        if self.step.prefill_pair_ms or self.estimate:
+            return PrefillAttention(self.step.prefill_pair_ms, 0, is_measured=True)
+        most = self.engine.max_batched_tokens
+        token_ms = self.step.prefill_token_ms + float(self.curve_ms(most)) / most
+        pair_ms = token_ms / self.model.pairs_per_token_of_work
+        return PrefillAttention(pair_ms, _SHORT_CONTEXT_TOKENS, is_measured=False)
+
+    def server_costs(
+        self,
+        slots: int,
+        max_rank: int,
+        kernels_follow_batch: bool = False,
+        cpu_adapters: int | None = None,
+    ) -> dict[str, float]:
+        """What `step_time` takes."""
+        costs = vars(self.step) | {"prefill_pair_ms": self.prefill_attention.pair_ms}
+        engine, physics = self.engine, self.physics or NO_PHYSICS
+        linear = server_costs(costs, slots, max_rank, engine.graph_tokens, kernels_follow_batch)
+        return linear | physics.server_costs(
+            slots, max_rank, engine, kernels_follow_batch, cpu_adapters
+        )
+
+    def curve_ms(self, tokens: Any) -> Any:
+        return self.physics.curve.ms_at(tokens, self.engine.graph_tokens) if self.physics else 0.0
+
+    def prompt_pairs(self, prompt_tokens: Any) -> Any:
+        """What a whole prompt adds to `StepShape.prefill_pairs`, however it is cut into chunks."""
+        return prefill_pairs(0.0, prompt_tokens, self.prefill_attention.free_tokens)
+
+    def step_ms(self, shape: StepShape, cpu_adapters: int | None = None) -> Any:
+        """The time of a step of `shape`, as the twin prices it."""
+        costs = self.server_costs(shape.slots, shape.max_rank, cpu_adapters=cpu_adapters)
+        if self.physics is None:
+            return 1e3 * linear_time(costs, shape)
+        curve_s = self.curve_ms(shape.decode_tokens + shape.prefill_tokens) / 1e3
+        return 1e3 * step_time(costs, shape, curve_s)
+
+    def least_ms(self, shape: StepShape) -> Any:
+        """A lower bound on the time of the work in `shape`, in any steps and on any slots."""
+        costs = self.server_costs(shape.slots, shape.max_rank, kernels_follow_batch=True)
+        most = self.engine.max_batched_tokens
+        sizes = np.minimum([*(self.physics or NO_PHYSICS).curve.tokens, most], most)
+        token_share_s = float(np.min((self.step.base_ms + self.curve_ms(sizes)) / 1e3 / sizes))
+        return 1e3 * least_time(costs, shape, token_share_s)
+
+    def kv_tokens(self, slots: int, max_rank: int) -> int:
+        return self.memory.kv_tokens(slots, slot_rank(max_rank), self.engine.block_tokens)
+
+    def starts(self, slots: int, max_rank: int, max_model_len: int | None = None) -> bool:
+        return self.kv_tokens(slots, max_rank) >= self.tokens_to_start(max_model_len)
+
+    def tokens_to_start(self, max_model_len: int | None = None) -> int:
+        """vLLM refuses to start unless the KV cache holds one sequence of `max_model_len`."""
+        length, window = max_model_len or self.engine.max_model_len, self.memory.window
+        return window.tokens_to_start(length, self.engine.max_batched_tokens) if window else length
+
+    @property
+    def kv_bytes_per_token(self) -> float:
+        """On each GPU of the server."""
+        if self.estimate:
+            return self.estimate.kv_bytes_per_token
+        token_bytes = self.model.kv_bytes_per_token / min(self.gpus_per_server, self.model.kv_heads)
+        if quantised := _QUANTISED_KV.search(" ".join(self.server_args)):
+            token_bytes *= int(quantised["bits"]) / (8 * self.model.dtype_bytes)
+        return token_bytes
+
+    def with_changes(self, **sections: dict[str, object]) -> "Profile":
+        """A copy with some keys replaced, as in `with_changes(step={"base_ms": 5})`."""
+        changed = {
+            name: getattr(self, name).model_copy(update=keys) for name, keys in sections.items()
+        }
+        return self.model_copy(update=changed)
+
+    def slowed(self, slower: float) -> "Profile":
+        """A server on which everything takes this share longer."""
+        if not slower:
+            return self
+        costs = {name: getattr(self, name) for name in ("step", "load", "physics")}
+        return self.model_copy(update={name: _times(c, 1 + slower) for name, c in costs.items()})
+
+    def with_prefix_caching(self, is_on: bool | None) -> "Profile":
+        """For the twin and a plan's servers alike. None leaves it as it is."""
+        if is_on is None:
+            return self
+        changed = self.with_changes(engine={"prefix_caching": is_on})
+        return changed.model_copy(update={"server_args": with_prefix_flag(self.server_args, is_on)})
+
+    def save(self, path: str | Path) -> None:
+        write_document(path, self)
+
+
+@lru_cache(256)
+def _times(costs: Any, factor: float) -> Any:
+    """Every time in some costs, however deep, multiplied."""
+    if isinstance(costs, Frozen):
+        timed = (name for name, value in costs if name.endswith("ms") or isinstance(value, Frozen))
+        return costs.model_copy(update={n: _times(getattr(costs, n), factor) for n in timed})
+    return (
+        tuple(factor * ms for ms in costs) if isinstance(costs, tuple) else costs and factor * costs
+    )
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED_FOLDER.glob("*.json"))
+
+
+def profile_path(name_or_path: str | Path) -> Path:
+    """The file of a shipped profile's name. Anything else is a path already."""
+    name = str(name_or_path).lower()
+    return SHIPPED_FOLDER / f"{name}.json" if name in shipped_names() else Path(name_or_path)
+
+
+def load_profile(name_or_path: str | Path) -> Profile:
+    """A shipped profile by its name, or a profile file."""
+    path = profile_path(name_or_path)
+    if not path.exists():
+        raise InputError(
+            f"Unknown profile {str(name_or_path)!r}. Give a profile file, or one of: "
+            f"{', '.join(shipped_names())}."
+        )
+    profile = read_document(path, Profile, "profile")
+    _require_kv_cache_fits(profile, path)
+    warn_once_if_unchecked(profile.engine.vllm_version)
+    return profile
+
+
+def _require_kv_cache_fits(profile: Profile, path: Path) -> None:
+    """The weights are left out, since a profile does not say whether they are quantised."""
+    tokens, device_gib = profile.memory.kv_tokens_without_slots, profile.device_memory_gib
+    if (kv_gib := tokens * profile.kv_bytes_per_token / 2**30) > device_gib:
+        raise InputError(
+            f"{path}: memory.kv_tokens_without_slots is {tokens:,.0f}, which takes "
+            f"{kv_gib:,.2f} GiB for this model, but device_memory_gib is {device_gib:g}. "
+            "Correct either key or the model's shape, or measure again with loratwin profile."
+        )

@@ -1,0 +1,83 @@
+"""The vLLM versions whose scheduler the twin matches step by step, and how they differ."""
+
+import re
+from functools import cache
+
+from loratwin.core.errors import InputError
+from loratwin.core.progress import note
+
+_BEHAVIOURS = {
+    "0.8.5": {"reserve_whole_sequence": False, "finishing_holds_slot": False},
+    "0.32.0": {"reserve_whole_sequence": True, "finishing_holds_slot": False},
+    "0.35.0": {"reserve_whole_sequence": True, "finishing_holds_slot": True},
+    "0.36.0": {"reserve_whole_sequence": True, "finishing_holds_slot": True},
+}
+CHECKED_VERSIONS = tuple(_BEHAVIOURS)
+_RELEASE = re.compile(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?[\w.+-]{0,60}")
+
+
+def scheduler_behaviour(version: str) -> dict[str, bool]:
+    """The `EngineSettings` keys that follow from the version, or from the nearest checked one."""
+    return dict(_BEHAVIOURS[_nearest_checked(version)])
+
+
+def frees_unkeyed_blocks_first(version: str) -> bool:
+    """Whether a freed block that is not full is reused before any cached one."""
+    return _nearest_checked(version) != "0.8.5"
+
+
+def reports_waiting_adapters(version: str) -> bool:
+    """Whether `/metrics` lists an adapter whose requests all wait.
+
+    From 0.11.1, the API server learns of a request's adapter only with its first token.
+    """
+    return bool(_RELEASE.fullmatch(version)) and release(version) < (0, 11, 1)
+
+
+def has_async_by_default(version: str) -> bool:
+    position = _position(version)
+    return position is None or position >= 14
+
+
+def version_warning(version: str) -> str | None:
+    """None for a version from the oldest checked one to the newest."""
+    oldest, *_, newest = CHECKED_VERSIONS
+    if _RELEASE.fullmatch(version) and release(oldest) <= release(version) <= release(newest):
+        return None
+    return (
+        f"The twin has been checked against vLLM's scheduler from {oldest} to {newest}, and this "
+        f"is vLLM {version}. It follows {_nearest_checked(version)} unless the profile's "
+        "engine settings say otherwise."
+    )
+
+
+@cache
+def warn_once_if_unchecked(version: str) -> None:
+    if warning := version_warning(version):
+        note(f"Warning: {warning}")
+
+
+@cache
+def _nearest_checked(version: str) -> str:
+    position = _position(version)
+    if position is None:
+        return CHECKED_VERSIONS[-1]
+    return min(CHECKED_VERSIONS, key=lambda checked: abs((_position(checked) or 0) - position))
+
+
+def _position(version: str) -> int | None:
+    found = re.match(r"v?(\d{1,4})\.(\d{1,4})", version)
+    return 1000 * int(found[1]) + int(found[2]) if found else None
+
+
+def release(version: str) -> tuple[int, ...]:
+    """Its three numbers, for comparing."""
+    found = _RELEASE.fullmatch(version)
+    if not found:
+        raise InputError(f"The vLLM version is {version!r}. Give one such as 0.32.0.")
+    return tuple(int(number or 0) for number in found.groups())
+
+
+def release_or_newest(version: str) -> tuple[int, ...]:
+    """A server may call its version anything, such as `dev`."""
+    return release(version if _RELEASE.fullmatch(version) else CHECKED_VERSIONS[-1])

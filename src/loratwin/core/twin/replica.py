@@ -1,0 +1,199 @@
+"""One vLLM server: submit requests to it, advance it to a time, and read its load.
+
+`advance` is the engine's loop: receive, schedule, run, hand out tokens.
+"""
+
+import math
+
+from loratwin.core.compiled import inlined, uint32, uint64
+from loratwin.core.twin import batch, hooks, waiting_queue
+from loratwin.core.twin.executor import run_step
+from loratwin.core.twin.scheduler import schedule_step
+from loratwin.core.twin.state import NONE, Replica
+from loratwin.core.workload import BASE_MODEL
+from loratwin.core.workload.requests import Arrivals
+
+IDLE, REACHED_TIME, REACHED_COUNT = 0, 1, 2
+_NOT_YET = -1.0
+
+
+@inlined
+def submit(replica: Replica, arrivals: Arrivals, row: int, sent_s: float) -> None:
+    """Hand over a request, which must not be sent before the time last advanced to."""
+    scheduler, index = replica.scheduler, _new_request(replica)
+    request = replica.requests[index]
+    request.arrival_s, request.adapter = sent_s, arrivals.adapter[row] - BASE_MODEL
+    request.prompt_tokens = arrivals.prompt_tokens[row]
+    request.output_tokens = arrivals.output_tokens[row]
+    request.generated = request.computed = 0
+    if replica.limits.prefix_caching:
+        prefix = replica.request_prefixes[index]
+        prefix.strand = prefix.shared_tokens = prefix.lost_tokens = 0
+        if len(arrivals.strand):
+            prefix.strand, prefix.shared_tokens = arrivals.strand[row], arrivals.shared_tokens[row]
+    # vLLM 0.8 loads a tokenizer at each adapter's first request, and serves nothing else meanwhile.
+    adapter = replica.adapters[request.adapter]
+    if adapter.first_use_s:
+        scheduler.frontend_free_s = max(scheduler.frontend_free_s, sent_s) + adapter.first_use_s
+        adapter.first_use_s = 0
+    if replica.costs.has_physics:
+        intake_s = replica.costs.intake_s + replica.costs.intake_token_s * request.prompt_tokens
+        scheduler.frontend_free_s = max(scheduler.frontend_free_s, sent_s) + intake_s
+    request.first_token_s, request.next = max(scheduler.frontend_free_s, sent_s), NONE
+    if scheduler.first_in_inbox == NONE:
+        scheduler.first_in_inbox = index
+    else:
+        replica.requests[scheduler.last_in_inbox].next = index
+    scheduler.last_in_inbox = index
+    replica.totals.submitted += 1
+    replica.step.quiet_until_s = min(replica.step.quiet_until_s, sent_s)
+
+
+@inlined
+def advance(replica: Replica, until_s: float, until_step: int, until_done: int) -> int:
+    """Run every step that starts before `until_s`, which leaves the last one in flight.
+
+    Every request sent before `until_s` must have been submitted. It stops sooner once step
+    `until_step` is in flight, or the clients count `until_done` requests as done.
+    """
+    step, scheduler, limits = replica.step, replica.scheduler, replica.limits
+    while step.end_s < until_s:
+        has_ended = step.end_s > limits.end_s
+        if step.in_flight and not has_ended:
+            _complete_step(replica)
+            if replica.clients.done >= until_done:
+                return REACHED_COUNT
+        seen_s = step.start_s if limits.async_scheduling else step.end_s
+        next_arrival_s = _receive(replica, math.inf if has_ended else seen_s)
+        if replica.clients.done >= until_done:  # a client that is turned away sends its next
+            return REACHED_COUNT
+        if has_ended:
+            return IDLE
+        if scheduler.running + scheduler.waiting == 0:
+            if next_arrival_s >= until_s:
+                step.quiet_until_s = next_arrival_s
+                return IDLE if next_arrival_s == math.inf else REACHED_TIME
+            step.start_s = step.end_s = max(step.end_s, next_arrival_s)
+            continue
+        schedule_step(replica)
+        run_step(replica, next_arrival_s, min(until_s, limits.end_s), until_step)
+        hooks.after_step(replica)
+        if step.number >= until_step:
+            return REACHED_COUNT
+    return REACHED_TIME
+
+
+@inlined
+def next_event_s(replica: Replica) -> float:
+    """Nothing changes before this time, unless a request is submitted."""
+    scheduler = replica.scheduler
+    if scheduler.running + scheduler.waiting:
+        return replica.step.end_s
+    if scheduler.first_in_inbox == NONE:
+        return math.inf
+    return max(replica.step.end_s, replica.requests[scheduler.first_in_inbox].first_token_s)
+
+
+@inlined
+def open_requests(replica: Replica) -> int:
+    totals = replica.totals
+    return totals.submitted - totals.finished - totals.turned_away
+
+
+@inlined
+def _new_request(replica: Replica) -> int:
+    clients = replica.clients
+    index = clients.spare_request
+    if index == NONE:
+        clients.requests_in_use += 1
+        return uint32(clients.requests_in_use)
+    clients.spare_request = replica.requests[index].next
+    return index
+
+
+@inlined
+def _receive(replica: Replica, until_s: float) -> float:
+    """Move requests from the inbox to the waiting queue. Returns when the next is due."""
+    scheduler, totals = replica.scheduler, replica.totals
+    while scheduler.first_in_inbox != NONE:
+        index = scheduler.first_in_inbox
+        request = replica.requests[index]
+        ready_s = request.first_token_s
+        if ready_s > until_s:
+            return ready_s
+        scheduler.first_in_inbox = request.next
+        request.number, request.first_token_s = totals.arrived, _NOT_YET
+        replica.adapters[request.adapter].arrived += 1
+        totals.arrived += 1
+        totals.arrived_prompt_tokens += request.prompt_tokens
+        totals.arrived_output_tokens += request.output_tokens
+        has_room = scheduler.waiting + scheduler.running < replica.limits.open_requests
+        if has_room and hooks.accepts(replica, request.adapter):
+            waiting_queue.push_back(replica, index, hooks.priority(replica, index))
+        else:
+            totals.turned_away += 1
+            _tell_client(replica, ready_s)
+            request.output_tokens = 0  # so that it does not count as open
+            request.next, replica.clients.spare_request = replica.clients.spare_request, index
+    return math.inf
+
+
+@inlined
+def _complete_step(replica: Replica) -> None:
+    """Hand out the tokens. With async scheduling, finished requests leave a step late."""
+    step = replica.step
+    step.in_flight, step.last_completed = False, step.number
+    _note_first_tokens(replica)
+    if replica.limits.async_scheduling:
+        batch.release_finished(replica)
+    index = batch.take_finishing(replica)
+    while index != NONE:
+        batch.finish(replica, index)
+        _record_finished(replica, index)
+        index = replica.requests[index].next
+    if not replica.limits.async_scheduling:
+        batch.release_finished(replica)
+
+
+@inlined
+def _note_first_tokens(replica: Replica) -> None:
+    index = replica.scheduler.newest_running
+    if replica.scheduler.prefilling != NONE:
+        index = replica.requests[index].older
+    for _ in range(replica.step.prefills_done):
+        request = replica.requests[index]
+        if request.first_token_s == _NOT_YET:
+            request.first_token_s = replica.step.end_s
+        index = request.older
+
+
+@inlined
+def _record_finished(replica: Replica, index: int) -> None:
+    request, totals, clients = replica.requests[index], replica.totals, replica.clients
+    ttft_s = request.first_token_s - request.arrival_s + replica.costs.frontend_s
+    decode_s = replica.step.end_s - request.first_token_s
+    row = replica.finished[uint64(clients.finished)]
+    row.arrival_s, row.adapter = request.arrival_s, request.adapter + BASE_MODEL
+    row.ttft_ms, row.e2e_ms = 1e3 * ttft_s, 1e3 * (ttft_s + decode_s)
+    row.tpot_ms = 1e3 * decode_s / (request.output_tokens - 1)  # NaN for a single token
+    if len(replica.finished_replica):
+        replica.finished_replica[clients.finished] = replica.number
+    clients.finished += 1
+    _tell_client(replica, replica.step.end_s + replica.costs.frontend_s)
+    totals.finished += 1
+    totals.finished_prompt_tokens += request.prompt_tokens
+    totals.finished_output_tokens += request.output_tokens
+    adapter = replica.adapters[request.adapter]
+    adapter.finished += 1
+    adapter.finished_tokens += request.prompt_tokens + request.output_tokens
+    adapter.ttft_sum_s += ttft_s
+    adapter.max_ttft_s = max(adapter.max_ttft_s, ttft_s)
+    adapter.e2e_sum_s += ttft_s + decode_s
+
+
+@inlined
+def _tell_client(replica: Replica, done_s: float) -> None:
+    clients = replica.clients
+    if clients.concurrency:
+        replica.done_s[clients.done & (len(replica.done_s) - 1)] = done_s
+        clients.done += 1

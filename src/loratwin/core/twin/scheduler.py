@@ -1,0 +1,76 @@
+"""vLLM's rules for what goes into one step."""
+
+from loratwin.core.compiled import inlined
+from loratwin.core.twin import batch, hooks, kv_cache, waiting_queue
+from loratwin.core.twin.state import NONE, Replica
+
+
+@inlined
+def schedule_step(replica: Replica) -> None:
+    step = replica.step
+    step.number += 1
+    step.prefill_tokens = step.prefills_done = step.preempted = step.misses = 0
+    step.load_s = step.skipped = step.prefill_pairs = 0.0
+    budget = _continue_running(replica)
+    has_room = budget > 0 and replica.scheduler.running < replica.limits.sequences
+    if has_room and replica.scheduler.waiting and not step.preempted:
+        _admit_waiting(replica, budget)
+
+
+@inlined
+def _continue_running(replica: Replica) -> int:
+    """Running requests go first. While their blocks do not fit, the newest is preempted.
+
+    Returns the tokens that are left of the step's budget.
+    """
+    scheduler, step, cache = replica.scheduler, replica.step, replica.kv_cache
+    allocated, may_displace = 0, True
+    while True:
+        # Unlike a preemption for lack of blocks, a mechanism's does not hold up admission.
+        victim = hooks.request_to_displace(replica) if may_displace else NONE
+        if victim == NONE:
+            may_displace, victim = False, scheduler.newest_running
+            budget = replica.limits.batched_tokens - scheduler.decoding
+            # Older requests get their blocks before the newest is freed, so those evict first.
+            due = kv_cache.decode_blocks_due(replica, step.number) - allocated
+            granted = min(due, cache.free_blocks)
+            kv_cache.allocate(replica, granted)
+            allocated += granted
+            chunk = chunk_blocks = 0
+            if scheduler.prefilling != NONE:
+                chunk = min(batch.tokens_to_prefill(replica, victim), budget)
+                computed = replica.requests[victim].computed
+                chunk_blocks = kv_cache.blocks_to_extend(replica, computed, chunk)
+            if granted == due and chunk_blocks <= cache.free_blocks:
+                break
+            step.preempted += 1
+        replica.totals.preemptions += 1
+        batch.preempt(replica, victim)
+    step.decode_tokens = scheduler.decoding
+    scheduler.context_tokens += scheduler.decoding
+    if chunk:
+        batch.prefill(replica, scheduler.prefilling, chunk)
+    return budget - chunk
+
+
+@inlined
+def _admit_waiting(replica: Replica, budget: int) -> None:
+    """Admit in order, skipping requests that can get no slot, until something runs out."""
+    while True:
+        index = hooks.next_to_admit(replica, waiting_queue.next_in_line(replica))
+        if index == NONE:
+            break
+        hit = kv_cache.look_up(replica, index)
+        tokens = batch.tokens_to_prefill(replica, index) - hit.tokens
+        chunk = min(tokens, budget)
+        must_fit = tokens if replica.limits.reserve_whole_sequence else chunk
+        blocks = kv_cache.blocks_for(replica, must_fit) + hit.free_blocks
+        if blocks + hooks.adapter_blocks(replica, index) > replica.kv_cache.free_blocks:
+            break
+        waiting_queue.remove(replica, index)
+        batch.join(replica, index, hit)
+        batch.prefill(replica, index, chunk)
+        budget -= chunk
+        if budget == 0 or replica.scheduler.running == replica.limits.sequences:
+            break
+    replica.step.skipped = waiting_queue.count_skipped(replica, index)

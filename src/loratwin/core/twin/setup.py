@@ -1,0 +1,260 @@
+"""The fleet's state at time zero."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loratwin.core.compiled import kernel
+from loratwin.core.errors import InputError
+from loratwin.core.profile import EngineSettings, Profile, slot_rank
+from loratwin.core.profile.physics import TokenCurve
+from loratwin.core.profile.versions import frees_unkeyed_blocks_first, reports_waiting_adapters
+from loratwin.core.twin import idle_adapters, routing, state
+from loratwin.core.twin.routers import Router
+from loratwin.core.twin.routing import Routing
+from loratwin.core.twin.server import ServerConfig
+from loratwin.core.twin.state import Fleet, replica_of
+from loratwin.core.twin.waiting_queue import NO_HEAD
+from loratwin.core.workload import Traffic
+from loratwin.core.workload.requests import BATCH_REQUESTS, MAX_DURATION_S
+
+MAX_CACHED_BLOCKS = 2**27  # in all replicas together
+# A run without a duration ends here at the latest, so that an absurd one cannot hang.
+_LONGEST_RUN_S = 2.0 * MAX_DURATION_S
+_FIRST_LOG_ROWS = 2**17
+
+
+@dataclass
+class Deployed:
+    """A server with its defaults filled in, and its mechanisms' changes to the profile."""
+
+    server: ServerConfig
+    stock: Profile
+    profile: Profile
+    is_registered: NDArray[np.bool_]  # for each adapter
+    max_rank: int
+    kv_tokens: int
+    prefix_caching: bool
+
+    @classmethod
+    def of(
+        cls, profile: Profile, server: ServerConfig, traffic: Traffic, is_registered: NDArray
+    ) -> "Deployed":
+        largest = int(traffic.ranks[is_registered].max(initial=0))
+        if server.slots == 0 and largest:
+            raise InputError("slots is 0, so no adapter can run. Give at least 1 slot.")
+        if server.max_rank is not None and server.max_rank < largest:
+            raise InputError(
+                f"max_rank is {server.max_rank}, but an adapter has rank {largest}. Raise max_rank."
+            )
+        max_rank, adjusted = slot_rank(server.max_rank or largest), profile
+        for mechanism in server.mechanisms:
+            adjusted = mechanism.adjust(adjusted, server.slots, max_rank)
+        caching = server.prefix_caching
+        caching = profile.engine.prefix_caching if caching is None else caching
+        kv_tokens = adjusted.kv_tokens(server.slots, max_rank)
+        if kv_tokens and adjusted.memory.window:
+            kv_tokens = _with_windows(kv_tokens, adjusted, traffic)
+        return cls(server, profile, adjusted, is_registered, max_rank, kv_tokens, bool(caching))
+
+    @property
+    def starts(self) -> bool:
+        return self.profile.starts(self.server.slots, self.max_rank, self.server.max_model_len)
+
+    @property
+    def blocks(self) -> int:
+        """vLLM sets one block aside."""
+        return self.kv_tokens // self.profile.engine.block_tokens - 1
+
+    def require_room_for(self, request_tokens: int) -> None:
+        # The last token of a request is never computed, so it needs no room.
+        room_tokens = self.blocks * self.profile.engine.block_tokens + 1
+        max_model_len = self.server.max_model_len or self.profile.engine.max_model_len
+        if request_tokens > min(max_model_len, room_tokens):
+            raise InputError(
+                f"A request of {request_tokens:,} tokens can never fit: max_model_len "
+                f"is {max_model_len:,} and the KV cache holds {room_tokens:,}. Shorten the "
+                "request, raise max_model_len or use fewer slots."
+            )
+
+
+def _with_windows(kv_tokens: int, profile: Profile, traffic: Traffic) -> int:
+    """Sliding windows free old blocks. The twin holds them, in a cache that is that much larger."""
+    window, engine = profile.memory.window, profile.engine
+    sample = next(traffic.batches(), None)
+    if window is None or sample is None:
+        return kv_tokens
+    tokens = kv_tokens / window.held_share(sample.prompt_tokens, sample.output_tokens)
+    longest = traffic.longest_request_tokens
+    if window.tokens_to_start(longest, engine.max_batched_tokens) <= kv_tokens:
+        tokens = max(tokens, longest + 2 * engine.block_tokens)
+    return int(tokens // engine.block_tokens) * engine.block_tokens
+
+
+def _curves_s(servers: Sequence[Deployed]) -> tuple[NDArray, list[int]]:
+    """The table of each distinct profile, end to end, and where each server's starts."""
+    tables, start_by_profile = [np.zeros(1)], {}
+    for profile in (each.profile for each in servers):
+        if profile.physics and id(profile) not in start_by_profile:
+            start_by_profile[id(profile)] = sum(map(len, tables))
+            tables.append(_curve_s(profile.physics.curve, profile.engine))
+    return np.concatenate(tables), [start_by_profile.get(id(each.profile), 0) for each in servers]
+
+
+@lru_cache(16)
+def _curve_s(curve: TokenCurve, engine: EngineSettings) -> NDArray:
+    return curve.ms_at(np.arange(engine.max_batched_tokens + 1), engine.graph_tokens) / 1e3
+
+
+def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
+    count, adapters = len(servers), len(traffic.ranks)
+    mechanisms = [mechanism for each in servers for mechanism in each.server.mechanisms]
+    cached_blocks = max(each.blocks * each.prefix_caching for each in servers)
+    if count * cached_blocks > MAX_CACHED_BLOCKS:
+        raise InputError(
+            f"Prefix caching is limited to {MAX_CACHED_BLOCKS:,} KV blocks in all replicas. "
+            "Turn it off, or simulate fewer."
+        )
+    expected_rows = int(1.1 * traffic.expected_requests) + 128
+    pool_rows, log_rows = (
+        min(expected_rows, 3 * BATCH_REQUESTS),
+        min(expected_rows, _FIRST_LOG_ROWS),
+    )
+    buckets = _power_of_two_above(min(cached_blocks // 4, expected_rows))
+    foreseen = any(mechanism.needs_all_arrivals for mechanism in mechanisms)
+    concurrency = min(traffic.concurrency or 0, traffic.expected_requests)
+    steps_ahead = max(64, _power_of_two_above(traffic.longest_output_tokens))
+    curves_s, curve_starts = _curves_s(servers)
+    replicas = list(map(_replica, servers, [traffic] * count, curve_starts))
+    fleet = Fleet(
+        replicas=np.array(replicas, state.REPLICA),
+        adapters=np.zeros((count, 1 + adapters + idle_adapters.ANCHORS), state.ADAPTER),
+        adapter_options=np.zeros((count, 1 + adapters if mechanisms else 0), state.ADAPTER_OPTIONS),
+        queue_heads=np.full((count, 2, 2 * _power_of_two_above(adapters)), NO_HEAD),
+        finishing_at=np.zeros((count, steps_ahead), np.uint32),
+        finishing_bits=np.zeros((count, steps_ahead // 64), np.uint64),
+        blocks_due=np.zeros((count, max(e.profile.engine.block_tokens for e in servers)), "i8"),
+        # Every segment has a block, and untouched pages take no memory.
+        segments=np.zeros((count, cached_blocks + 2), state.SEGMENT),
+        segment_buckets=np.zeros((count, buckets), np.uint32),
+        curves_s=curves_s,
+        clients=np.array([_values(state.CLIENTS, concurrency=concurrency)], state.CLIENTS),
+        requests=state.request_pool(pool_rows),
+        request_prefixes=np.empty(pool_rows if cached_blocks else 0, state.REQUEST_PREFIX),
+        strands=traffic.strands,
+        finished=np.empty(log_rows, state.FINISHED),
+        finished_replica=np.empty(log_rows if count > 1 else 0, np.int16),
+        done_s=np.zeros(_power_of_two_above(concurrency)),
+        all_arrival_s=np.empty(foreseen * (expected_rows + adapters + 1)),
+    )
+    for number, each in enumerate(servers):
+        load, limits = each.profile.load, fleet.replicas[number]["limits"]
+        _register_adapters(
+            fleet.adapters[number],
+            each.is_registered,
+            load.from_cpu_ms(traffic.ranks) / 1e3,
+            load.from_disk_ms(traffic.ranks) / 1e3,
+            each.server.cold_start * load.first_use_ms / 1e3,
+            limits["slots"],
+            limits["cpu_slots"],
+        )
+        for mechanism in each.server.mechanisms:
+            mechanism.configure(replica_of(fleet, number), each.stock, traffic)
+    return fleet
+
+
+def new_routing(router: Router, weights: NDArray, fleet: Fleet, traffic: Traffic) -> Routing:
+    count, rule = len(fleet.replicas), router.rule()
+    rows = 1
+    if count == 1:
+        rule["kind"] = routing.ROUND_ROBIN  # there is nothing to choose, and so nothing to poll
+    elif rule["prefix"]:
+        keys = len(traffic.strands) * (len(traffic.ranks) + 1)
+        rows = _power_of_two_above(min(16 * keys, 2**22 // count, 2**14))
+    sent_strands = np.zeros((rows, count), routing.SENT_STRAND)
+    return Routing(rule, weights.cumsum(axis=1), np.zeros(count, routing.VIEW), sent_strands)
+
+
+def _replica(deployed: Deployed, traffic: Traffic, curve_start: int) -> tuple:
+    profile, server, blocks = deployed.profile, deployed.server, deployed.blocks
+    settings, ranks = profile.engine, traffic.ranks[deployed.is_registered]
+    cpu_slots = max(len(ranks), server.slots) if server.cpu_slots is None else server.cpu_slots
+    limits = _values(
+        state.LIMITS,
+        slots=server.slots,
+        cpu_slots=cpu_slots,
+        blocks=blocks,
+        block_shift=settings.block_tokens.bit_length() - 1,
+        batched_tokens=settings.max_batched_tokens,
+        sequences=settings.max_sequences,
+        open_requests=settings.max_open_requests or 2**62,
+        end_s=traffic.duration_s or _LONGEST_RUN_S,
+        async_scheduling=settings.async_scheduling,
+        reserve_whole_sequence=settings.reserve_whole_sequence,
+        finishing_holds_slot=settings.finishing_holds_slot,
+        prefix_caching=deployed.prefix_caching,
+        unkeyed_blocks_first=frees_unkeyed_blocks_first(settings.vllm_version),
+        reports_waiting_adapters=reports_waiting_adapters(settings.vllm_version),
+    )
+    load, mean_rank = profile.load, int(ranks.sum()) / max(1, len(ranks))
+    # With no spare CPU slot, an adapter evicted from the GPU is dropped from CPU memory too.
+    from_disk_ms = (cpu_slots == server.slots) * load.from_disk_ms(mean_rank)
+    follow_batch = any(mechanism.kernels_follow_batch for mechanism in server.mechanisms)
+    on_gpu, on_cpu = min(len(ranks), server.slots), min(len(ranks), cpu_slots)
+    costs = _values(
+        state.COSTS,
+        **profile.server_costs(server.slots, deployed.max_rank, follow_batch, on_cpu),
+        free_context_tokens=profile.prefill_attention.free_tokens,
+        has_physics=profile.physics is not None,
+        curve_start=curve_start,
+        reload_s=load.reload_factor * (load.from_cpu_ms(mean_rank) + from_disk_ms) / 1e3,
+        frontend_s=profile.step.frontend_ms / 1e3,
+    )
+    return (
+        limits,
+        costs,
+        _values(state.OPTIONS, max_wait_s=np.inf),
+        _values(state.STEP),
+        _values(state.SCHEDULER, adapters_on_gpu=on_gpu, adapters_on_cpu=on_cpu),
+        _values(state.KV_CACHE, free_blocks=blocks),
+        _values(state.TOTALS, fewest_free_blocks=blocks),
+    )
+
+
+@kernel
+def _register_adapters(
+    adapters: NDArray,
+    is_registered: NDArray,
+    cpu_load_s: NDArray,
+    disk_load_s: NDArray,
+    first_use_s: float,
+    slots: int,
+    cpu_slots: int,
+) -> None:
+    """vLLM activates every adapter as it starts, so both caches begin with the last ones."""
+    count, later = len(is_registered), 0
+    for tier in (idle_adapters.GPU, idle_adapters.CPU):
+        anchor = adapters[count + 1 + tier]
+        anchor.older = anchor.newer = count + 1 + tier
+    for number in range(count, 0, -1):
+        adapter = adapters[number]
+        adapter.cpu_load_s, adapter.disk_load_s = cpu_load_s[number - 1], disk_load_s[number - 1]
+        adapter.first_use_s, adapter.idle_after_step = first_use_s, -1
+        adapter.tier = idle_adapters.DISK
+        if is_registered[number - 1] and later < cpu_slots:
+            adapter.tier = idle_adapters.GPU if later < slots else idle_adapters.CPU
+            adapter.older = count + 1 + adapter.tier
+            adapter.newer = adapters[adapter.older].newer
+            adapters[adapter.older].newer = adapters[adapter.newer].older = number
+            later += 1
+
+
+def _values(kind: np.dtype, **values: float) -> tuple:
+    return tuple([values.get(name, 0) for name in kind.names or ()])
+
+
+def _power_of_two_above(count: int) -> int:
+    return 1 << count.bit_length()

@@ -1,0 +1,155 @@
+"""Simulate one server, or a fleet of them behind a router, under some traffic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from loratwin.core.errors import InputError, require_between
+from loratwin.core.profile import Profile, load_profile, shipped_names
+from loratwin.core.twin import metrics, routers
+from loratwin.core.twin.mechanisms.eviction import Eviction
+from loratwin.core.twin.outcome import Outcome
+from loratwin.core.twin.routers import RoundRobin, Router
+from loratwin.core.twin.run import Run
+from loratwin.core.twin.server import ServerConfig
+from loratwin.core.twin.setup import Deployed, new_fleet, new_routing
+from loratwin.core.workload import Scenario, Traffic, Workload
+
+MAX_SERIES_ROWS = 1_000_000
+MAX_REPLICAS = 1024
+MAX_ADAPTERS_TIMES_REPLICAS = 5_000_000
+_ALONE = RoundRobin()
+
+
+def simulate(
+    profile: Profile,
+    traffic: Traffic,
+    server: ServerConfig,
+    series_interval_s: float | None = None,
+) -> Outcome:
+    """Run `traffic` through the twin. The same arguments give the same outcome."""
+    deployed, weights = _deploy([profile], traffic, [server], _ALONE)
+    if not deployed[0].starts:
+        return metrics.refused_outcome(traffic, deployed[0].kv_tokens)
+    run, series = _start(deployed, traffic, _ALONE, weights), None
+    if series_interval_s is not None:
+        series = _run_with_series(run, traffic, series_interval_s)
+    run.advance()
+    return metrics.finished_outcome(run.fleet, traffic, deployed[0].kv_tokens, series)
+
+
+def simulate_fleet(
+    profile: Profile | Sequence[Profile],
+    traffic: Traffic,
+    servers: Sequence[ServerConfig],
+    router: Router | str = "round-robin",
+) -> Outcome:
+    """Run `traffic` through a replica for each of `servers`, with one profile or one for each."""
+    if isinstance(profile, str) or not isinstance(servers, Sequence):
+        raise InputError(
+            "Give a profile from load_profile, and a ServerConfig for each replica in a list."
+        )
+    profiles = [profile] * len(servers) if isinstance(profile, Profile) else list(profile)
+    rule = routers.router(router) if isinstance(router, str) else router
+    deployed, weights = _deploy(profiles, traffic, servers, rule)
+    kv_tokens = [each.kv_tokens for each in deployed]
+    if not all(each.starts for each in deployed):
+        return metrics.refused_outcome(traffic, sum(kv_tokens))
+    run = _start(deployed, traffic, rule, weights)
+    run.advance()
+    return metrics.fleet_outcome(run.fleet, traffic, kv_tokens)
+
+
+def simulate_scenario(
+    profile: Profile,
+    scenario: Scenario,
+    adapters: int,
+    slots: int,
+    duration_s: float = 3600.0,
+    seed: int = 0,
+) -> Outcome:
+    """One cell of the paper's grid, with the profile's own request lengths."""
+    return simulate(
+        profile, *scenario_setting(profile, scenario, adapters, slots, duration_s, seed)
+    )
+
+
+def scenario_setting(
+    profile: Profile, scenario: Scenario, adapters: int, slots: int, duration_s: float, seed: int
+) -> tuple[Workload, ServerConfig]:
+    workload = scenario.workload(adapters, profile.lengths, duration_s, seed)
+    if not 1 <= slots <= adapters:
+        raise InputError(f"slots is {slots}: give from 1 to {adapters}, the number of adapters.")
+    return workload, ServerConfig(slots, max_rank=max(scenario.ranks))
+
+
+def start_run(
+    profile: Profile, traffic: Traffic, *servers: ServerConfig, router: Router = _ALONE
+) -> Run:
+    """A run at time zero, on servers that are known to start."""
+    deployed, weights = _deploy([profile] * len(servers), traffic, servers, router)
+    return _start(deployed, traffic, router, weights)
+
+
+def compile_now(with_mechanisms: bool = False) -> None:
+    """Fill numba's cache, so that jobs started together do not each compile."""
+    profile = load_profile(shipped_names()[0])
+    workload = Workload([1], [8], profile.lengths, duration_s=9)
+    for mechanisms in ([], [Eviction()])[: 1 + with_mechanisms]:
+        simulate(profile, workload, ServerConfig(1, mechanisms=mechanisms)).summary()
+
+
+def _deploy(
+    profiles: Sequence[Profile], traffic: Traffic, servers: Sequence[ServerConfig], router: Router
+) -> tuple[list[Deployed], np.ndarray]:
+    count, adapters = len(servers), len(traffic.ranks)
+    if not 1 <= count <= MAX_REPLICAS or len(profiles) != count:
+        raise InputError(
+            f"There are {count:,} servers and {len(profiles):,} profiles. Give from 1 to "
+            f"{MAX_REPLICAS:,} servers, with one profile or one for each."
+        )
+    if count * adapters > MAX_ADAPTERS_TIMES_REPLICAS:
+        raise InputError(
+            f"{count:,} replicas times {adapters:,} adapters is over the limit of "
+            f"{MAX_ADAPTERS_TIMES_REPLICAS:,}. Simulate parts of the fleet apart."
+        )
+    for mechanism in (each for server in servers for each in server.mechanisms):
+        if count > 1 and mechanism.needs_all_arrivals:
+            raise InputError(f"This {mechanism.name} works on one server only. Leave it out.")
+    weights = router.weights_by_adapter(adapters, count)
+    is_registered = np.ones((count, adapters), bool)
+    if len(weights) > 1:
+        is_registered[:] = weights[1:].T > 0
+    return [
+        Deployed.of(profile, server, traffic, its_adapters)
+        for profile, server, its_adapters in zip(profiles, servers, is_registered, strict=True)
+    ], weights
+
+
+def _start(deployed: list[Deployed], traffic: Traffic, router: Router, weights: np.ndarray) -> Run:
+    longest = np.array([traffic.longest_request_tokens])
+    if len(weights) > 1:
+        longest = traffic.longest_request_tokens_by_adapter()
+    for each, its_weights in zip(deployed, weights.T, strict=True):
+        each.require_room_for(int(longest[its_weights > 0].max(initial=0)))
+    fleet = new_fleet(deployed, traffic)
+    mechanisms = [mechanism for each in deployed for mechanism in each.server.mechanisms]
+    return Run(fleet, new_routing(router, weights, fleet, traffic), traffic, mechanisms)
+
+
+def _run_with_series(run: Run, traffic: Traffic, interval_s: float) -> np.ndarray:
+    require_between("series_interval_s", interval_s, 1e-3, 1e9)
+    if (traffic.duration_s or 0) / interval_s > MAX_SERIES_ROWS:
+        raise InputError(f"The series has over {MAX_SERIES_ROWS:,} rows. Use a longer interval.")
+    rows: list[tuple] = []
+    is_running, replica = True, run.replica()
+    while len(rows) < MAX_SERIES_ROWS:
+        time_s = (len(rows) + 1) * interval_s
+        if time_s > (traffic.duration_s or np.inf):
+            break
+        if is_running and replica.step["end_s"] < time_s:
+            is_running = run.advance(pause_s=time_s)
+        if not (is_running or traffic.duration_s):
+            break
+        rows.append(metrics.sample(replica, time_s))
+    return np.array(rows, metrics.SERIES)

@@ -1,0 +1,160 @@
+"""The waiting queue.
+
+vLLM keeps one list and skips requests whose adapter can get no slot. Here each adapter has its own
+FIFO, and a tournament tree finds the head that vLLM would reach first, so skipping is free. One
+tree holds the adapters that have a slot, and the other those that would need one.
+"""
+
+import numpy as np
+
+from loratwin.core.compiled import inlined, prefetch_record, uint32, uint64
+from loratwin.core.twin.state import BASE, NONE, Replica
+
+HAS_SLOT, NEEDS_SLOT = 0, 1
+# An entry of a tree packs a request's place in the queue above its adapter's number.
+NO_HEAD = np.iinfo(np.int64).max
+_ADAPTER_BITS = 24
+_ADAPTER_MASK = 2**_ADAPTER_BITS - 1
+_PRIORITY_SHIFT = 27  # above every request's number
+
+
+@inlined
+def push_back(replica: Replica, index: int, priority: int) -> None:
+    _insert(replica, index, replica.requests[index].number + (priority << _PRIORITY_SHIFT))
+
+
+@inlined
+def push_front(replica: Replica, index: int, priority: int) -> None:
+    replica.scheduler.front_order -= 1
+    _insert(replica, index, replica.scheduler.front_order + (priority << _PRIORITY_SHIFT))
+
+
+@inlined
+def first_of(replica: Replica, side: int) -> int:
+    return _request_of(replica, _first_entry(replica, side))
+
+
+@inlined
+def earlier(replica: Replica, one: int, other: int) -> int:
+    """Of two waiting requests, either of which may be NONE."""
+    if one == NONE or other == NONE:
+        return max(one, other)
+    return one if replica.requests[one].order <= replica.requests[other].order else other
+
+
+@inlined
+def next_in_line(replica: Replica) -> int:
+    """The first waiting request whose adapter has a slot or can get one."""
+    entry = _first_entry(replica, HAS_SLOT)
+    if replica.scheduler.active_adapters < replica.limits.slots:
+        entry = min(entry, _first_entry(replica, NEEDS_SLOT))
+    return _request_of(replica, entry)
+
+
+@inlined
+def remove(replica: Replica, index: int) -> None:
+    """Take out a request that is the first of its adapter."""
+    request = replica.requests[index]
+    replica.adapters[request.adapter].first_waiting = request.next
+    # A long queue is far larger than the CPU's cache, and the next removal reads this one.
+    prefetch_record(replica.requests[replica.requests[request.next].next])
+    _count(replica, request.adapter, -1)
+    _post_head(replica, request.adapter)
+
+
+@inlined
+def change_side(replica: Replica, number: int) -> None:
+    """Move an adapter's queue to the other tree, after it has gained or lost its slot."""
+    waiting = replica.adapters[number].waiting
+    if waiting:
+        side = _side(replica, number)
+        change = 1 if side == NEEDS_SLOT else -1
+        replica.scheduler.blocked += change * waiting
+        replica.scheduler.blocked_adapters += change
+        _set_leaf(replica, 1 - side, number, NO_HEAD)
+        _post_head(replica, number)
+
+
+@inlined
+def count_skipped(replica: Replica, stopped_at: int) -> float:
+    """How many requests vLLM's scan passed over before it reached `stopped_at`, or the end.
+
+    A scan that stopped is estimated, taking the blocked requests to have arrived evenly.
+    """
+    blocked = replica.scheduler.blocked
+    if blocked == 0 or replica.scheduler.active_adapters < replica.limits.slots:
+        return 0.0
+    if stopped_at == NONE:
+        return float(blocked)
+    oldest = replica.requests[first_of(replica, NEEDS_SLOT)].number
+    passed = max(0, replica.requests[stopped_at].number - oldest)
+    return blocked * passed / (replica.totals.arrived - oldest)
+
+
+@inlined
+def _insert(replica: Replica, index: int, order: int) -> None:
+    requests, request = replica.requests, replica.requests[index]
+    adapter = replica.adapters[request.adapter]
+    request.order = order
+    _count(replica, request.adapter, 1)
+    if adapter.first_waiting == NONE or order < requests[adapter.first_waiting].order:
+        request.next, adapter.first_waiting = adapter.first_waiting, index
+        _post_head(replica, request.adapter)
+    else:
+        before = adapter.last_waiting
+        if order < requests[before].order:  # only with priorities
+            before = adapter.first_waiting
+            while requests[requests[before].next].order < order:
+                before = requests[before].next
+        request.next, requests[before].next = requests[before].next, index
+    if request.next == NONE:
+        adapter.last_waiting = index
+
+
+@inlined
+def _side(replica: Replica, number: int) -> int:
+    return int((replica.adapters[number].running == 0) & (number != BASE))
+
+
+@inlined
+def _count(replica: Replica, number: int, change: int) -> None:
+    adapter, scheduler = replica.adapters[number], replica.scheduler
+    blocked_change = change * _side(replica, number)
+    scheduler.blocked_adapters += blocked_change * (adapter.waiting == (change < 0))
+    adapter.waiting += change
+    scheduler.waiting += change
+    scheduler.blocked += blocked_change
+
+
+@inlined
+def _request_of(replica: Replica, entry: int) -> int:
+    if entry == NO_HEAD:
+        return uint32(NONE)
+    return replica.adapters[uint64(entry & _ADAPTER_MASK)].first_waiting
+
+
+@inlined
+def _post_head(replica: Replica, number: int) -> None:
+    head = replica.adapters[number].first_waiting
+    entry = (replica.requests[head].order << _ADAPTER_BITS) | number
+    _set_leaf(replica, _side(replica, number), number, NO_HEAD if head == NONE else entry)
+
+
+@inlined
+def _first_entry(replica: Replica, side: int) -> int:
+    return min(replica.queue_heads[side, 0], replica.queue_heads[side, 1])
+
+
+@inlined
+def _set_leaf(replica: Replica, side: int, number: int, entry: int) -> None:
+    tree, one = replica.queue_heads[uint64(side)], uint64(1)
+    node = uint64(len(tree) // 2 + number)
+    # Most requests are admitted at once, so one entry waits in place 0, outside the tree.
+    if tree[0] & _ADAPTER_MASK == number or min(tree[0], tree[node]) == NO_HEAD:
+        tree[0] = entry
+        return
+    while node > one:
+        tree[node] = entry
+        entry = min(entry, tree[node ^ one])
+        node >>= one
+    tree[1] = entry

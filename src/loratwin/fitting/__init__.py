@@ -1,1 +1,0 @@
-"""Fitting the constants of `loratwin.estimate` to public measurements, and scoring them."""

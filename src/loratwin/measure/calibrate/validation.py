@@ -1,0 +1,124 @@
+"""The twin beside each measured run, and how far it is from them."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from loratwin.core.profile import Profile
+from loratwin.core.twin import Outcome, compile_now, simulate_scenario
+from loratwin.core.workload import Scenario
+from loratwin.measure import Measurements
+
+_FIGURES = [
+    "status",
+    "kv_tokens",
+    "total_tok_s",
+    "mean_tpot_ms",
+    "mean_ttft_ms",
+    "p50_ttft_ms",
+    "p99_ttft_ms",
+]
+# Which runs a row of the table keeps.
+_KEPT: dict[str, Callable[[pd.DataFrame], pd.Series]] = {
+    "clean": lambda runs: runs.clean,
+    "starved, client kept up": lambda runs: (runs.status == "starved") & ~runs.client_behind,
+    "all": lambda runs: runs.status != "no_memory",
+    "client kept up, and refusals": lambda runs: ~runs.client_behind | (runs.status == "no_memory"),
+}
+
+
+def simulate_run(profile: Profile, run: Any, seed: int = 0) -> Outcome:
+    """The twin gets a run's settings, and nothing that the run measured."""
+    scenario = Scenario.parse(run.rates, run.ranks)
+    duration_s = 3600 if pd.isna(run.duration_s) else round(run.duration_s)
+    seed += getattr(run, "seed", 0)  # so 0 replays what the client sent, where that is known
+    # Timed runs are measured without a prefix cache, whatever the profile's server has.
+    profile = profile.with_changes(engine={"prefix_caching": False})
+    return simulate_scenario(profile, scenario, run.adapters, run.slots, duration_s, seed)
+
+
+def validate(
+    profile: Profile,
+    measurements: Measurements,
+    splits: tuple[str, ...] = ("fit", "test"),
+    seed: int = 0,
+) -> pd.DataFrame:
+    """The table of runs, with the twin's figures in `twin_*` columns."""
+    compile_now()
+    runs = measurements.runs[measurements.runs.split.isin(splits)]
+    rows = []
+    for run in runs.itertuples():
+        start_s = time.perf_counter()
+        summary = simulate_run(profile, run, seed).summary()
+        rows.append([*(summary[name] for name in _FIGURES), time.perf_counter() - start_s])
+    twin = pd.DataFrame(rows, runs.index, [*_FIGURES, "wall_s"]).add_prefix("twin_")
+    clean = (runs.status != "no_memory") & ~runs.client_behind & ~runs.queue_full
+    return runs.join(twin).assign(clean=clean)
+
+
+class _Row(NamedTuple):
+    key: str
+    figure: str
+    column: str
+    runs_kept: str
+    statistic: str = "mean"
+    # The paper's twin reports one token latency, and a mean TTFT.
+    paper_column: str | None = None
+
+
+ERROR_ROWS = [
+    _Row("throughput_pct", "Throughput", "total_tok_s", "clean", "mean", "paper_total_tok_s"),
+    _Row(
+        "starved_throughput_pct",
+        "Throughput",
+        "total_tok_s",
+        "starved, client kept up",
+        "mean",
+        "paper_total_tok_s",
+    ),
+    _Row("all_throughput_pct", "Throughput", "total_tok_s", "all", "mean", "paper_total_tok_s"),
+    _Row("tpot_pct", "Mean TPOT", "mean_tpot_ms", "clean", "mean", "paper_itl_ms"),
+    _Row("all_tpot_pct", "Mean TPOT", "mean_tpot_ms", "all", "mean", "paper_itl_ms"),
+    _Row("ttft_pct", "Mean TTFT", "mean_ttft_ms", "clean", "median", "paper_ttft_ms"),
+    _Row("all_ttft_pct", "Mean TTFT", "mean_ttft_ms", "all", "median", "paper_ttft_ms"),
+    _Row("p50_ttft_pct", "p50 TTFT", "p50_ttft_ms", "clean", "median"),
+    _Row("p99_ttft_pct", "p99 TTFT", "p99_ttft_ms", "clean", "median"),
+    _Row("kv_capacity_pct", "KV capacity", "kv_tokens", "all"),
+    _Row("wrong_verdict_pct", "Verdict", "status", "client kept up, and refusals", "share wrong"),
+]
+_COLUMNS = "split figure runs_kept runs statistic error_pct paper_smape_pct paper_twin_pct"
+
+
+def error_table(validation: pd.DataFrame) -> pd.DataFrame:
+    """Plain percentage errors, the paper's half-scale SMAPE, and the error of the paper's twin."""
+    rows = [
+        (split, row.figure, row.runs_kept, *_errors(runs, row))
+        for split, runs in validation.groupby("split", sort=True)
+        for row in ERROR_ROWS
+    ]
+    return pd.DataFrame(rows, columns=_COLUMNS.split()).query("runs > 0").reset_index(drop=True)
+
+
+def held_out_errors(validation: pd.DataFrame) -> dict[str, float]:
+    runs = validation[validation.split == "test"]
+    errors = {row.key: _errors(runs, row) for row in ERROR_ROWS}
+    return {key: round(float(pct), 2) for key, (count, _, pct, _, _) in errors.items() if count}
+
+
+def _errors(runs: pd.DataFrame, row: _Row) -> tuple[int, str, float, float, float]:
+    kept = runs[_KEPT[row.runs_kept](runs)].dropna(subset=row.column)
+    measured, twin = kept[row.column], kept[f"twin_{row.column}"]
+    if row.column == "status":
+        return len(kept), row.statistic, 100 * (measured != twin).mean(), np.nan, np.nan
+    twin = twin.fillna(0)  # a wrong refusal to start is a 100% error, not a gap
+
+    def error_pct(predicted: pd.Series) -> float:
+        errors = (predicted / measured - 1).abs().dropna()
+        return 100 * errors.agg(row.statistic) if len(errors) else np.nan
+
+    smape_pct = 100 * ((twin - measured).abs() / (twin + measured)).mean()
+    paper_pct = error_pct(kept[row.paper_column]) if row.paper_column else np.nan
+    return len(kept), row.statistic, error_pct(twin), smape_pct, paper_pct

@@ -1,0 +1,1 @@
+"""Models that answer (adapters, slots, throughput) without simulating. See `docs/models.md`."""

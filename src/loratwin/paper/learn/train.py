@@ -1,0 +1,131 @@
+"""From one testbed's labels to its models, with their cross-validated errors."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from loratwin.core.errors import InputError
+from loratwin.core.profile import Profile
+from loratwin.core.workload import Scenario
+from loratwin.paper.learn.compress import assemble, grow
+from loratwin.paper.learn.examples import Examples
+from loratwin.paper.learn.families import FAMILIES, Family
+from loratwin.paper.learn.metrics import answers, as_examples, errors_pct
+from loratwin.paper.learn.model import Cells, Model, Regressors
+from loratwin.paper.learn.tree import Node, depth, leaves
+from loratwin.paper.learn.tuning import Settings, fit, fit_feasibility, tune
+
+# Leaves before equal siblings merge.
+TREE_SIZES = (1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 28, 32, 40, 48, 64)
+# The tree is the smallest whose cross-validated regret is this near to the lowest.
+REGRET_SLACK_PCT = 0.1
+
+
+class Trained(NamedTuple):
+    models: dict[str, Model]  # by family, with the compressed tree as "tree"
+    cross_validation: pd.DataFrame  # a row for each model
+    tree_sizes: pd.DataFrame  # a row for each size of tree
+    settings: dict[str, Settings]
+
+
+def train(
+    labels: pd.DataFrame,
+    profile: Profile,
+    grid: Cells,
+    held_out: Collection[Scenario] = (),
+    families: Sequence[str] = tuple(FAMILIES),
+    folds: int = 5,
+    seed: int = 0,
+) -> Trained:
+    """Tune, fit and cross-validate `families`. The forest among them also gives the tree."""
+    examples = Examples.of(labels).without(held_out)
+    if len(examples) < 2:
+        raise InputError(
+            f"Training needs at least 2 scenarios besides the test ones, and has {len(examples)}. "
+            "Sweep more rates or ranks."
+        )
+    trainer = _Trainer(examples, profile, grid, folds, seed)
+    settings = {name: tune(FAMILIES[name], examples, folds, seed) for name in families}
+    fitted = {name: trainer.fit_family(FAMILIES[name], settings[name]) for name in families}
+    tree_sizes = pd.DataFrame()
+    if "forest" in fitted:
+        fitted["tree"], tree_sizes = trainer.compress(fitted["forest"])
+    rows = [
+        {"model": name, "scenarios": len(examples)} | trainer.cross_validate(models)
+        for name, models in fitted.items()
+    ]
+    whole = {name: models[-1] for name, models in fitted.items()}
+    return Trained(whole, pd.DataFrame(rows), tree_sizes, settings)
+
+
+@dataclass
+class _Trainer:
+    """Works on lists of models: one fitted without each fold, then one fitted on everything."""
+
+    examples: Examples
+    profile: Profile
+    grid: Cells
+    fold_count: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        folds = self.examples.folds(self.fold_count, self.seed)
+        self.rows_of_folds = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+        self.parts = [self.examples.where(folds != fold) for fold in np.unique(folds)]
+        self.parts.append(self.examples)
+        self.feasibility = [fit_feasibility(part, self.seed) for part in self.parts]
+
+    def fit_family(self, family: Family, settings: Settings) -> list[Model]:
+        fitted = [
+            fit(family, settings, part, feasibility, self.seed)
+            for part, feasibility in zip(self.parts, self.feasibility, strict=True)
+        ]
+        candidates = [
+            [
+                self._model(family.name, regressors.model_copy(update={"round_up_at": share}))
+                for regressors in fitted
+            ]
+            for share in family.round_up_at
+        ]
+        return min(candidates, key=lambda models: self.cross_validate(models)["regret_pct"])
+
+    def compress(self, forests: list[Model]) -> tuple[list[Model], pd.DataFrame]:
+        lessons = [
+            as_examples(part.scenarios, answers(forest, part.scenarios, self.profile))
+            for forest, part in zip(forests, self.parts, strict=True)
+        ]
+        grown = [(grow(lesson, self.grid), lesson) for lesson in lessons]
+        candidates, rows = [], []
+        for size in TREE_SIZES:
+            trees = [assemble(cuts[: size - 1], lesson, self.grid) for cuts, lesson in grown]
+            candidates.append([self._model("tree", tree=tree) for tree in trees])
+            shape = {"leaves": len(list(leaves(trees[-1]))), "depth": depth(trees[-1])}
+            rows.append({"grown_leaves": size} | shape | self.cross_validate(candidates[-1]))
+            if all(len(cuts) < size for cuts, _ in grown):
+                break
+        sizes = pd.DataFrame(rows)
+        chosen = (sizes["regret_pct"] <= sizes["regret_pct"].min() + REGRET_SLACK_PCT).idxmax()
+        return candidates[chosen], sizes.assign(chosen=sizes.index == chosen)
+
+    def cross_validate(self, models: list[Model]) -> dict[str, float]:
+        predictions = {
+            row: model.predict(self.examples.scenarios[row], self.profile)
+            for model, rows in zip(models[:-1], self.rows_of_folds, strict=True)
+            for row in rows
+        }
+        return errors_pct(self.examples, [predictions[row] for row in sorted(predictions)])
+
+    def _model(
+        self, family: str, regressors: Regressors | None = None, tree: Node | None = None
+    ) -> Model:
+        return Model(
+            family=family,
+            profile_name=self.profile.name,
+            grid=self.grid,
+            training_range=self.examples.feature_range,
+            regressors=regressors,
+            tree=tree,
+        )

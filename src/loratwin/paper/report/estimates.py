@@ -1,0 +1,112 @@
+"""`table_estimates`, `table_verdicts` and their figure: estimates against others' real runs."""
+
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from loratwin.core.estimate.constants import Constants
+from loratwin.core.theme import GREY, PALETTE, new_figure, save_figure
+from loratwin.measure.fitting.public_runs import TEST, PublicRun
+from loratwin.measure.fitting.scores import (
+    ERRORS,
+    KINDS,
+    score_runs,
+    score_verdicts,
+    site_errors,
+    verdict_counts,
+    without_offered_throughput,
+)
+from loratwin.measure.fitting.sites import SITES
+from loratwin.measure.fitting.startups import CLOSE_GIB, score_startups, startup_summary
+from loratwin.paper.report.tables import save_table
+
+_NAMES = {site: name for site, (name, _) in SITES.items()} | {"all": "All"}
+_BASIS = "Simulated on estimated profiles, against runs that their sources measured."
+_LEFT_OUT = f"{_BASIS} Each site is left out of its own fit."
+_FIGURES = {
+    "tpot_pct": "TPOT (%)",
+    "throughput_pct": "Throughput (%)",
+    "ttft_pct": "TTFT (%)",
+    "tail_ttft_pct": "Tail TTFT (%)",
+}
+_VERDICTS = {
+    "site": "Site",
+    "misses": "Real misses",
+    "passed": "Passed",
+    "passed_as_estimated": "Passed without the margin",
+    "passes": "Real passes",
+    "withheld": "Withheld",
+    "withheld_as_estimated": "Withheld without the margin",
+}
+_SHOWN_PCT = 60
+
+
+def write_estimates(
+    runs: list[PublicRun], runs_folder: Path, constants: Constants, folder: Path
+) -> None:
+    scores = score_runs([run for run in runs if not run.caveat], constants.without)
+    table = pd.DataFrame(map(dict, site_errors(scores))).drop(columns="gpu_types")
+    table = table.assign(name=_row_names(table)).sort_values(
+        "has_lora", ascending=False, kind="stable"
+    )
+    starts = startup_summary(score_startups(runs_folder, constants))
+    caption = (
+        f"Median signed errors: simulated over measured, less one. {_LEFT_OUT} "
+        f"Memory: {starts['covered']} of "
+        f"{starts['starts']} logged starts are covered. The KV cache is within {CLOSE_GIB} GiB in "
+        f"{starts['close']} of {starts['with_kv_size']}. Of {starts['verdicts']} verdicts on "
+        f"starting, {starts['marginal']} are marginal and {starts['confident_but_wrong']} are "
+        "confident but wrong. The constants for memory were read off those same logs."
+    )
+    headings = {"name": "Site", "runs": "Runs", **_FIGURES}
+    save_table(table, folder / "table_estimates", caption, headings)
+    # The figure's data is the summary, since the runs' own figures belong to their sources.
+    note = f"{_LEFT_OUT} Dots are runs, and bars their medians. Dots beyond ±{_SHOWN_PCT}% stand "
+    note += "at the edge. Throughput leaves out open loops that keep up."
+    save_figure(_figure(scores, table), table, folder / "estimates", note)
+
+    counts = verdict_counts(score_verdicts(runs, constants)).rename(index=_NAMES)
+    caption = f"Verdicts on open-loop runs, at the default target. {_LEFT_OUT}"
+    save_table(counts.reset_index(names="site"), folder / "table_verdicts", caption, _VERDICTS)
+
+    tests = [run for run in runs if run.split == TEST and not run.caveat]
+    both = {
+        "its site's other runs": score_runs(tests, lambda site: constants),
+        "none of its site": scores[scores.split == TEST],
+    }
+    means = pd.concat({k: _mean_errors(each) for k, each in both.items()}, names=["fitted_on"])
+    caption = f"Mean absolute errors on the test rows, which no fit sees. {_BASIS}"
+    headings = {"name": "Site", "fitted_on": "Fitted on", "runs": "Runs", **_FIGURES}
+    save_table(means.reset_index(), folder / "table_test_rows", caption, headings)
+
+
+def _row_names(table: pd.DataFrame) -> pd.Series:
+    is_mixed = table.groupby("site").has_lora.transform("nunique") > 1
+    kinds = table.has_experts.map({True: ", experts", False: ""})
+    return table.site.map(_NAMES) + kinds.mask(is_mixed & ~table.has_lora, ", LoRA off")
+
+
+def _mean_errors(scores: pd.DataFrame) -> pd.DataFrame:
+    groups = scores[list(ERRORS.values())].abs().groupby(_row_names(scores).rename("name"))
+    return groups.mean().assign(runs=groups.size())
+
+
+def _figure(scores: pd.DataFrame, table: pd.DataFrame) -> Figure:
+    figure, axes = new_figure(1, 3, 5.2, sharey=True)
+    rows = table.assign(row=range(len(table)))
+    runs = without_offered_throughput(scores).merge(rows[[*KINDS, "row"]], on=KINDS)
+    for axis, (column, label) in zip(axes, _FIGURES.items(), strict=False):
+        axis.axvspan(-10, 10, color="#EEEEEE", zorder=0)
+        axis.axvline(0, color=GREY, linewidth=0.6)
+        for has_lora, name in ((True, "With adapters"), (False, "Without")):
+            own, colour = runs[runs.has_lora == has_lora], PALETTE[has_lora]
+            shown_pct = own[column].clip(-_SHOWN_PCT, _SHOWN_PCT)
+            axis.scatter(shown_pct, own.row, 7, colour, alpha=0.4, linewidths=0, label=name)
+        axis.scatter(rows[column], rows.row, 70, "black", marker="|", linewidths=1.4)
+        axis.set(xlabel=f"Error in {label}".replace("Thr", "thr"))
+        axis.set(xlim=(-_SHOWN_PCT - 3, _SHOWN_PCT + 3))
+    axes[0].set(yticks=rows.row, yticklabels=rows.name, ylim=(len(rows) - 0.4, -0.6))
+    handles = axes[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside upper center", ncols=2, markerscale=2.5)
+    return figure

@@ -1,0 +1,134 @@
+"""The best adapters and slots over GPU types and base models, under current vLLM."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from loratwin.core.search import ServedShare, Slo
+from loratwin.core.theme import PALETTE, new_figure
+from loratwin.core.workload import Lengths, Scenario
+from loratwin.paper.general.case import Case
+from loratwin.paper.general.frontier import Frontier, highest_count
+from loratwin.paper.general.sampling import PAPERS_RUN_S, profile_for, with_run_length
+from loratwin.paper.studies import trials
+from loratwin.paper.studies.frame import Context, Finding
+
+GPU_TYPES = ("l4", "rtx-4090", "l40s", "a100-sxm-80gb", "h100-sxm", "h200-sxm", "b200-sxm")
+MODELS = ("llama-3.2-3b", "llama-3.1-8b", "qwen3-14b", "qwen3-32b")
+CRITERIA: dict[str, ServedShare | Slo] = {"90% served": ServedShare(), "Latency": trials.SLO}
+_SCENARIO = Scenario((0.1, 0.05, 0.025), (16,))
+_HEADINGS = {
+    "criterion": "Criterion",
+    "gpu_type": "GPU",
+    "model": "Model",
+    "error_pct": "Profile's error (%)",
+    "adapters": "N*",
+    "adapters_if_slower": "If that much slower",
+    "adapters_if_faster": "If faster",
+    "slots": "G*",
+    "one_slot_pct": "N with G = 1 (% of N*)",
+    "all_slots_pct": "With G = N (%)",
+    "specialized_pct": "With --specialize-active-lora (%)",
+}
+
+
+def run(context: Context) -> Finding:
+    rows, curves = [], []
+    for names, case in _cases():
+        frontier = Frontier(with_run_length(case), context.seeds[0])
+        if best := frontier.best():
+            rows.append(names | _figures(frontier, best.adapters, best.slots, context.seeds[0]))
+            curves += [
+                names | {"slots": slots, "adapters": most, "best_adapters": best.adapters}
+                for slots, most in sorted(frontier.adapters_by_slots.items())
+                if 1 < slots <= most
+            ]
+        else:
+            rows.append(names | {"adapters": 0})
+    table, data = pd.DataFrame(rows)[list(_HEADINGS)], pd.DataFrame(curves)
+    figure, axes = new_figure(2, 2, 5.4, sharey="row")
+    for top, bottom, criterion in zip(axes[:2], axes[2:], CRITERIA, strict=True):
+        _draw_best(top, table[(table.criterion == criterion) & (table.adapters > 0)])
+        _draw_curves(bottom, data[data.criterion == criterion])
+    axes[0].set_title("Serving 90% of the tokens")
+    axes[1].set_title(trials.SLO_WORDS)
+    axes[0].set_ylabel("Best adapters, N*")
+    axes[2].set_ylabel("Adapters (% of N*)")
+    trials.share_legend(figure, axes[:2])
+    provenance = (
+        f"Simulated by the twin of estimated profiles, one GPU each, vLLM "
+        f"{case.profile.engine.vllm_version}. ShareGPT's lengths, rank 16, and "
+        f"{_SCENARIO.rates_text.replace(' ', ', ')} requests/s to the adapters in turn; one seed. "
+        "Whiskers show N* if every step is slower or faster by the profile's mean error on the "
+        "real runs most like it. A model that leaves no room for slots on a GPU is left out."
+    )
+    return Finding(figure, data, table, provenance, _HEADINGS)
+
+
+def _cases() -> Iterator[tuple[dict, Case]]:
+    lengths = Lengths.sharegpt()
+    for criterion, gpu_type, model in product(CRITERIA, GPU_TYPES, MODELS):
+        if profile := profile_for(gpu_type, model, lengths):
+            case = Case(profile, _SCENARIO, lengths, CRITERIA[criterion], PAPERS_RUN_S)
+            if case.most_slots:
+                yield {"criterion": criterion, "gpu_type": gpu_type, "model": model}, case
+
+
+def _figures(frontier: Frontier, adapters: int, slots: int, seed: int) -> dict[str, float]:
+    case, basis = frontier.case, frontier.case.profile.estimate
+    error_pct = basis.error_pct if basis and basis.error_pct else 0
+    slower, faster = (
+        Frontier(_slowed(case, times), seed).most_adapters(slots)
+        for times in (1 + error_pct / 100, 1 / (1 + error_pct / 100))
+    )
+    all_slots = highest_count(
+        lambda count: frontier.served_tok_s(count, count) > 0,
+        adapters,
+        min(case.most_slots, adapters),
+    )
+    frontier.most_adapters(max(all_slots, 1))
+    profile = case.profile.with_changes(engine={"specialize_active_lora": True})
+    specialized = Frontier(replace(case, profile=profile), seed).best()
+    return {
+        "error_pct": error_pct,
+        "adapters": adapters,
+        "adapters_if_slower": slower,
+        "adapters_if_faster": faster,
+        "slots": slots,
+        "one_slot_pct": 100 * frontier.most_adapters(1) / adapters,
+        "all_slots_pct": 100 * all_slots / adapters,
+        "specialized_pct": 100 * specialized.adapters / adapters if specialized else 0,
+    }
+
+
+def _slowed(case: Case, times: float) -> Case:
+    """A server that is `times` slower is the same one under a clock that runs `times` faster."""
+    criterion = case.criterion
+    if isinstance(criterion, Slo):
+        targets_ms = criterion.ttft_ms / times, criterion.tpot_ms / times
+        criterion = Slo(*targets_ms, criterion.headroom)
+    return replace(case.with_rates(times), criterion=criterion, duration_s=case.duration_s / times)
+
+
+def _draw_best(axis: Axes, table: pd.DataFrame) -> None:
+    for number, model in enumerate(MODELS):
+        rows = table[table.model == model]
+        place = rows.gpu_type.map(GPU_TYPES.index).astype(int) + 0.2 * (
+            number - (len(MODELS) - 1) / 2
+        )
+        spans = rows.adapters - rows.adapters_if_slower, rows.adapters_if_faster - rows.adapters
+        style: dict[str, Any] = {"color": PALETTE[number], "error_kw": {"linewidth": 0.8}}
+        axis.bar(place, rows.adapters, 0.2, yerr=np.maximum(spans, 0), label=model, **style)
+    axis.set_xticks(range(len(GPU_TYPES)), GPU_TYPES, rotation=30, ha="right")
+
+
+def _draw_curves(axis: Axes, curves: pd.DataFrame) -> None:
+    for (_, model), curve in curves.groupby(["gpu_type", "model"]):
+        share_pct = 100 * curve.adapters / curve.best_adapters
+        axis.plot(curve.slots, share_pct, color=PALETTE[MODELS.index(model)], linewidth=0.8)
+    trials.log_slots(axis, (4, 16, 64, 256))

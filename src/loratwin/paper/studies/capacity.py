@@ -1,0 +1,49 @@
+"""The most traffic that a server carries, for each number of slots."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import product
+
+import pandas as pd
+
+from loratwin.core.twin import Outcome
+from loratwin.core.twin.mechanisms.base import Mechanism
+from loratwin.paper.studies import trials
+from loratwin.paper.studies.frame import Context
+from loratwin.paper.studies.logs import Mix
+from loratwin.plan.search import highest_load
+
+
+def capacity_by_slots(
+    context: Context,
+    mix: Mix,
+    variants: Mapping[str, Sequence[Mechanism]],
+    slot_counts: Sequence[int],
+    is_accepted: Callable[[Outcome], bool],
+) -> pd.DataFrame:
+    """A row for each variant, seed and number of slots that starts, at its highest rate."""
+    profile, rows = context.llama, []
+
+    @cache
+    def outcome(variant: str, seed: int, slots: int, load: float) -> Outcome:
+        scaled = mix._replace(rate_per_s=load * mix.rate_per_s)
+        traffic = scaled.workload(profile.lengths, context.duration_s, seed)
+        return trials.run_warm(profile, traffic, slots, mechanisms=variants[variant])
+
+    for variant, seed in product(variants, context.seeds):
+        load = 1.0
+        for slots in slot_counts:
+            cell = (variant, seed, slots)
+            if outcome(*cell, load).status == "no_memory":
+                break
+            if found := highest_load(lambda x, cell=cell: is_accepted(outcome(*cell, x)), load):  # type: ignore[misc]
+                load, figures = found, outcome(*cell, found).summary()
+                rows.append({"variant": variant, "seed": seed, "slots": slots} | figures)
+            outcome.cache_clear()
+    kept = ["variant", "seed", "slots", "offered_req_s", "total_tok_s", "mean_tpot_ms"]
+    return pd.DataFrame(rows)[[*kept, "p99_ttft_ms"]]
+
+
+def at_best_slots(runs: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """For each seed, the fewest slots that give the highest rate."""
+    return runs.loc[runs.groupby([*keys, "seed"], sort=False).offered_req_s.idxmax()]

@@ -1,0 +1,99 @@
+"""Whether the twin ranks the cells near the optimum as the real server does."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from loratwin.core.profile import Profile
+from loratwin.core.search import PAPER_GRID
+from loratwin.core.theme import new_figure
+from loratwin.core.twin import simulate_scenario
+from loratwin.core.workload import Scenario
+from loratwin.paper.learn.optima import measured_grids
+from loratwin.paper.report.provenance import measured, simulated
+from loratwin.paper.studies import trials
+from loratwin.paper.studies.frame import Context, Finding
+
+REAL, NOISE = "The real server", "The twin on another seed"
+_FARTHEST_STEPS, _LEAST_CELLS, _MOST_RATE_PER_S, _OTHER_SEED = 3, 4, 65, 10_000
+_HEADINGS = {
+    "against": "Twin against",
+    "steps": "Grid steps from the optimum",
+    "throughput_rho": "Rank correlation, throughput",
+    "ttft_rho": "Rank correlation, mean TTFT",
+    "throughput_error_pct": "Throughput error (%)",
+    "ttft_error_pct": "Median TTFT error (%)",
+}
+
+
+def run(context: Context) -> Finding:
+    rows = []
+    for profile, scenario, real in _grids(context):
+        cells = _simulated(profile, scenario, real, _OTHER_SEED)
+        truths = {NOISE: cells} if "status" not in real else {REAL: real, NOISE: cells}
+        for seed in context.seeds:
+            twin = _simulated(profile, scenario, real, seed)
+            for name, truth in truths.items():
+                rows += [{"against": name, "seed": seed} | row for row in _compared(twin, truth)]
+    over_grids = dict.fromkeys(list(_HEADINGS)[2:], "mean") | {"ttft_error_pct": "median"}
+    runs = pd.DataFrame(rows).groupby(["against", "steps", "seed"], as_index=False).agg(over_grids)
+    table = trials.with_intervals(runs, ["against", "steps"], list(_HEADINGS)[2:])
+    figure, axes = new_figure(2, 2, 4.4, sharex=True)
+    for axis, column in zip(axes, list(_HEADINGS)[2:], strict=True):
+        trials.draw_lines(axis, runs, "steps", column, "against")
+        axis.set(ylabel=_HEADINGS[column].replace(", ", ",\n"), xlabel=_HEADINGS["steps"])
+        axis.set_xticks(range(_FARTHEST_STEPS + 1))
+    trials.share_legend(figure, axes)
+    source = (
+        measured(context.llama, "The test grids are measured")
+        if context.measurements
+        else "Nothing is measured without the published runs, so this is seed noise alone."
+    )
+    provenance = (
+        f"{simulated(context.llama)} {source} Correlations are Spearman's, over the cells within "
+        f"that many steps; errors are at that many. {trials.seeds_note(context, 3600)}"
+    )
+    return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
+
+
+def _grids(context: Context) -> Iterator[tuple[Profile, Scenario, pd.DataFrame]]:
+    """The cells that start and whose client kept up, with their real figures where known."""
+    for profile, measurements in context.measured():
+        for scenario, cells in measured_grids(measurements.runs).items():
+            yield profile, scenario, cells[(cells.status != "no_memory") & ~cells.client_behind]
+    if context.measurements:
+        return
+    for scenario in trials.sampled_scenarios(max(2, context.scenarios // 6)):
+        most_adapters = _MOST_RATE_PER_S / np.mean(scenario.rates_per_s)
+        pairs = [
+            (adapters, slots)
+            for adapters, slots in product(PAPER_GRID.adapters, PAPER_GRID.slots)
+            if slots <= adapters < most_adapters and context.llama.starts(slots, scenario.ranks[-1])
+        ]
+        yield context.llama, scenario, pd.DataFrame(pairs, columns=["adapters", "slots"])
+
+
+def _simulated(
+    profile: Profile, scenario: Scenario, cells: pd.DataFrame, seed: int
+) -> pd.DataFrame:
+    pairs = zip(cells.adapters, cells.slots, strict=True)
+    figures = [simulate_scenario(profile, scenario, *pair, seed=seed).summary() for pair in pairs]
+    return cells[["adapters", "slots"]].join(pd.DataFrame(figures, cells.index))
+
+
+def _compared(twin: pd.DataFrame, truth: pd.DataFrame) -> Iterator[dict]:
+    served = truth[truth.status == "ok"]
+    if served.empty:
+        return
+    places = truth[["adapters", "slots"]].map(PAPER_GRID.adapters.index)
+    steps = (places - places.loc[served.total_tok_s.idxmax()]).abs().max(axis=1)
+    for distance in range(_FARTHEST_STEPS + 1):
+        near, at, row = steps <= distance, steps == distance, {"steps": distance}
+        for name, column in (("throughput", "total_tok_s"), ("ttft", "mean_ttft_ms")):
+            errors_pct = 100 * (twin[column] / truth[column] - 1).abs()[at]
+            row[f"{name}_error_pct"] = errors_pct.agg("median" if name == "ttft" else "mean")
+            if near.sum() >= _LEAST_CELLS:
+                row[f"{name}_rho"] = twin[column][near].corr(truth[column][near], "spearman")
+        yield row

@@ -1,0 +1,98 @@
+"""How often the real server meets a TTFT target in the cells that the twin accepts."""
+
+from functools import cache
+from typing import Any
+
+import pandas as pd
+
+from loratwin.core.profile import Profile
+from loratwin.core.search.criteria import rerun_of
+from loratwin.core.search.slo import DEFAULT_HEADROOM, Slo
+from loratwin.core.theme import GREY, PALETTE, new_figure
+from loratwin.core.workload import Scenario
+from loratwin.paper.report.provenance import measured
+from loratwin.paper.studies.frame import Context, Finding, short_name
+
+HEADROOMS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.5)
+TARGETS_MS = (500, 1000, 2000, 5000, 10_000)
+WANTED_PCT = 95
+_NO_TPOT_TARGET_MS = 3_600_000
+_STARTS = ("cold", "warm")
+_SPLITS = {"fit": "Runs fitted on", "test": "Test runs"}
+
+
+def run(context: Context) -> Finding:
+    cells = pd.DataFrame(
+        {"model": short_name(profile), "start": start} | row
+        for profile, measurements in context.require_measured()
+        for real in measurements.runs[~measurements.runs.client_behind].itertuples()
+        for start in _STARTS
+        for row in _verdicts(profile if start == "cold" else _warm(profile), real)
+    )
+    table = pd.DataFrame(
+        {"start": start, "split": split, "headroom_pct": 100 * headroom} | _scores(part)
+        for (start, split, headroom), part in cells.groupby(["start", "split", "headroom"])
+    )
+    figure, axes = new_figure(1, 2, 2.8)
+    panels = {
+        "really_met_pct": "Accepted cells that really met it (%)",
+        "given_up_pct": "Best real throughput given up (%)",
+    }
+    for axis, (column, label) in zip(axes, panels.items(), strict=True):
+        for ((start, split), part), colour in zip(
+            table.groupby(["start", "split"]), PALETTE, strict=False
+        ):
+            name = f"{_SPLITS[split]}, {start} twin"
+            axis.plot(part.headroom_pct, part[column], "o-", color=colour, label=name)
+        axis.axvline(100 * DEFAULT_HEADROOM, color=GREY, linestyle=":", label="Default")
+        axis.set(xlabel="Headroom (%)", ylabel=label)
+    axes[0].axhline(WANTED_PCT, color=GREY, linestyle="--", label="Wanted")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    provenance = (
+        "Cells that the twin accepts at p99 TTFT targets of 0.5 to 10 s, cold like the real runs "
+        f"or warm as a plan assumes. {measured(context.llama, 'Outcomes measured')}"
+    )
+    headings = {
+        "start": "Twin's start",
+        "split": "Runs",
+        "headroom_pct": "Headroom (%)",
+        "accepted": "Accepted",
+        "really_met_pct": "Really met (%)",
+        "given_up_pct": "Throughput given up (%)",
+    }
+    return Finding(figure, table, table, provenance, headings)
+
+
+def _warm(profile: Profile) -> Profile:
+    return profile.model_copy(update={"load": profile.load.model_copy(update={"first_use_ms": 0})})
+
+
+def _verdicts(profile: Profile, real: Any) -> list[dict]:
+    scenario = Scenario.parse(real.rates, real.ranks)
+    rerun = cache(rerun_of(profile, scenario, real.adapters, real.slots, 3600, seed=0))
+    return [
+        {
+            "split": real.split,
+            "scenario": f"{real.rates} {real.ranks}",
+            "headroom": headroom,
+            "target_ms": target_ms,
+            "accepted": Slo(target_ms, _NO_TPOT_TARGET_MS, headroom).accepts(rerun(1, 0), rerun),
+            "really_met": real.status == "ok" and real.p99_ttft_ms <= target_ms,
+            "total_tok_s": real.total_tok_s,
+        }
+        for headroom in HEADROOMS
+        for target_ms in TARGETS_MS
+    ]
+
+
+def _scores(cells: pd.DataFrame) -> dict[str, float]:
+    """Throughput given up: the best accepted cell against the best that really met the target."""
+    met = cells[cells.really_met]
+    keys = ["model", "scenario", "target_ms"]
+    best_tok_s = met.groupby(keys).total_tok_s.max()
+    kept_tok_s = met[met.accepted].groupby(keys).total_tok_s.max()
+    return {
+        "accepted": int(cells.accepted.sum()),
+        "really_met_pct": 100 * cells.really_met[cells.accepted].mean(),
+        "given_up_pct": 100 * (1 - (kept_tok_s / best_tok_s).fillna(0).mean()),
+    }

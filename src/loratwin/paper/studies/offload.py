@@ -1,0 +1,47 @@
+"""Where the best slots lie once the KV cache and attention leave the GPU (after FastDecode)."""
+
+from loratwin.core.theme import new_figure
+from loratwin.core.twin.mechanisms.offload import Offload
+from loratwin.paper.report.provenance import simulated
+from loratwin.paper.studies import trials
+from loratwin.paper.studies.capacity import at_best_slots, capacity_by_slots
+from loratwin.paper.studies.frame import Context, Finding
+from loratwin.paper.studies.logs import Mix
+
+VARIANTS = {
+    "On the GPU": (),
+    **{
+        f"{link_gbit_s:,} Gbit/s, speed {speed:g}": (
+            Offload(link_gbit_s=link_gbit_s, remote_speed=speed),
+        )
+        for link_gbit_s, speed in ((100, 0.25), (400, 0.5), (3200, 1))
+    },
+}
+MIX = Mix(384, 15, ranks=(32,))
+SLOTS = (16, 32, 64, 96, 128, 160, 192, 208)
+_HEADINGS = {
+    "variant": "KV cache and attention",
+    "slots": "G*",
+    "total_tok_s": "Tokens/s",
+    "mean_tpot_ms": "Mean TPOT (ms)",
+    "p99_ttft_ms": "p99 TTFT (ms)",
+}
+
+
+def run(context: Context) -> Finding:
+    runs = capacity_by_slots(context, MIX, VARIANTS, SLOTS, lambda run: run.status == "ok")
+    table = trials.with_intervals(
+        at_best_slots(runs, ["variant"]), ["variant"], list(_HEADINGS)[1:]
+    )
+    figure, axes = new_figure(1, 2, 2.9)
+    for axis, column in zip(axes, ("total_tok_s", "mean_tpot_ms"), strict=True):
+        trials.draw_lines(axis, runs, "slots", column, "variant")
+        axis.set(xlabel="Slots", ylabel=_HEADINGS[column], ylim=(0, None))
+    trials.share_legend(figure, axes)
+    provenance = (
+        f"{simulated(context.llama)} No real system backs the offload: 512 GiB of remote KV cache, "
+        "the link and the attention speed (the GPU's is 1) as named, and no overlap. 384 equal "
+        f"adapters of rank 32, at the highest rate that does not starve; {SLOTS[-1]} slots nearly "
+        f"fill the GPU. {trials.seeds_note(context)}"
+    )
+    return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))

@@ -1,0 +1,66 @@
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.toy import LLAMA, QWEN
+
+from loratwin.core.profile import load_profile
+from loratwin.paper.studies import calibration, codec, trials
+from loratwin.paper.studies.frame import Context
+
+
+def test_interval_is_over_seeds_and_not_over_rows():
+    runs = pd.DataFrame({"key": "a", "seed": [0, 0, 1, 2], "figure": [0, 2, 2, 3]})
+    row = trials.with_intervals(runs, ["key"], ["figure"]).iloc[0]
+    assert (row.figure, row.figure_ci) == pytest.approx((2, 4.303 / np.sqrt(3)), rel=1e-3)
+
+
+def test_entropy_coding_loses_nothing_and_fewer_bits_lose_more():
+    model = load_profile(LLAMA).model
+    plain, coded, coarse = (
+        codec.measure(model, codec.Codec(*kind), rank=4, seed=0)
+        for kind in ((8, False), (8, True), (4, True))
+    )
+    assert plain.size_share == pytest.approx(0.5, abs=0.01)
+    assert coarse.size_share < coded.size_share < plain.size_share
+    assert 0 < plain.error_pct == coded.error_pct < 2 < coarse.error_pct
+
+
+def test_scaled_profile_takes_no_cost_from_the_model_that_it_predicts():
+    llama, qwen = load_profile(LLAMA), load_profile(QWEN)
+    spoiled = qwen.with_changes(
+        step={"base_ms": 99}, load={"cpu_ms": 99}, memory={"kv_tokens_without_slots": 1}
+    )
+    assert calibration.scaled_profile(llama, qwen) == calibration.scaled_profile(llama, spoiled)
+    assert calibration.scaled_profile(llama, llama).step == llama.step
+
+
+# For each study: the columns that name a row, a figure, and two rows of which the first is lower.
+ORDERED = {
+    "criterion": ("criterion", "adapters_pct", "SLO at 99%", "Share 0.8"),
+    "fidelity": ("steps", "throughput_error_pct", None, None),
+    "analytic": ("against", "share_of_best_pct", None, None),
+    "eviction": ("policy", "loads_per_request", "Offline (Belady)", "FIFO"),
+    "pool": ("variant", "offered_req_s", "Fixed slots", "Pool, kernels sized to the batch"),
+    "scheduling": ("policy", "recomputed_pct", "FCFS (vLLM)", "Feedback, 0.5 s"),
+    "online": ("method", "in_time_pct", "Online, one restart", "Clairvoyant"),
+    "compression": ("codec", "size_pct", "4 bits, Huffman", "8 bits"),
+    "offload": ("variant", "total_tok_s", "100 Gbit/s, speed 0.25", "3,200 Gbit/s, speed 1"),
+    "calibration": ("model", "tpot_pct", None, None),
+    "lengths": ("case", "total_tok_s", "Nothing changes", "Both change"),
+}
+
+
+@pytest.mark.parametrize("name", ORDERED)
+def test_small_study_gives_a_labelled_figure_and_a_table_with_intervals(name, tmp_path):
+    small = Context(load_profile(LLAMA), load_profile(QWEN), {}, (0, 1), 180, scenarios=8)
+    finding = import_module(f"loratwin.paper.studies.{name}").run(small)
+    finding.save(tmp_path / "figure.png", tmp_path / "table.csv")
+    key, figure, lower, higher = ORDERED[name]
+    table = pd.read_csv(tmp_path / "table.csv")
+    assert table[[figure, f"{figure}_ci"]].notna().all(axis=None)
+    assert "imulated" in (tmp_path / "table.md").read_text()
+    if lower:
+        means = table.groupby(key)[figure].mean()
+        assert means[lower] < means[higher]
