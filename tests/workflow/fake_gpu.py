@@ -58,7 +58,7 @@ def fake_gpu(home, count=1, **state):
     (home / "site").mkdir(parents=True, exist_ok=True)
     shutil.copy(fake_nvml.__file__, home / "site" / "pynvml.py")
     return {
-        "PYTHONPATH": str(home / "site"),
+        "PYTHONPATH": os.pathsep.join([str(home / "site"), str(ROOT / "src")]),
         "FAKE_NVML": nvml_state([{}] * count, **state),
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(count))),
         "TMPDIR": str(home),

@@ -18,6 +18,7 @@ FILES = {
 @pytest.mark.parametrize(
     ("edited", "matters"),
     [
+        ("script.py", True),
         ("kit/draw/line.py", True),
         ("kit/draw/__init__.py", True),
         ("kit/core/sums.py", True),
@@ -27,9 +28,11 @@ FILES = {
     ],
 )
 def test_digest_follows_imports_and_nothing_else(tmp_path, edited, matters):
-    for name, text in FILES.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    before = code_digest(tmp_path / "script.py", package=tmp_path / "kit")
-    (tmp_path / edited).write_text(FILES[edited] + "\nCHANGED = True\n")
-    assert (code_digest(tmp_path / "script.py", package=tmp_path / "kit") != before) == matters
+    def digest(folder, files):
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text)
+        return code_digest(folder / "script.py", package=folder / "kit")
+
+    changed = FILES | {edited: FILES[edited] + "\nCHANGED = True\n"}
+    assert (digest(tmp_path / "before", FILES) != digest(tmp_path / "after", changed)) == matters

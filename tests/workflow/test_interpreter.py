@@ -1,7 +1,7 @@
 import pytest
 
 from loratwin.core.errors import InputError
-from loratwin.paper.pipeline.interpreter import shell_safe_python
+from loratwin.paper.pipeline.job import shell_safe_python
 
 
 def test_awkward_folder_above_the_project_is_left_out(tmp_path, monkeypatch):

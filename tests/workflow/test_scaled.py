@@ -5,7 +5,7 @@ from workflow.checkout import default_config
 from loratwin.core.errors import InputError
 from loratwin.core.profile import StepCosts, load_profile
 from loratwin.paper.pipeline.config import checked_config
-from loratwin.paper.pipeline.scaled import scaled
+from loratwin.paper.pipeline.settings import scaled
 
 SMALL = toy_profile(blocks=1000, step=StepCosts(base_ms=10), max_sequences=40)
 

@@ -51,7 +51,7 @@ def test_table_of_estimates_asks_for_the_public_runs(checkout):
 
 
 def test_own_profile_gets_its_own_sweep(checkout):
-    profile = ROOT / "src" / "loratwin" / "profile" / "shipped" / f"{LLAMA}.json"
+    profile = ROOT / "src" / "loratwin" / "core" / "profile" / "shipped" / f"{LLAMA}.json"
     testbeds = f"testbeds=[{{name: mine, profile: '{profile}', sweep: {{shards: 3}}}}]"
     assert "testbed=mine, shard=2" in checkout.run("--dry-run", "sweep", "--config", testbeds)
 

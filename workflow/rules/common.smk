@@ -12,7 +12,7 @@ from loratwin.core.errors import InputError
 from loratwin.measure.published import PUBLISHED_TESTBEDS
 from loratwin.paper.pipeline.config import DOWNLOAD, TESTBED_NAME, checked_config
 from loratwin.paper.pipeline.digests import code_digest, source_digest
-from loratwin.paper.pipeline.interpreter import shell_safe_python
+from loratwin.paper.pipeline.job import shell_safe_python
 from loratwin.paper.pipeline.profiling import AUTO, seen_gpu_gib
 from loratwin.paper.pipeline.record import write_record
 from loratwin.paper.pipeline.snapshot import EXTRACTS, deciding_settings
@@ -184,7 +184,12 @@ def study_profile(name):
     return PROFILE.format(testbed=name) if name in PUBLISHED else SHIPPED_FOLDER / f"{name}.json"
 
 
-def study_output(suffix):
-    labels = {"study": "{study}", "result": "figure" if suffix == ".png" else "table"}
-    caption = "../captions/study.rst"
-    return report(f"{STUDY}{suffix}", caption=caption, category="Studies", labels=labels)
+def study_files():
+    """What `Finding.save` writes. Use as `output: **study_files()`."""
+    shown = {"figure": f"{STUDY}.png", "table": f"{STUDY}_table.csv"}
+    files = {suffix: f"{STUDY}.{suffix}" for suffix in ("pdf", "csv")}
+    files |= {suffix: f"{STUDY}_table.{suffix}" for suffix in ("md", "tex")}
+    for result, path in shown.items():
+        labels = {"study": "{study}", "result": result}
+        files[result] = report(path, "../captions/study.rst", "Studies", labels=labels)
+    return files

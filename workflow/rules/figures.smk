@@ -1,93 +1,42 @@
 # The paper's figures and its table of the twin's error. learn.smk has fig8 and table2.
 
+# The function that draws each.
+FIGURES = {
+    "fig1": "loratwin.paper.report.throughput.draw_throughput",
+    "fig2": "loratwin.paper.report.memory_cost.draw_memory_cost",
+    "fig3": "loratwin.paper.report.compute_cost.draw_compute_cost",
+    "fig4": "loratwin.paper.report.loading_cost.draw_loading_cost",
+    "fig7": "loratwin.paper.report.twin_against_real.draw_twin_against_real",
+}
 
-rule draw_fig1:
-    input:
-        COMPILED,
-        profile=PROFILE,
-        measurements=measurements,
-    output:
-        **figure_files("fig1", "Costs of adapters"),
-    log:
-        f"{TESTBED_LOGS}/fig1.log",
-    conda:
-        CONDA_ENV
-    params:
-        view=view,
-        code=code_of("fig1.py"),
-    script:
-        "../scripts/fig1.py"
+for figure, function in FIGURES.items():
+    files = figure_files(figure, "Twin against real" if figure == "fig7" else "Costs of adapters")
 
+    rule:
+        name:
+            f"draw_{figure}"
+        input:
+            [] if figure == "fig3" else COMPILED,  # fig3 simulates nothing
+            profile=PROFILE,
+            measurements=measurements,
+        output:
+            **files,
+        log:
+            f"{TESTBED_LOGS}/{figure}.log",
+        conda:
+            CONDA_ENV
+        params:
+            view=view,
+            function=function,
+            code=code_of("draw_figure.py", function),
+        script:
+            "../scripts/draw_figure.py"
 
-rule draw_fig2:
-    input:
-        COMPILED,
-        profile=PROFILE,
-        measurements=measurements,
-    output:
-        **figure_files("fig2", "Costs of adapters"),
-    log:
-        f"{TESTBED_LOGS}/fig2.log",
-    conda:
-        CONDA_ENV
-    params:
-        view=view,
-        code=code_of("fig2.py"),
-    script:
-        "../scripts/fig2.py"
-
-
-rule draw_fig3:
-    input:
-        profile=PROFILE,
-        measurements=measurements,
-    output:
-        **figure_files("fig3", "Costs of adapters"),
-    log:
-        f"{TESTBED_LOGS}/fig3.log",
-    conda:
-        CONDA_ENV
-    params:
-        view=view,
-        code=code_of("fig3.py"),
-    script:
-        "../scripts/fig3.py"
-
-
-rule draw_fig4:
-    input:
-        COMPILED,
-        profile=PROFILE,
-        measurements=measurements,
-    output:
-        **figure_files("fig4", "Costs of adapters"),
-    log:
-        f"{TESTBED_LOGS}/fig4.log",
-    conda:
-        CONDA_ENV
-    params:
-        view=view,
-        code=code_of("fig4.py"),
-    script:
-        "../scripts/fig4.py"
-
-
-rule draw_fig7:
-    input:
-        COMPILED,
-        profile=PROFILE,
-        measurements=measurements,
-    output:
-        **figure_files("fig7", "Twin against real"),
-    log:
-        f"{TESTBED_LOGS}/fig7.log",
-    conda:
-        CONDA_ENV
-    params:
-        view=view,
-        code=code_of("fig7.py"),
-    script:
-        "../scripts/fig7.py"
+    rule:
+        name:
+            figure
+        input:
+            for_testbeds(list(map(str, files.values()))),
 
 
 rule write_table1:
@@ -106,31 +55,6 @@ rule write_table1:
         code=code_of("table1.py"),
     script:
         "../scripts/table1.py"
-
-
-rule fig1:
-    input:
-        for_testbeds(rules.draw_fig1.output),
-
-
-rule fig2:
-    input:
-        for_testbeds(rules.draw_fig2.output),
-
-
-rule fig3:
-    input:
-        for_testbeds(rules.draw_fig3.output),
-
-
-rule fig4:
-    input:
-        for_testbeds(rules.draw_fig4.output),
-
-
-rule fig7:
-    input:
-        for_testbeds(rules.draw_fig7.output),
 
 
 rule table1:

@@ -3,11 +3,7 @@
 
 rule paper:
     input:
-        rules.fig1.input,
-        rules.fig2.input,
-        rules.fig3.input,
-        rules.fig4.input,
-        rules.fig7.input,
+        [getattr(rules, figure).input for figure in FIGURES],
         rules.fig8.input,
         rules.table1.input,
         rules.table2.input,

@@ -31,12 +31,7 @@ rule train_general:
         measurements=rules.run_study.input.measurements,
         shards=expand(rules.label_general.output.labels, shard=range(len(GENERAL_SHARDS))),
     output:
-        f"{STUDY}.pdf",
-        f"{STUDY}.csv",
-        f"{STUDY}_table.md",
-        f"{STUDY}_table.tex",
-        figure=study_output(".png"),
-        table=study_output("_table.csv"),
+        **study_files(),
         words=f"{STUDY}_rules.md",
     log:
         f"{LOGS}/studies/{{study}}.log",

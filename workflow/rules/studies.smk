@@ -18,12 +18,7 @@ rule run_study:
         profiles=[study_profile(name) for name in PUBLISHED_TESTBEDS],
         measurements=[f"{IMPORTED}/{name}" for name in PUBLISHED],
     output:
-        f"{STUDY}.pdf",
-        f"{STUDY}.csv",
-        f"{STUDY}_table.md",
-        f"{STUDY}_table.tex",
-        figure=study_output(".png"),
-        table=study_output("_table.csv"),
+        **study_files(),
     log:
         f"{LOGS}/studies/{{study}}.log",
     benchmark:

@@ -1,7 +1,7 @@
 from loratwin.core.profile import load_profile
 from loratwin.core.storage.files import write_text
 from loratwin.paper.pipeline.job import logged
-from loratwin.paper.pipeline.scaled import sweep_for
+from loratwin.paper.pipeline.settings import sweep_for
 from loratwin.paper.pipeline.shards import gather_labels
 
 with logged(snakemake.log[0]):

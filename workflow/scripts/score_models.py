@@ -13,7 +13,7 @@ from loratwin.paper.learn.score import TWIN_SEARCH, as_predictions, predict_ms, 
 from loratwin.paper.learn.table import HEADINGS, caption, score_table
 from loratwin.paper.pipeline.intermediates import read_cross_validation, read_labels
 from loratwin.paper.pipeline.job import logged
-from loratwin.paper.pipeline.scaled import sweep_for
+from loratwin.paper.pipeline.settings import sweep_for
 from loratwin.paper.pipeline.shards import scenario_count
 from loratwin.paper.report.provenance import measured, simulated
 from loratwin.paper.report.tables import save_table

@@ -8,7 +8,7 @@ from loratwin.paper.learn.optima import read_optima
 from loratwin.paper.learn.train import train
 from loratwin.paper.pipeline.intermediates import read_labels
 from loratwin.paper.pipeline.job import logged
-from loratwin.paper.pipeline.scaled import sweep_for
+from loratwin.paper.pipeline.settings import sweep_for
 from loratwin.paper.pipeline.shards import scenario_count
 
 with logged(snakemake.log[0]):

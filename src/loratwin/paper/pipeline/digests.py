@@ -13,28 +13,18 @@ _NOT_CODE = ("__pycache__", "profile/shipped")
 
 
 def code_digest(script: Path, modules: Iterable[str] = (), package: Path = PACKAGE) -> str:
-    """Changes with any module of `package` that `script` imports or `modules` names."""
-    digest = hashlib.sha256()
-    for path in imported_files(script, modules, package):
-        digest.update(path.relative_to(package).as_posix().encode() + b"\0" + path.read_bytes())
-    return digest.hexdigest()[:16]
+    """Changes with `script`, and with any module of `package` that it imports or `modules` names.
 
-
-def imported_files(
-    script: Path, modules: Iterable[str] = (), package: Path = PACKAGE
-) -> list[Path]:
-    """The modules that `script` reaches, and the data files of their subpackages."""
-    found = set(_module_files(modules, package))
-    pending = [script, *found]
-    while pending:
-        source = pending.pop()
-        names = _imported_names(source.read_bytes(), _package_of(source, package))
-        new = set(_module_files(names, package)) - found
+    A module brings the data files of its folder. Each file is read once in a process.
+    """
+    found: set[Path] = set()
+    new = {script, *_module_files(modules, package)}
+    while new:
         found |= new
-        pending += new
-    for folder in {path.parent for path in found} - {package}:
+        new = {path for source in new for path in _imports(source, package)} - found
+    for folder in {path.parent for path in found - {script}} - {package}:
         found.update(_data_files(folder))
-    return sorted(found)
+    return hashlib.sha256(b"".join(sorted(map(_file_digest, found)))).hexdigest()[:16]
 
 
 def source_digest(source: Path) -> str:
@@ -46,39 +36,56 @@ def source_digest(source: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def _package_of(source: Path, package: Path) -> tuple[str, ...]:
-    return source.parent.relative_to(package.parent).parts if package in source.parents else ()
+@cache
+def _file_digest(path: Path) -> bytes:
+    return hashlib.sha256(path.name.encode() + b"\0" + path.read_bytes()).digest()
 
 
 @cache
-def _imported_names(code: bytes, home: tuple[str, ...]) -> frozenset[str]:
+def _imports(source: Path, package: Path) -> set[Path]:
+    """The files of `package` that `source` imports, also inside its functions."""
+    home = source.parent.relative_to(package.parent).parts if package in source.parents else ()
     names: set[str] = set()
-    for node in ast.walk(ast.parse(code)):
+    statements: list[ast.AST] = [ast.parse(source.read_bytes())]
+    for node in statements:
         if isinstance(node, ast.Import):
             names.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             start = home[: len(home) + 1 - node.level] if node.level else ()
             module = ".".join([*start, *filter(None, [node.module])])
             names.update(f"{module}.{alias.name}" for alias in node.names)
-    return frozenset(names)
+        statements += (
+            part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.expr)
+        )
+    return _module_files(names, package)
 
 
-def _module_files(names: Iterable[str], package: Path) -> Iterator[Path]:
+def _module_files(names: Iterable[str], package: Path) -> set[Path]:
     """Importing a.b.c runs a and a.b too."""
-    for parts in (name.split(".") for name in names):
-        for depth in range(1, len(parts) + 1) if parts[0] == package.name else ():
-            stem = package.joinpath(*parts[1:depth])
-            yield from filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py"))
+    modules = _modules(package)
+    parents = {name.rsplit(".", depth)[0] for name in names for depth in range(name.count(".") + 1)}
+    return {modules[name] for name in parents if name in modules}
 
 
-def _data_files(folder: Path) -> Iterator[Path]:
-    if folder.as_posix().endswith(_NOT_CODE):
-        return
-    for path in folder.iterdir():
+@cache
+def _modules(package: Path) -> dict[str, Path]:
+    return {
+        ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path
+        for path in package.rglob("*.py")
+    }
+
+
+@cache
+def _data_files(folder: Path) -> list[Path]:
+    found = []
+    for path in () if folder.as_posix().endswith(_NOT_CODE) else folder.iterdir():
         if path.is_dir() and not (path / "__init__.py").exists():
-            yield from _data_files(path)
+            found += _data_files(path)
         elif path.is_file() and path.suffix != ".py" and not path.name.startswith("."):
-            yield path
+            found.append(path)
+    return found
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from loratwin.core.profile import load_profile
 from loratwin.measure import Measurements
-from loratwin.paper.pipeline.scaled import scaled, sweep_for
-from loratwin.paper.pipeline.settings import FigureSettings
+from loratwin.paper.pipeline.settings import FigureSettings, scaled, sweep_for
 from loratwin.paper.report.inputs import FigureInputs
 
 

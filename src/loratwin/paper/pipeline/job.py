@@ -1,6 +1,8 @@
-"""The frame around every workflow script."""
+"""The Python that runs a workflow script, and the frame around the script."""
 
 import gc
+import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -30,3 +32,17 @@ def logged(log_path: str | Path) -> Iterator[None]:
                 raise
     except _NO_BUGS as error:  # on a full disk, the log itself fails too
         sys.exit(explain(error))
+
+
+def shell_safe_python(executable: str) -> str:
+    """A name for this Python that survives Snakemake, which gives it to the shell without quotes.
+
+    Jobs run in the working folder, so a relative path can leave out the awkward part.
+    """
+    for path in (executable, f"./{os.path.relpath(executable)}"):
+        if not re.search(r"""[\s'"`$&;|<>()\\*?]""", path):
+            return path
+    raise InputError(
+        f"Snakemake cannot run {executable!r}: the path has a space or a shell character. "
+        "Make the environment inside the project, or in a folder with a plain name."
+    )

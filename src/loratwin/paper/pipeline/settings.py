@@ -1,13 +1,16 @@
-"""The sections of the config that a testbed may override."""
+"""The sections of the config that a testbed may override, and their scaling to its capacity."""
 
 import math
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
+from loratwin.core.errors import InputError
+from loratwin.core.profile import Profile
+from loratwin.core.search import scale_for
 from loratwin.core.search.criteria import Criterion, ServedShare
 from loratwin.core.search.slo import SloInConfig
-from loratwin.core.storage.files import Frozen
+from loratwin.core.storage.files import Frozen, first_problem
 from loratwin.core.workload.requests import MAX_ADAPTERS, MAX_DURATION_S, MAX_RANK, MAX_REQUESTS
 from loratwin.core.workload.synthetic import MAX_RATE_PER_S
 
@@ -71,3 +74,29 @@ class FigureSettings(Frozen):
     slots: Count
     adapters: Count
     as_given: tuple[Scalable, ...] = ()
+
+
+Section = TypeVar("Section", SweepSettings, FigureSettings)
+
+
+def scaled(section: Section, profile: Profile) -> Section:
+    """Jobs do this, since it takes the profile."""
+    scale, fields = scale_for(profile), section.model_dump()
+    for key in set(SCALABLE) - set(section.as_given):
+        if key == "rates_per_s":
+            fields[key] = scale.rates_per_s(fields[key])
+        elif isinstance(fields[key], int):
+            fields[key] = scale.count(fields[key])
+        else:
+            fields[key] = scale.counts(fields[key])
+    try:
+        return section.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(
+            f"Scaled to the capacity of {profile.name}, the config fails: {first_problem(error)}. "
+            "Give that testbed its own rates_per_s, adapters and slots."
+        ) from None
+
+
+def sweep_for(profile: Profile, sweep_json: str) -> SweepSettings:
+    return scaled(SweepSettings.model_validate_json(sweep_json), profile)

@@ -1,8 +1,0 @@
-from loratwin.paper.pipeline.figure_inputs import load_figure_inputs
-from loratwin.paper.pipeline.job import logged
-from loratwin.paper.report.memory_cost import draw_memory_cost
-
-with logged(snakemake.log[0]):
-    inputs = snakemake.input
-    shown = load_figure_inputs(inputs.profile, inputs.measurements, **snakemake.params.view)
-    draw_memory_cost(shown, snakemake.output.pdf)
