@@ -10,7 +10,7 @@ import pytest
 from loratwin import Replay, ServerConfig, estimate_profile, load_profile, simulate
 from loratwin.core.traces import read_traffic
 from loratwin.measure.calibrate.parts import OF_THE_HOST, PARTS, with_factors
-from loratwin.measure.recorded.logs import observations_of
+from loratwin.measure.observe.logs import observations_of
 
 SERVER = "--gpu-type h100-sxm --model llama-3.1-8b"
 ESTIMATE = estimate_profile("h100-sxm", "llama-3.1-8b")

@@ -4,7 +4,7 @@ from workflow.fake_gpu import use_fake_gpus
 
 from loratwin.core.profile import load_profile
 from loratwin.measure import Measurements
-from loratwin.measure.calibrate.trust import describe_errors
+from loratwin.measure.calibrate.validation import describe_errors
 
 
 def test_profile_prints_its_plan_and_writes_both_results(loratwin, tmp_path, monkeypatch):
@@ -25,7 +25,7 @@ def test_plan_needs_no_gpu_and_writes_nothing(loratwin, tmp_path):
 
 def test_help_offers_a_hub_id_only_with_a_url(loratwin):
     text = " ".join(loratwin("profile --help").out.split())
-    assert text.count("Hub id") == 1 and "With --url, also any built-in name or a Hub id" in text
+    assert text.count("Hub id") == 1 and "With --url, also a Hub id" in text
 
 
 def test_check_prints_what_it_saw_and_installs_nothing(loratwin, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from loratwin.core.errors import InputError
 from loratwin.measure.environments import RECIPES, cpu_server, ensure_environment
 from loratwin.measure.environments.cache import cache_root, cached_folder
 from loratwin.measure.environments.commands import run
-from loratwin.measure.environments.cpu_kernels import replace_once
+from loratwin.measure.environments.cpu_server import replace_once
 
 
 @pytest.fixture(autouse=True)

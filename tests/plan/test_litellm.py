@@ -14,7 +14,7 @@ from support.real_server import answers, micro_server, running
 
 from loratwin import Slo, make_plan, read_traffic, save_plan
 from loratwin.measure import Measurements
-from loratwin.measure.calibrate.fit import fit_profile
+from loratwin.measure.calibrate.calibration import fit_profile
 
 pytestmark = pytest.mark.litellm
 ROOT = Path(__file__).parents[2]

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import psutil
 
-from loratwin.measure.live import ProfilingSettings, efforts, measure_start, timed_runs
+from loratwin.measure.live import ProfilingSettings, measure_start, start_plan, timed_runs
 
 START = "slots2-rank32"
 
 
 def shorten(set_item, set_attribute):
-    quick = efforts._EFFORTS["cpu", "quick"]
+    quick = start_plan._EFFORTS["cpu", "quick"]
     brief = quick._replace(batches=(1, 2), queues=(2,), run_s=1, probe_s=1)
     layout = brief.layouts[0]._replace(fit_loads=(0.5,), test_loads=(0.6,))
-    set_item(efforts._EFFORTS, ("cpu", "quick"), brief._replace(layouts=(layout,)))
+    set_item(start_plan._EFFORTS, ("cpu", "quick"), brief._replace(layouts=(layout,)))
     set_attribute(timed_runs, "probe_capacity", lambda _: 30.0)
     set_attribute(timed_runs, "MAX_CLIENT_LAG_MS", 60_000)  # the machine may be busy
 

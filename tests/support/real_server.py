@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from loratwin.measure.environments import cpu_server_unavailable
-from loratwin.measure.live import ProfilingSettings, command, materials
+from loratwin.measure.live import ProfilingSettings, launch
 from loratwin.measure.live.vllm_process import free_port
 
 
@@ -19,10 +19,10 @@ def micro_server(folder):
     if reason := cpu_server_unavailable():
         pytest.skip(reason)
     settings = ProfilingSettings(model="micro", device="cpu", ranks=(8,))
-    vllm = command.find_vllm(settings)
-    variables = command.server_environment(settings, vllm, [])
-    model = materials.prepare_model(settings, folder)
-    adapters = materials.prepare_adapters(settings, folder, model, vllm, variables)
+    vllm = launch.find_vllm(settings)
+    variables = launch.server_environment(settings, vllm, [])
+    model = launch.prepare_model(settings, folder)
+    adapters = launch.prepare_adapters(settings, folder, model, vllm, variables)
     return vllm, variables, model, adapters / "rank8"
 
 

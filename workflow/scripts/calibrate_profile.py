@@ -1,6 +1,6 @@
 from loratwin.measure import Measurements
 from loratwin.measure.calibrate import calibrate
-from loratwin.measure.calibrate.trust import describe_errors
+from loratwin.measure.calibrate.validation import describe_errors
 from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from loratwin.measure.fitting.fit import download_wheel
+from loratwin.measure.fit_estimates.constants import download_wheel
 from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):

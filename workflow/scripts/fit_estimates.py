@@ -2,8 +2,8 @@ from pathlib import Path
 
 from loratwin.core.storage.files import write_document, write_text
 from loratwin.measure import Measurements
-from loratwin.measure.fitting.fit import fit_constants
-from loratwin.measure.fitting.sites import read_public_runs
+from loratwin.measure.fit_estimates.constants import fit_constants
+from loratwin.measure.fit_estimates.sites import read_public_runs
 from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):

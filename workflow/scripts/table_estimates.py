@@ -2,7 +2,7 @@ from pathlib import Path
 
 from loratwin.core.estimate.constants import shipped_constants
 from loratwin.measure import Measurements
-from loratwin.measure.fitting.sites import read_public_runs
+from loratwin.measure.fit_estimates.sites import read_public_runs
 from loratwin.paper.pipeline.job import logged
 from loratwin.paper.report.estimates import write_estimates
 

@@ -48,8 +48,8 @@ def calibrate(
     from loratwin.core.profile.observed_cache import with_kv_tokens
     from loratwin.core.twin import ServerConfig
     from loratwin.measure import Measurements
-    from loratwin.measure.calibrate.folder import require_calibration_folder
     from loratwin.measure.observation import with_held_out
+    from loratwin.measure.output_folders import require_calibration_folder
 
     choice.require_gpu_type()
     estimate, warnings, line = choice.load_served(serve)
@@ -77,10 +77,10 @@ def calibrate(
 
 def finish(measurements: "Measurements", out: Path, as_json: bool) -> None:
     """Calibrate on observations, save the profile, and say how far it can be trusted."""
-    from loratwin.measure.calibrate.corrected import errors_on_held_out
-    from loratwin.measure.calibrate.fit import calibrate_and_compare
-    from loratwin.measure.calibrate.folder import save_calibration
-    from loratwin.measure.calibrate.trust import ERROR_NAMES, costs_text
+    from loratwin.measure.calibrate.calibration import calibrate_and_compare
+    from loratwin.measure.calibrate.from_latencies import errors_on_held_out
+    from loratwin.measure.calibrate.validation import ERROR_NAMES, costs_text
+    from loratwin.measure.output_folders import save_calibration
 
     profile, compared = calibrate_and_compare(measurements)
     save_calibration(profile, compared, out)
@@ -108,8 +108,8 @@ def _read(
     """Each argument is a recording of its own, since benchmarks do not share a clock."""
     from loratwin.core.estimate.server import DEFAULT_MAX_RANK
     from loratwin.core.traces.names import Naming
-    from loratwin.measure.recorded.benchmarks import read_summaries
-    from loratwin.measure.recorded.logs import LEAST_REQUESTS, observations_of
+    from loratwin.measure.observe.logs import LEAST_REQUESTS, observations_of
+    from loratwin.measure.observe.summaries import read_summaries
 
     files = sorted(path.rglob("*.json*")) if path.is_dir() else [path]
     if summaries := [(file.name, each) for file in files for each in read_summaries(file)]:

@@ -85,7 +85,7 @@ def _server(choice: ProfileChoice, model: str, gpu_memory: str | None) -> "Serve
 
 
 def _basis(server: "Server") -> str:
-    from loratwin.core.estimate.memory import GIB, weight_bytes, working_bytes
+    from loratwin.core.estimate.gpu_memory import GIB, weight_bytes, working_bytes
 
     is_default = server.options.gpu_memory_utilization is None
     whose = " (that version's default --gpu-memory-utilization)" * is_default

@@ -14,10 +14,7 @@ from loratwin.core.progress import note
 if TYPE_CHECKING:
     from loratwin.measure.live import ProfilingSettings
 
-_MODEL_HELP = (
-    "A config.json or its folder, or a name such as qwen2.5-7b. With --url, also any built-in "
-    "name or a Hub id."
-)
+_MODEL_HELP = "A built-in name, or a config.json or its folder. With --url, also a Hub id."
 
 
 @chooses_profile("--model", may_be_stored=False, model_help=_MODEL_HELP)
@@ -90,9 +87,8 @@ def profile(
             "--gpu-type and a server's flags go with --url. To start servers with flags of "
             "vLLM's, give those after --."
         )
-    from loratwin.measure import Measurements, live
+    from loratwin.measure import Measurements, live, output_folders
     from loratwin.measure.calibrate import calibrate
-    from loratwin.measure.live import results
 
     settings = _settings(
         name=name,
@@ -107,7 +103,7 @@ def profile(
         request_timeout_s=request_timeout,
     )
     if out and not (plan or check):
-        results.require_results_folder(settings, out)
+        output_folders.require_results_folder(settings, out)
     print(live.describe_plan(settings), flush=True)
     if check:
         live.report_node(settings, out / "work" if out else Path())
@@ -117,11 +113,11 @@ def profile(
     for start in live.plan_starts(settings):
         live.measure_start(settings, start.name, out / "work")
     measurements = live.collect(settings, out / "work")
-    with results.measurements_folder(out).replacing() as scratch:
+    with output_folders.measurements_folder(out).replacing() as scratch:
         measurements.save(scratch)
     note(f"Wrote {out / 'measurements'}.")
     calibrated = calibrate(Measurements.load(out / "measurements"))
-    with results.profile_folder(out).replacing() as scratch:
+    with output_folders.profile_folder(out).replacing() as scratch:
         calibrated.save(scratch / "profile.json")
     print(f"Wrote {out / 'profile.json'}. Give it to other commands as --profile.")
 

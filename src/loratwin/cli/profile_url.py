@@ -27,19 +27,20 @@ def profile_running(choice: ProfileChoice, asked: Probing, name: str, out: Path 
     from loratwin.core.estimate.serve_line import LoraFlags, lora_flags
     from loratwin.core.estimate.server import DEFAULT_MAX_RANK
     from loratwin.core.units import parse_ms
-    from loratwin.measure.calibrate.folder import require_calibration_folder
     from loratwin.measure.live.endpoint import Endpoint
-    from loratwin.measure.running import session
-    from loratwin.measure.running.server import RunningServer
+    from loratwin.measure.observe import running_server
+    from loratwin.measure.output_folders import require_calibration_folder
 
-    endpoint, duration_s = Endpoint(asked.url), float(session.DEFAULT_DURATION_S)
+    endpoint, duration_s = Endpoint(asked.url), float(running_server.DEFAULT_DURATION_S)
     if asked.duration:
         duration_s = parse_ms("--duration", asked.duration) / 1e3
-        require_between("--duration in seconds", duration_s, session.SHORTEST_S, session.LONGEST_S)
+        require_between(
+            "--duration in seconds", duration_s, running_server.SHORTEST_S, running_server.LONGEST_S
+        )
     choice.require_gpu_type()
     if out:
         require_calibration_folder(out, [], choice.input_files())
-    server = RunningServer(endpoint, asked.allows_traffic)
+    server = running_server.RunningServer(endpoint, asked.allows_traffic)
     settings = {"vllm_version": server.version} | choice.settings | server.settings
     estimate, warnings, line = replace(choice, settings=settings).load_served(asked.serve)
     estimate = server.with_own_cache(estimate)
@@ -49,12 +50,14 @@ def profile_running(choice: ProfileChoice, asked: Probing, name: str, out: Path 
             f"vLLM does not tell its --max-lora-rank, so {DEFAULT_MAX_RANK} is assumed."
         )
     output.print_warnings(warnings)
-    load = session.describe_load(server, estimate, duration_s)
+    load = running_server.describe_load(server, estimate, duration_s)
     if asked.as_json:
         note(load)
     else:
         print(load, flush=True)
     if out:
         finish(
-            session.observe_server(server, estimate, flags, duration_s, name), out, asked.as_json
+            running_server.observe_server(server, estimate, flags, duration_s, name),
+            out,
+            asked.as_json,
         )

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from loratwin.core.estimate.constants import shipped_constants
-from loratwin.measure.fitting.sites import routed_runs
+from loratwin.measure.fit_estimates.sites import routed_runs
 
 
 def test_prefix_aware_router_beats_the_others_at_every_rate_as_measured():

@@ -14,7 +14,7 @@ from loratwin.core.twin import simulate_scenario
 from loratwin.core.workload import Scenario
 from loratwin.measure import Measurements
 from loratwin.measure.calibrate import calibrate, error_table, validate
-from loratwin.measure.calibrate.fit import fit_profile
+from loratwin.measure.calibrate.calibration import fit_profile
 from loratwin.measure.measurements import COLUMNS
 
 PAIR_MS = 1.5e-6

@@ -10,7 +10,7 @@ from loratwin.core.profile import LoadCosts, StepCosts, StepShape
 from loratwin.measure import Measurements
 from loratwin.measure.calibrate import calibrate
 from loratwin.measure.observation import Timings
-from loratwin.measure.running.probes import Prober
+from loratwin.measure.observe.probes import Prober
 
 ESTIMATE = estimate_profile("l40s", "llama-3.1-8b", max_model_len=16384)
 CONFIG = ServerConfig(16, max_rank=16, cold_start=False)

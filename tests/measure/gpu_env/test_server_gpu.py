@@ -12,8 +12,8 @@ from support.toy import LLAMA
 
 from loratwin.measure import Measurements
 from loratwin.measure.calibrate import calibrate
-from loratwin.measure.live import ProfilingSettings, command, materials, plan_starts
-from loratwin.measure.live.adapter_pool import AdapterPool
+from loratwin.measure.live import ProfilingSettings, launch, plan_starts
+from loratwin.measure.live.start_plan import AdapterPool
 from loratwin.measure.live.vllm_process import Server
 
 pytestmark = pytest.mark.server_gpu
@@ -30,10 +30,10 @@ def profiling_lines(folder):
     for device, effort in product(("gpu", "cpu"), ("standard", "quick")):
         model = "qwen2.5-7b" if device == "gpu" else "micro"
         settings = ProfilingSettings(model=model, device=device, effort=effort)
-        model_folder = materials.prepare_model(settings, folder / model)
+        model_folder = launch.prepare_model(settings, folder / model)
         for start in plan_starts(settings):
-            words = ["vllm", "serve", str(model_folder), *command.measuring_args(settings)]
-            words += command.lora_args(start, AdapterPool(start), folder)
+            words = ["vllm", "serve", str(model_folder), *launch.measuring_args(settings)]
+            words += launch.lora_args(start, AdapterPool(start), folder)
             yield f"{device} {effort} {start.name}", words + Server(8000, "base", folder).args
 
 
@@ -61,11 +61,11 @@ def answers(tmp_path_factory):
     lines["wrong limits"] = [*lines["gpu quick slots8-rank32"], "--max-cpu-loras", "1"]
     given, taken = folder / "lines.json", folder / "answers.json"
     given.write_text(json.dumps(lines))
-    vllm = command.find_vllm(settings)
+    vllm = launch.find_vllm(settings)
     # Without a GPU, vLLM can make a config only for the CPU.
-    variables = command.server_environment(settings, vllm, []) | {"VLLM_TARGET_DEVICE": "cpu"}
+    variables = launch.server_environment(settings, vllm, []) | {"VLLM_TARGET_DEVICE": "cpu"}
     script = Path(__file__).with_name("inside.py")
-    subprocess.run([command.python_beside(vllm), script, given, taken], env=variables, check=True)
+    subprocess.run([launch.python_beside(vllm), script, given, taken], env=variables, check=True)
     return json.loads(taken.read_text())
 
 

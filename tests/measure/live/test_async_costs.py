@@ -16,8 +16,8 @@ from loratwin.core.profile import StepShape
 from loratwin.measure.calibrate import calibrate
 from loratwin.measure.environments import PROFILING_VERSION, ensure_environment
 from loratwin.measure.environments.commands import scheduler_python
-from loratwin.measure.live import ProfilingSettings, bench, collect, efforts, plan_starts, start
-from loratwin.measure.live.command import INSIDE_FOLDER
+from loratwin.measure.live import ProfilingSettings, bench, collect, plan_starts, start, start_plan
+from loratwin.measure.live.launch import INSIDE_FOLDER
 from loratwin.measure.live.vllm_process import Server
 
 pytestmark = [
@@ -118,9 +118,9 @@ def profile(tmp_path_factory):
     folder = tmp_path_factory.mktemp("async")
     server = MadeUpServer(folder)
     settings = ProfilingSettings(model="micro", device="cpu", vllm=sys.executable)
-    effort = efforts.effort_of(ProfilingSettings())._replace(run_s=60, probe_s=20, repeats=1)
+    effort = start_plan.effort_of(ProfilingSettings())._replace(run_s=60, probe_s=20, repeats=1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(efforts._EFFORTS, ("cpu", "standard"), effort)
+        patch.setitem(start_plan._EFFORTS, ("cpu", "standard"), effort)
         patch.setattr(tempfile, "tempdir", str(folder))  # its own device lock
         patch.setattr(start, "prepare_adapters", lambda *_: Path("adapters"))
         patch.setattr(start, "serving", server.serving)

@@ -12,15 +12,15 @@ from loratwin.core.errors import InputError
 from loratwin.measure.environments import ensure_environment
 from loratwin.measure.live import (
     ProfilingSettings,
-    check_gpus,
     check_remaining,
     gpus,
     measure_start,
+    node_check,
     plan_starts,
     requested_gib,
     visible_gpus,
 )
-from loratwin.measure.live.check import check_node
+from loratwin.measure.live.node_check import check_node
 
 GIB = 2**30
 OLD_DRIVER = {"driver": "550.54.15", "cuda": 12040}
@@ -101,7 +101,7 @@ def test_all_faults_are_reported_together(node, failures, monkeypatch):
 
 def test_driver_needs_follow_the_pinned_cuda():
     pins = (ROOT / "envs" / "vllm" / "server-gpu.txt").read_text()
-    assert f"\nnvidia-cuda-runtime=={check_gpus.PINNED_CUDA}." in pins
+    assert f"\nnvidia-cuda-runtime=={node_check.PINNED_CUDA}." in pins
 
 
 def test_own_vllm_is_not_held_to_what_the_pinned_one_needs(node, failures, own_vllm, monkeypatch):
@@ -136,7 +136,7 @@ def test_gpu_that_another_program_fills_is_passed_over(node, tmp_path):
 def test_memory_that_an_ended_server_is_still_freeing_is_no_fault(node, failures, monkeypatch):
     node(gpus=[BUSY])
     monkeypatch.setattr(
-        check_gpus.time, "sleep", lambda _: os.environ.update(FAKE_NVML=nvml_state())
+        node_check.time, "sleep", lambda _: os.environ.update(FAKE_NVML=nvml_state())
     )
     assert failures() == []
 

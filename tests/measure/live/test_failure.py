@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from loratwin.measure.live.failure import describe_failure
+from loratwin.measure.live.vllm_process import describe_failure
 
 ENGINE = "\x1b[0;36m(EngineCore pid=71)\x1b[0;0m ERROR 01-31 12:00:00 [core.py:9] "
 API = "(APIServer pid=7) "

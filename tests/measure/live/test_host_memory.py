@@ -5,7 +5,7 @@ from workflow.checkout import ROOT
 
 from loratwin.measure.live import ProfilingSettings, plan_starts, requested_gib
 from loratwin.measure.live.host_memory import needed_gib
-from loratwin.measure.live.models import BUILT_IN
+from loratwin.measure.live.models import DEFAULT_MODELS
 
 KIB = 1024
 # Qwen2.5-7B at rank 8: nine sides of 56 KiB, three of 296 and two of 8, in 28 layers.
@@ -37,7 +37,7 @@ def test_offloaded_weights_count_for_each_worker():
     assert needed_gib(offloading, start) == needed_gib(plain, start) + 20
 
 
-@pytest.mark.parametrize("model", BUILT_IN)
+@pytest.mark.parametrize("model", DEFAULT_MODELS)
 def test_batch_script_by_itself_has_memory_for_the_built_in_models(model):
     script = (ROOT / "workflow" / "one_node.sbatch").read_text()
     stated_gib = int(re.search(r"#SBATCH --mem=(\d+)G", script)[1])

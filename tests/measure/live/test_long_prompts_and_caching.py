@@ -2,15 +2,15 @@ import json
 
 import pytest
 
-from loratwin.measure.live import ProfilingSettings, collect, efforts, plan_starts
-from loratwin.measure.live.command import long_model_len
-from loratwin.measure.live.models import BUILT_IN
+from loratwin.measure.live import ProfilingSettings, collect, plan_starts, start_plan
+from loratwin.measure.live.launch import long_model_len
+from loratwin.measure.live.models import MICRO
 
 
 @pytest.fixture
 def long_fake(fake, monkeypatch):
-    effort = efforts.effort_of(fake.settings())._replace(long_context_tokens=8192)
-    monkeypatch.setitem(efforts._EFFORTS, ("cpu", "quick"), effort)
+    effort = start_plan.effort_of(fake.settings())._replace(long_context_tokens=8192)
+    monkeypatch.setitem(start_plan._EFFORTS, ("cpu", "quick"), effort)
     return fake
 
 
@@ -42,7 +42,7 @@ def test_start_without_room_for_long_prompts_is_measured_without_them(long_fake)
     ],
 )
 def test_only_the_first_start_gets_a_longer_limit(tmp_path, config, server_args, first_limit):
-    (tmp_path / "config.json").write_text(json.dumps(BUILT_IN["micro"] | config))
+    (tmp_path / "config.json").write_text(json.dumps(MICRO | config))
     settings = ProfilingSettings(model=str(tmp_path), server_args=server_args, effort="thorough")
     limits = [long_model_len(settings, start) for start in plan_starts(settings)]
     assert limits == [first_limit] + [None] * 5

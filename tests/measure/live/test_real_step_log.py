@@ -9,7 +9,7 @@ from support.vllm_cases import FOLDER, MODES, seeded_case, twin_steps
 
 from loratwin.measure.environments import ensure_environment
 from loratwin.measure.environments.commands import run, scheduler_python
-from loratwin.measure.live.command import INSIDE_FOLDER
+from loratwin.measure.live.launch import INSIDE_FOLDER
 
 
 @pytest.mark.vllm

@@ -3,12 +3,13 @@ import json
 import pytest
 from pydantic import ValidationError
 
+from loratwin import estimate_profile
 from loratwin.core.errors import InputError
 from loratwin.core.profile import load_profile
 from loratwin.core.workload import Lengths, Scenario
 from loratwin.measure.live import ProfilingSettings, default_model, plan_starts
-from loratwin.measure.live.adapter_pool import AdapterPool
-from loratwin.measure.live.models import BUILT_IN, model_shape
+from loratwin.measure.live.models import MICRO, model_shape, weights_gib
+from loratwin.measure.live.start_plan import AdapterPool
 
 
 @pytest.mark.parametrize(("effort", "count", "minutes"), [("standard", 3, 20), ("thorough", 6, 75)])
@@ -66,6 +67,17 @@ def test_built_in_qwen_has_the_published_shape():
     ],
 )
 def test_other_models_are_refused_by_name(tmp_path, changes, message):
-    (tmp_path / "config.json").write_text(json.dumps(BUILT_IN["micro"] | changes))
+    (tmp_path / "config.json").write_text(json.dumps(MICRO | changes))
     with pytest.raises(InputError, match=message):
         model_shape(str(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["llama-3.1-8b", "Phi-4", "google/gemma-2-9b-it"])
+def test_built_in_model_is_profiled_at_the_size_that_is_estimated(name):
+    estimate = estimate_profile("h100-sxm", name)
+    assert weights_gib(ProfilingSettings(model=name)) == pytest.approx(estimate.weights_gib, 0.01)
+
+
+def test_built_in_mixture_of_experts_is_refused_as_one():
+    with pytest.raises(InputError, match="is a mixture of experts"):
+        weights_gib(ProfilingSettings(model="mixtral-8x7b"))

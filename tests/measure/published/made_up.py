@@ -4,8 +4,7 @@ import tarfile
 
 import numpy as np
 
-from loratwin.measure.published.layout import TREES
-from loratwin.measure.published.testbeds import TESTBEDS
+from loratwin.measure.published.layout import TESTBEDS, TREES
 
 MODEL = "llama-3.1-8b-instruct"
 NAME = "h100-64gb-llama-3.1-8b"

@@ -8,7 +8,7 @@ from measure.published import made_up
 from measure.published.made_up import FIT, folder
 
 from loratwin.core.errors import InputError
-from loratwin.measure.published import import_published, sources
+from loratwin.measure.published import cases, import_published
 
 
 def npy(values):
@@ -66,7 +66,7 @@ def test_finished_run_without_its_time_series_is_named(checkout):
 
 
 def test_file_over_the_size_limit_is_refused(checkout, monkeypatch):
-    monkeypatch.setattr(sources, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(cases, "MAX_FILE_BYTES", 100)
     with pytest.raises(InputError, match="over the limit"):
         import_published(checkout)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from loratwin.core.errors import InputError, require_whole
 from loratwin.core.estimate.architecture import Architecture
-from loratwin.core.estimate.memory import GIB, pinned_bytes_per_rank
+from loratwin.core.estimate.gpu_memory import GIB, pinned_bytes_per_rank
 from loratwin.core.profile import Profile, slot_rank
 from loratwin.core.workload.requests import MAX_ADAPTERS, MAX_RANK
 

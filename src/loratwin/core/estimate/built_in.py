@@ -1,4 +1,7 @@
-"""The shapes of common models, so that they need neither a file nor the network."""
+"""The shapes of common models, so that they need neither a file nor the network.
+
+Each config is whole enough for vLLM to start with dummy weights, which profiling does.
+"""
 
 from typing import Any
 
@@ -26,6 +29,7 @@ def _config(
         "tie_word_embeddings": False,
         "max_position_embeddings": positions,
         "torch_dtype": "bfloat16",
+        "hidden_act": "gelu_pytorch_tanh" if family == "gemma2" else "silu",
     } | more
 
 
@@ -34,10 +38,8 @@ def _llama(sizes: str, **more: Any) -> dict[str, Any]:
 
 
 def _qwen2(sizes: str, is_small: bool = False) -> dict[str, Any]:
-    """Whole enough for vLLM to start with dummy weights, which profiling does."""
     return _config("qwen2", sizes, 151936 if is_small else 152064, 32768) | {
         "tie_word_embeddings": is_small,
-        "hidden_act": "silu",
         "rms_norm_eps": 1e-6,
         "rope_theta": 1e6,
     }
@@ -85,7 +87,7 @@ BUILT_IN: dict[str, tuple[str, dict[str, Any]]] = {
     "llama-3.3-70b": ("meta-llama/Llama-3.3-70B-Instruct", _llama("80 8192 28672 64 8")),
     "mistral-7b": (
         "mistralai/Mistral-7B-Instruct-v0.3",
-        _config("mistral", "32 4096 14336 32 8", 32768, 32768),
+        _config("mistral", "32 4096 14336 32 8", 32768, 32768, sliding_window=None),
     ),
     "mixtral-8x7b": (
         "mistralai/Mixtral-8x7B-Instruct-v0.1",

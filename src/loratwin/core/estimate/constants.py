@@ -6,8 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from loratwin.core.estimate.kernels import KernelTable
-from loratwin.core.estimate.lora import LoraTimes
+from loratwin.core.estimate.kernels import KernelTable, LoraTimes
 from loratwin.core.storage.files import Frozen, read_document
 
 SHIPPED_CONSTANTS = Path(__file__).with_name("constants.json")

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from loratwin.core.estimate.architecture import Attention, Mlp
 from loratwin.core.estimate.constants import Constants, Overheads
 from loratwin.core.estimate.efficiency import Efficiency
+from loratwin.core.estimate.gpu_memory import adapter_linears
 from loratwin.core.estimate.kernels import compute_ms, experts_touched, memory_ms
-from loratwin.core.estimate.memory import adapter_linears
 from loratwin.core.estimate.quantization import BF16, SPEED_UP, WEIGHT_ONLY
 from loratwin.core.estimate.server import Server
 from loratwin.core.profile import LoadCosts, StepCosts

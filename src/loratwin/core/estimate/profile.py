@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import ValidationError
 
 from loratwin.core.errors import InputError
-from loratwin.core.estimate import accuracy, memory
+from loratwin.core.estimate import accuracy, gpu_memory
 from loratwin.core.estimate.constants import Constants, shipped_constants
 from loratwin.core.estimate.costs import load_costs, step_costs
 from loratwin.core.estimate.gpus import find_gpu
@@ -73,7 +73,7 @@ def profile_of(server: Server, constants: Constants) -> Profile:
             model=shape,
             engine=server.engine,
             server_args=server.args,
-            memory=memory.memory_model(server),
+            memory=gpu_memory.memory_model(server),
             step=step,
             load=load_costs(server, constants),
             physics=physics,
@@ -95,24 +95,24 @@ def _name(server: Server) -> str:
 
 
 def _basis(server: Server, constants: Constants) -> EstimateBasis:
-    doubt = memory.doubt(server)
+    doubt = gpu_memory.doubt(server)
     return EstimateBasis(
         gpu_type=server.gpu.name,
         has_experts=server.model.has_experts,
         weight_type=server.weights.name,
         **accuracy.evidence(server, constants.errors),
         needs_checkpoint=not (server.weights == server.stored_weights or server.quantizes_at_start),
-        weights_gib=memory.weight_bytes(server) / memory.GIB,
-        kv_bytes_per_token=memory.kv_bytes_per_token(server),
+        weights_gib=gpu_memory.weight_bytes(server) / gpu_memory.GIB,
+        kv_bytes_per_token=gpu_memory.kv_bytes_per_token(server),
         less_kv_gib=doubt.less_gib,
         more_kv_gib=doubt.more_gib,
-        pinned_bytes_per_rank=memory.pinned_bytes_per_rank(
-            memory.adapter_linears(server), server.value_bytes, server.gpus
+        pinned_bytes_per_rank=gpu_memory.pinned_bytes_per_rank(
+            gpu_memory.adapter_linears(server), server.value_bytes, server.gpus
         ),
         longest_model_len=server.model.max_model_len,
         adapter_modules=adapter_modules(
             server.model,
-            memory.takes_embeddings(server),
+            gpu_memory.takes_embeddings(server),
             server.release >= (0, 12) or server.is_before_model,
         ),
     )

@@ -9,11 +9,9 @@ import numpy as np
 import pandas as pd
 
 from loratwin.core.profile import EngineSettings
-from loratwin.measure.live.adapter_pool import AdapterPool
 from loratwin.measure.live.async_steps import separate_async_steps
 from loratwin.measure.live.client import Call, Client
-from loratwin.measure.live.efforts import Effort
-from loratwin.measure.live.start_plan import Start
+from loratwin.measure.live.start_plan import AdapterPool, Effort, Start
 from loratwin.measure.live.vllm_process import Server, ServerFault
 
 _SHAPE = [

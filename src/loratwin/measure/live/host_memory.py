@@ -2,13 +2,13 @@
 
 import math
 import os
+from collections import Counter
 from pathlib import Path
 
-from loratwin.core.estimate.memory import GIB
-from loratwin.measure.live.adapter_pool import AdapterPool
+from loratwin.core.estimate.gpu_memory import GIB
+from loratwin.measure.live.models import adapter_tensor_bytes, weights_gib
 from loratwin.measure.live.settings import ProfilingSettings
-from loratwin.measure.live.sizes import adapter_tensor_bytes, weights_gib
-from loratwin.measure.live.start_plan import Start, plan_starts
+from loratwin.measure.live.start_plan import AdapterPool, Start, plan_starts
 
 # Low estimates, so that the check refuses no node that would do.
 _SERVER_GIB = 2  # the API server, the engine and the load client
@@ -20,12 +20,12 @@ _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 def needed_gib(settings: ProfilingSettings, start: Start) -> float:
     # vLLM loads an adapter before it evicts one, so the spare one counts too.
-    adapters = AdapterPool(start).registered
-    tensors = [size for each in adapters for size in adapter_tensor_bytes(settings, each.rank)]
+    copies = Counter(adapter.rank for adapter in AdapterPool(start).registered)
+    tensors = [(size, n) for r, n in copies.items() for size in adapter_tensor_bytes(settings, r)]
     if settings.device == "cpu":
-        return _SERVER_GIB + weights_gib(settings) + sum(tensors) / GIB
+        return _SERVER_GIB + weights_gib(settings) + sum(size * n for size, n in tensors) / GIB
     # Every worker pins whole adapters, and torch rounds each pinned tensor up to a power of two.
-    pinned_gib = sum(1 << (size - 1).bit_length() for size in tensors) / GIB
+    pinned_gib = sum(n << (size - 1).bit_length() for size, n in tensors) / GIB
     return _SERVER_GIB + settings.gpus * (_WORKER_GIB + settings.offloaded_gib + pinned_gib)
 
 

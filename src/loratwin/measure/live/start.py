@@ -10,24 +10,29 @@ from pathlib import Path
 from typing import Any
 
 from loratwin.core.progress import note
-from loratwin.measure.live import benchmarks, command, timed_runs
-from loratwin.measure.live.adapter_pool import AdapterPool
+from loratwin.measure.live import launch, microbenchmarks, timed_runs
 from loratwin.measure.live.bench import Bench
-from loratwin.measure.live.check import check_node
-from loratwin.measure.live.efforts import effort_of
 from loratwin.measure.live.gpus import Claim, Gpu, claimed, usable_devices, visible_gpus
 from loratwin.measure.live.journal import Journal, digest_of, settings_digest, write_json
-from loratwin.measure.live.materials import prepare_adapters, prepare_model
+from loratwin.measure.live.launch import prepare_adapters, prepare_model
 from loratwin.measure.live.models import model_shape
+from loratwin.measure.live.node_check import check_node
 from loratwin.measure.live.settings import ProfilingSettings
-from loratwin.measure.live.start_plan import Start, TimedRun, find_start, plan_starts
+from loratwin.measure.live.start_plan import (
+    AdapterPool,
+    Start,
+    TimedRun,
+    effort_of,
+    find_start,
+    plan_starts,
+)
 from loratwin.measure.live.vllm_process import Launch, OutOfMemory, serving
 
 _BENCHMARKS = {
-    "loads": benchmarks.measure_loads,  # first, while the order of vLLM's caches is known
-    "decode": benchmarks.measure_decode,
-    "prefill": benchmarks.measure_prefill,
-    "queue": benchmarks.measure_queue,
+    "loads": microbenchmarks.measure_loads,  # first, while the order of vLLM's caches is known
+    "decode": microbenchmarks.measure_decode,
+    "prefill": microbenchmarks.measure_prefill,
+    "queue": microbenchmarks.measure_queue,
 }
 
 
@@ -42,11 +47,11 @@ def measure_start(settings: ProfilingSettings, start_name: str, work_folder: str
     if is_measured:
         note(f"{start.name}: already measured.")
     else:
-        vllm = command.find_vllm(settings)
+        vllm = launch.find_vllm(settings)
         with _exit_on_sigterm(), claimed(devices, max(1, settings.gpus)) as claim:
-            launch = partial(_launch, settings, start, work, journal.folder, vllm, claim)
+            prepare = partial(_launch, settings, start, work, journal.folder, vllm, claim)
             try:
-                _serve_and_measure(settings, start, launch, journal)
+                _serve_and_measure(settings, start, prepare, journal)
             except OutOfMemory as reason:
                 note(f"{start.name}: out of memory ({reason}), which is recorded.")
                 journal["out_of_memory"] = str(reason)
@@ -54,7 +59,7 @@ def measure_start(settings: ProfilingSettings, start_name: str, work_folder: str
         "digest": digest,
         "device": device.name if settings.gpus < 2 else f"{settings.gpus} × {device.name}",
         "device_memory_gib": device.memory_gib * max(1, settings.gpus),
-        "server_args": command.shared_args(settings),
+        "server_args": launch.shared_args(settings),
     }
     write_json(work / f"{start.name}.json", result | _tables(start, journal))
 
@@ -92,12 +97,12 @@ def _launch(
     claim: Claim,
     max_model_len: int | None,
 ) -> Launch:
-    variables = command.server_environment(settings, vllm, claim.devices)
+    variables = launch.server_environment(settings, vllm, claim.devices)
     model = prepare_model(settings, folder)
-    words = [str(vllm), "serve", str(model), *command.measuring_args(settings, max_model_len)]
+    words = [str(vllm), "serve", str(model), *launch.measuring_args(settings, max_model_len)]
     if start.slots:
         adapters = prepare_adapters(settings, work, model, vllm, variables)
-        words += command.lora_args(start, AdapterPool(start), adapters)
+        words += launch.lora_args(start, AdapterPool(start), adapters)
     write_json(folder / "command.json", words)
     note(f"{start.name}: starting vLLM, with its log in {folder / 'server.log'}")
     return Launch(words, variables, folder, claim.descriptors, settings.start_timeout_s)
@@ -106,19 +111,19 @@ def _launch(
 def _serve_and_measure(
     settings: ProfilingSettings,
     start: Start,
-    launch: Callable[[int | None], Launch],
+    prepare: Callable[[int | None], Launch],
     journal: Journal,
 ) -> None:
     def attempt(long_len: int | None) -> None:
-        with serving(launch(long_len)) as server:
+        with serving(prepare(long_len)) as server:
             bench = Bench(server, start, effort_of(settings), settings.request_timeout_s)
             engine = bench.description["engine"]
             if long_len:  # the profile states the limit that all starts share
-                engine = engine | {"max_model_len": command.usual_model_len(settings)}
+                engine = engine | {"max_model_len": launch.usual_model_len(settings)}
             journal["server"] = bench.description | {"engine": engine}
             _measure(bench, journal)
 
-    if long_len := command.long_model_len(settings, start):
+    if long_len := launch.long_model_len(settings, start):
         try:
             return attempt(long_len)
         except OutOfMemory:
@@ -129,7 +134,7 @@ def _serve_and_measure(
 def _measure(bench: Bench, journal: Journal) -> None:
     start = bench.start
     note(f"{start.name}: up, with {bench.kv_tokens:,} KV tokens.")
-    benchmarks.warm_up(bench)
+    microbenchmarks.warm_up(bench)
     for name, benchmark in _BENCHMARKS.items():
         if name not in journal:
             journal[name] = benchmark(bench)

@@ -10,7 +10,6 @@ from loratwin.core.errors import InputError
 from loratwin.core.twin.outcome import SERVED_SHARE
 from loratwin.core.workload import Lengths, Scenario
 from loratwin.measure.live.bench import Bench
-from loratwin.measure.live.benchmarks import Tables
 from loratwin.measure.live.client import (
     MAX_CLIENT_LAG_MS,
     Call,
@@ -18,6 +17,7 @@ from loratwin.measure.live.client import (
     measured_latencies,
     p99_lag_ms,
 )
+from loratwin.measure.live.microbenchmarks import Tables
 from loratwin.measure.live.start_plan import Start, TimedRun
 from loratwin.measure.live.vllm_process import ServerFault
 

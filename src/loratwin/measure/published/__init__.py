@@ -2,6 +2,6 @@
 
 from loratwin.measure.published.download import download_published
 from loratwin.measure.published.importer import import_published
-from loratwin.measure.published.testbeds import PUBLISHED_TESTBEDS
+from loratwin.measure.published.layout import PUBLISHED_TESTBEDS
 
 __all__ = ["PUBLISHED_TESTBEDS", "download_published", "import_published"]

@@ -1,18 +1,94 @@
-"""One folder of the published data, gathered from files that arrive in any order."""
+"""Each folder of the published data, from an archive or a checkout, whose files have any order."""
 
+import lzma
 import re
+import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from loratwin.core.errors import InputError
-from loratwin.measure.published.client_log import ClientLog, parse_client_log, parse_paper_log
-from loratwin.measure.published.series import parse_series
-from loratwin.measure.published.server_log import ServerLog, parse_server_log, refused_to_start
-from loratwin.measure.published.sources import MEND, DataFile, data_files
+from loratwin.core.storage.files import read_bytes
+from loratwin.measure.published.layout import TREES, Place, place_of
+from loratwin.measure.published.logs import (
+    ClientLog,
+    ServerLog,
+    parse_client_log,
+    parse_paper_log,
+    parse_series,
+    parse_server_log,
+    refused_to_start,
+)
+
+MEND = "Get the published data again."
+# Longer step logs are skipped, so that the archive and a full checkout calibrate alike.
+MAX_STEP_LOG_BYTES = 4 * 2**20
+MAX_FILE_BYTES = 32 * 2**20
+MAX_DATA_BYTES = 768 * 2**20
+MAX_ARCHIVE_BYTES = 64 * 2**30
+MAX_ARCHIVE_MEMBERS = 500_000
+
+
+class DataFile(NamedTuple):
+    label: str  # its name in messages
+    place: Place
+    content: bytes
+
+
+def data_files(source: Path) -> Iterator[DataFile]:
+    if not source.is_dir() and not source.is_file():
+        raise InputError(
+            f"{source} is no file or folder. "
+            "Give the .tar.xz archive, or a checkout of the authors' repository."
+        )
+    total_bytes = 0
+    for file in _checkout_files(source) if source.is_dir() else _archive_files(source):
+        total_bytes += len(file.content)
+        if total_bytes > MAX_DATA_BYTES:
+            raise InputError(f"{source} holds far more than the published data. Check the path.")
+        yield file
+
+
+def _is_read(label: str, place: Place, size_bytes: int) -> bool:
+    is_step_log = place.file == "server_out.log" and place.tree in ("backbone", "overhead")
+    if is_step_log and size_bytes > MAX_STEP_LOG_BYTES:
+        return False
+    if size_bytes > MAX_FILE_BYTES:
+        raise InputError(f"{label} is over the limit of {MAX_FILE_BYTES // 2**20} MiB. {MEND}")
+    return True
+
+
+def _checkout_files(checkout: Path) -> Iterator[DataFile]:
+    for tree in TREES.values():
+        for path in sorted((checkout / tree.root).rglob("*")):
+            place = place_of(path.relative_to(checkout).as_posix())
+            if place and path.is_file() and _is_read(str(path), place, path.stat().st_size):
+                yield DataFile(str(path), place, read_bytes(path, MAX_FILE_BYTES))
+
+
+def _archive_files(path: Path) -> Iterator[DataFile]:
+    try:
+        with lzma.open(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+            for count, member in enumerate(archive):
+                if count > MAX_ARCHIVE_MEMBERS or member.offset + member.size > MAX_ARCHIVE_BYTES:
+                    raise InputError(f"{path} is too large to be the published data. Check it.")
+                label, place = f"{member.name} in {path}", place_of(member.name)
+                if place and member.isfile() and _is_read(label, place, member.size):
+                    content = archive.extractfile(member)
+                    assert content is not None
+                    yield DataFile(label, place, content.read())
+            # xz verifies its checksum only at the end, past tar's padding.
+            padding = stream.read(2**20)
+            if not padding or any(padding):
+                raise tarfile.ReadError("its end marker is missing")
+    except (lzma.LZMAError, tarfile.TarError, EOFError) as error:
+        raise InputError(f"{path} is not a whole .tar.xz archive ({error}). {MEND}") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
 @dataclass

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from loratwin.core.errors import InputError
 from loratwin.core.storage.files import atomic_path
-from loratwin.measure.published.layout import TREES, place_of
-from loratwin.measure.published.testbeds import COMMIT, REPOSITORY_URL
+from loratwin.measure.published.layout import COMMIT, REPOSITORY_URL, TREES, place_of
 
 STAMP = "SOURCE.txt"
 STALL_S = 60

@@ -13,9 +13,8 @@ import numpy as np
 import pandas as pd
 
 from loratwin.measure.published.cases import Case
-from loratwin.measure.published.client_log import ClientLog
-from loratwin.measure.published.server_log import ServerLog
-from loratwin.measure.published.testbeds import BATCHED_TOKENS, BLOCK_TOKENS
+from loratwin.measure.published.layout import BATCHED_TOKENS, BLOCK_TOKENS
+from loratwin.measure.published.logs import ClientLog, ServerLog
 
 DEFAULT_SEQUENCES = 256  # vLLM's limit on this GPU, where the client sets none
 MIN_GROUP_STEPS = 10

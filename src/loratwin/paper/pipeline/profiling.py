@@ -6,7 +6,7 @@ from typing import Any
 
 from loratwin.measure.live import ProfilingSettings, default_model, plan_starts, visible_gpus
 from loratwin.measure.live.journal import settings_digest
-from loratwin.measure.live.models import BUILT_IN
+from loratwin.measure.live.models import DEFAULT_MODELS
 
 AUTO = "auto"
 _SEEN = "LORATWIN_SEEN_GPU_GIB"
@@ -42,7 +42,7 @@ def with_model(
     """Replace `model: auto` by the largest built-in shape that fits."""
     if settings.model != AUTO:
         return settings
-    choices = {name: settings.model_copy(update={"model": name}) for name in BUILT_IN}
+    choices = {name: settings.model_copy(update={"model": name}) for name in DEFAULT_MODELS}
     if settings.device == "cpu":
         return choices["micro"]
     if gpu_gib is not None:

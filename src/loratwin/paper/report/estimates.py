@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from loratwin.core.estimate.constants import Constants
 from loratwin.core.theme import GREY, PALETTE, new_figure, save_figure
-from loratwin.measure.fitting.public_runs import TEST, PublicRun
-from loratwin.measure.fitting.scores import (
+from loratwin.measure.fit_estimates.public_runs import TEST, PublicRun
+from loratwin.measure.fit_estimates.scores import (
     ERRORS,
     KINDS,
     score_runs,
@@ -17,8 +17,8 @@ from loratwin.measure.fitting.scores import (
     verdict_counts,
     without_offered_throughput,
 )
-from loratwin.measure.fitting.sites import SITES
-from loratwin.measure.fitting.startups import CLOSE_GIB, score_startups, startup_summary
+from loratwin.measure.fit_estimates.sites import SITES
+from loratwin.measure.fit_estimates.startups import CLOSE_GIB, score_startups, startup_summary
 from loratwin.paper.report.tables import save_table
 
 _NAMES = {site: name for site, (name, _) in SITES.items()} | {"all": "All"}

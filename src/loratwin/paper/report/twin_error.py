@@ -10,8 +10,7 @@ import pandas as pd
 from loratwin.core.storage.stored_tables import read_stored_table
 from loratwin.core.twin import compile_now, simulate_scenario
 from loratwin.measure.calibrate import error_table
-from loratwin.measure.calibrate.trust import describe_errors
-from loratwin.measure.calibrate.validation import ERROR_ROWS
+from loratwin.measure.calibrate.validation import ERROR_ROWS, describe_errors
 from loratwin.measure.measurements import COLUMNS
 from loratwin.paper.report.inputs import FigureInputs
 from loratwin.paper.report.provenance import measured

@@ -12,8 +12,8 @@ from loratwin.core.profile import Profile
 from loratwin.core.theme import new_figure
 from loratwin.core.twin import simulate_scenario
 from loratwin.measure import Measurements
-from loratwin.measure.calibrate import direct, held_out_errors, validate
-from loratwin.measure.calibrate.fit import fit_profile
+from loratwin.measure.calibrate import held_out_errors, regression, validate
+from loratwin.measure.calibrate.calibration import fit_profile
 from loratwin.measure.live import ProfilingSettings, Start, plan_starts
 from loratwin.paper.report.provenance import measured, simulated
 from loratwin.paper.studies import trials
@@ -82,8 +82,8 @@ def _profiles_from_fewer(
     full: Profile, measurements: Measurements, seed: int
 ) -> dict[str, Profile]:
     usable = measurements.runs.query("split == 'fit' and status == 'ok' and not client_behind")
-    step = direct.fit_steps(measurements.steps, full.engine.graph_tokens)
-    load = direct.fit_loads(measurements.loads)
+    step = regression.fit_steps(measurements.steps, full.engine.graph_tokens)
+    load = regression.fit_loads(measurements.loads)
     profiles = {"Micro-benchmarks alone": full.model_copy(update={"step": step, "load": load})}
     for count in RUN_COUNTS:
         fewer = replace(measurements, runs=usable.sample(count, random_state=seed))
