@@ -1,11 +1,18 @@
 # Rebuilds the study: profiles, the sweep, the models, and every figure and table.
+# A project from `loratwin init` includes this file, as `loratwin.WORKFLOW`.
+
+from pathlib import Path
 
 from snakemake.utils import min_version
 
 min_version("9.0")
 
+ROOT = Path(str(workflow.current_basedir))
 
-configfile: "config.yaml"
+# The config beside this file holds the defaults, and a project's own goes over it.
+for path in dict.fromkeys([ROOT / "config.yaml", Path.cwd() / "config.yaml"]):
+
+    configfile: str(path)
 
 
 report: "workflow/captions/workflow.rst"
@@ -35,7 +42,7 @@ include: "workflow/rules/finish.smk"
 
 
 onstart:
-    write_record(CONFIG, ROOT)
+    write_record(CONFIG, Path(workflow.basedir))
 
 
 rule all:

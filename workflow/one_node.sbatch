@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The whole pipeline as one job on one GPU node. From the checkout, after `make env`:
+# The whole pipeline as one job on one GPU node. From the checkout or a project:
 #     bash workflow/one_node.sbatch [arguments for Snakemake]
 # submits it with the GPUs and memory that the config needs. With sbatch in place of bash, it
 # takes the requests below, which suit the built-in models on one GPU.
@@ -12,11 +12,13 @@
 #SBATCH --time=03:00:00
 #SBATCH --output=loratwin-%j.log
 set -euo pipefail
+PATH="$PWD/.venv/bin:$PATH"  # without a .venv, the active environment serves
 
 if [ -z "${SLURM_JOB_ID:-}" ]; then
-    request=$(.venv/bin/python workflow/scripts/slurm_request.py "$@")
+    shipped=$(python -c 'import loratwin; print(loratwin.WORKFLOW.parent)')
+    request=$(python "$shipped/workflow/scripts/slurm_request.py" "$@")
     exec sbatch $request "$0" "$@"
 fi
 
 # With exec, a cancel reaches Snakemake, which stops its jobs and unlocks the folder.
-exec .venv/bin/snakemake --cores "$SLURM_CPUS_PER_TASK" "$@"
+exec snakemake --cores "$SLURM_CPUS_PER_TASK" "$@"

@@ -30,6 +30,7 @@ _HOMES = {
     "load_plan": "plan",
     "make_plan": "plan",
     "save_plan": "plan.save",
+    "WORKFLOW": "paper.pipeline.project",
 }
 __all__ = sorted(_HOMES)
 

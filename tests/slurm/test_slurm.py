@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from workflow.checkout import LLAMA, Checkout
 from workflow.fake_gpu import STARTS, fake_gpu_node, write_program
+from workflow.project import LLAMA, Project
 
 pytestmark = pytest.mark.slurm
 
@@ -28,14 +28,14 @@ def cluster(tmp_path_factory):
     missing = [name for name in _PROGRAMS if not shutil.which(name)]
     if missing or os.geteuid() or not Path("/etc/slurm").is_dir():
         pytest.fail(f"Needs root, /etc/slurm and {', '.join(_PROGRAMS)}: see docs/maintaining.md.")
-    checkout = Checkout(tmp_path_factory.mktemp("checkout"))
-    (checkout.folder / ".venv").symlink_to(sys.prefix)
+    project = Project(tmp_path_factory.mktemp("project"))
+    (project.folder / ".venv").symlink_to(sys.prefix)
     node = tmp_path_factory.mktemp("node")
     environment, config = fake_gpu_node(node, count=2)
     # Slurm keeps the nodes that a job got, which here is always one, and not those asked for.
     write_program(
         node / "bin" / "sbatch",
-        f'echo "$@" >>"{checkout.folder}/submitted.txt"\nexec {shutil.which("sbatch")} "$@"',
+        f'echo "$@" >>"{project.folder}/submitted.txt"\nexec {shutil.which("sbatch")} "$@"',
     )
     on_gpus = f"env {shlex.join(map('='.join, environment.items()))}"
     config = shlex.join(config)
@@ -54,8 +54,8 @@ def cluster(tmp_path_factory):
         scontrol --oneliner show job >jobs.txt
     """
     harness = [Path(__file__).with_name("one_node.sh"), tmp_path_factory.mktemp("slurm")]
-    subprocess.run([*harness, "bash", "-ec", script], cwd=checkout.folder, check=True, timeout=3600)
-    return checkout
+    subprocess.run([*harness, "bash", "-ec", script], cwd=project.folder, check=True, timeout=3600)
+    return project
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import tempfile
 
 import psutil
 import workflow.fake_nvml as fake_nvml
-from workflow.checkout import ROOT
+from workflow.project import ROOT
 
 # Every job is a new interpreter, so each has to change the plan and the node for itself.
 _SITE = """

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from workflow.checkout import LLAMA, default_config
+from workflow.project import LLAMA, default_config
 
 from loratwin.core.errors import InputError
 from loratwin.paper.pipeline.config import checked_config

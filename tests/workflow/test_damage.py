@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.toy import LLAMA
-from workflow.checkout import ROOT
+from workflow.project import ROOT
 
 from loratwin.core.errors import InputError
 from loratwin.measure import Measurements

@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from workflow.checkout import LLAMA, Checkout, default_config
 from workflow.fake_gpu import STARTS, fake_gpu, fake_gpu_node, use_fake_gpus, write_program
+from workflow.project import LLAMA, Project, default_config
 
 from loratwin.core.errors import InputError
 from loratwin.measure import Measurements
@@ -63,7 +63,7 @@ def test_cluster_job_decides_as_the_node_that_submitted_it(tmp_path, monkeypatch
 
 def test_visible_gpu_gets_every_result_from_its_own_measurements(tmp_path):
     arguments = ["--dry-run", "--config", "measure=auto", "testbeds=[]"]
-    output = Checkout(tmp_path).run(*arguments, **fake_gpu(tmp_path))
+    output = Project(tmp_path).run(*arguments, **fake_gpu(tmp_path))
     jobs = dict(re.findall(r"^(?:local)?rule (\w+):\n((?:    .*\n)+)", output, re.MULTILINE))
     assert {"build_vllm", "calibrate", "validate", "train_models", "draw_fig7"} <= set(jobs)
     assert "shipped" not in output
@@ -74,7 +74,7 @@ def test_visible_gpu_gets_every_result_from_its_own_measurements(tmp_path):
 
 def test_each_start_asks_for_one_node_and_its_own_memory(tmp_path):
     config = ["measure=true", "profiling={effort: thorough, server_args: [-tp, 2]}"]
-    output = Checkout(tmp_path).run("--dry-run", "measure", "--config", *config)
+    output = Project(tmp_path).run("--dry-run", "measure", "--config", *config)
     jobs = dict(re.findall(r"wildcards: start=(\S+)\n(?:    .*\n)*?    resources: (.*)", output))
     assert all("gpu=2, nodes=1" in resources for resources in jobs.values())
     assert f"mem_mb={17 * 1024}," in jobs["no-lora"]
@@ -85,7 +85,7 @@ def test_each_start_asks_for_one_node_and_its_own_memory(tmp_path):
 def test_gpu_node_is_checked_before_the_install(tmp_path, target):
     environment = fake_gpu(tmp_path, driver="550.54.15", cuda=12040)
     environment["LORATWIN_CACHE"] = str(tmp_path / "cache")
-    output = Checkout(tmp_path).run(target, "--config", "measure=auto", check=False, **environment)
+    output = Project(tmp_path).run(target, "--config", "measure=auto", check=False, **environment)
     assert "Driver: 550.54.15 runs CUDA 12.4" in output
     assert not (tmp_path / "cache").exists()
 
@@ -93,7 +93,7 @@ def test_gpu_node_is_checked_before_the_install(tmp_path, target):
 def test_login_node_builds_without_a_gpu(tmp_path):
     (tmp_path / "cache").touch()  # stops the build at its first step
     environment = fake_gpu(tmp_path, count=0) | {"LORATWIN_CACHE": str(tmp_path / "cache")}
-    output = Checkout(tmp_path).run(
+    output = Project(tmp_path).run(
         "build_vllm", "--config", "measure=true", check=False, **environment
     )
     assert "Error: Cannot build" in output
@@ -108,7 +108,7 @@ def test_login_node_builds_without_a_gpu(tmp_path):
     ],
 )
 def test_batch_script_submits_itself_with_what_the_config_needs(tmp_path, config, options):
-    Checkout(tmp_path)
+    Project(tmp_path)
     (tmp_path / ".venv").symlink_to(sys.prefix)
     write_program(tmp_path / "bin" / "sbatch", 'echo "$@"')
     command = ["workflow/one_node.sbatch", "fig3", "--config", config]
@@ -120,10 +120,10 @@ def test_batch_script_submits_itself_with_what_the_config_needs(tmp_path, config
 
 
 def test_finished_measurement_is_not_repeated_even_when_forced(tmp_path):
-    checkout = Checkout(tmp_path)
+    project = Project(tmp_path)
     environment, config = fake_gpu_node(tmp_path / "node")
-    checkout.run("measure", "--config", *config, **environment)
-    measurements = Measurements.load(checkout.results / "measured" / "measurements")
+    project.run("measure", "--config", *config, **environment)
+    measurements = Measurements.load(project.results / "measured" / "measurements")
     assert (measurements.testbed.device, len(measurements.capacity)) == ("Fake GPU", STARTS)
-    planned = checkout.planned("measure", "--forceall", "--config", *config, **environment)
+    planned = project.planned("measure", "--forceall", "--config", *config, **environment)
     assert planned == {"collect_measurements", "measure"}

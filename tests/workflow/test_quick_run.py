@@ -3,14 +3,14 @@ import shutil
 
 import pandas as pd
 import pytest
-from workflow.checkout import LLAMA, ROOT, Checkout
+from workflow.project import LLAMA, ROOT, Project
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    checkout = Checkout(tmp_path_factory.mktemp("checkout"))
-    checkout.output = checkout.run()
-    return checkout
+    project = Project(tmp_path_factory.mktemp("project"))
+    project.first_output = project.run()
+    return project
 
 
 def test_every_figure_and_table_comes_in_three_forms(built):
@@ -29,7 +29,7 @@ def test_shards_add_up_to_every_scenario_once(built):
 
 
 def test_run_says_once_how_to_get_the_real_runs(built):
-    assert built.output.count("published=download") == 1
+    assert built.first_output.count("published=download") == 1
 
 
 def test_run_records_its_config_versions_and_seeds(built):
@@ -74,7 +74,9 @@ def test_config_change_reruns_only_what_it_affects(built):
     ],
 )
 def test_code_change_reruns_only_what_it_affects(built, tmp_path, module, reruns, keeps):
+    """As after an upgrade of the package."""
     package = shutil.copytree(ROOT / "src" / "loratwin", tmp_path / "loratwin")
+    (package / "checkout").symlink_to(ROOT)
     with (package / module).open("a") as source:
         source.write("CHANGED = True\n")
     # The copy's shipped profiles have other paths, which the other triggers would notice.
@@ -98,7 +100,7 @@ def test_interrupted_sweep_resumes_from_its_finished_shards(built, tmp_path):
 
 
 def test_last_rule_compares_with_the_expected_results(built):
-    assert "Not comparable" in built.output
+    assert "Not comparable" in built.first_output
     shutil.copytree(built.results / "snapshot", built.folder / "results" / "expected")
     assert "Reproduced:" in built.run("--config", "require_reproduced=true")
 

@@ -1,6 +1,6 @@
 import pytest
 from support.toy import LLAMA, toy_profile
-from workflow.checkout import default_config
+from workflow.project import default_config
 
 from loratwin.core.errors import InputError
 from loratwin.core.profile import StepCosts, load_profile

@@ -1,6 +1,6 @@
 import pandas as pd
 import pytest
-from workflow.checkout import LLAMA, default_config
+from workflow.project import LLAMA, default_config
 
 from loratwin.paper.pipeline.config import checked_config
 from loratwin.paper.pipeline.snapshot import (

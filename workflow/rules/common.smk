@@ -4,6 +4,7 @@
 # `conda` and `params.code`. A target such as `fig1` is a rule whose input is `for_testbeds(...)`.
 
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from loratwin.paper.pipeline.config import DOWNLOAD, TESTBED_NAME, checked_confi
 from loratwin.paper.pipeline.digests import code_digest, source_digest
 from loratwin.paper.pipeline.job import shell_safe_python
 from loratwin.paper.pipeline.profiling import AUTO, seen_gpu_gib
+from loratwin.paper.pipeline.project import own_or_shipped
 from loratwin.paper.pipeline.record import write_record
 from loratwin.paper.pipeline.snapshot import EXTRACTS, deciding_settings
 from loratwin.core.profile.schema import SHIPPED_FOLDER
@@ -25,9 +27,9 @@ except InputError as error:
     print(error, file=sys.stderr)
     sys.exit(1)
 
-ROOT = Path(workflow.basedir)
-EXPECTED = ROOT / "results" / "expected"
-CONDA_ENV = str(ROOT / "envs" / "loratwin.yaml")
+EXPECTED = own_or_shipped("results/expected")
+CONDA_ENV = str(own_or_shipped("envs/loratwin.yaml").absolute())
+os.environ["LORATWIN_PINS"] = str(own_or_shipped("envs/requirements.txt"))  # for its post-deploy
 TESTBEDS = [testbed.name for testbed in CONFIG.testbeds]
 PUBLISHED = [testbed.name for testbed in CONFIG.testbeds if testbed.is_shipped and CONFIG.published]
 MEASURED = PUBLISHED + [
@@ -85,7 +87,7 @@ def measurements(wildcards):
     if settings(wildcards).is_profiled:
         return COLLECTED
     folder = settings(wildcards).measurements
-    return str(folder) if folder else []
+    return str(own_or_shipped(folder)) if folder else []
 
 
 def validation(wildcards):
@@ -148,8 +150,9 @@ def view(wildcards):
 
 
 def code_of(script, *modules):
-    """Changes with the package code that workflow/scripts/`script` imports, and with `modules`."""
-    return code_digest(ROOT / "workflow" / "scripts" / script, modules)
+    """Changes with workflow/scripts/`script`, the package code that it imports, and `modules`."""
+    path = Path("workflow", "scripts", script)
+    return code_digest(ROOT / path if (ROOT / path).exists() else path, modules)
 
 
 def published_digest():

@@ -5,7 +5,7 @@ ESTIMATES = f"{RESULTS}/estimates"
 
 rule download_kernel_tables:
     input:
-        pins=ROOT / "envs" / "aisimulate.txt",
+        pins=own_or_shipped("envs/aisimulate.txt"),
     output:
         folder=directory(f"{ESTIMATES}/wheel"),
     log:
@@ -23,7 +23,7 @@ rule fit_estimates:
         runs=public_runs,
         paper=papers_runs,
         wheel=CONFIG.estimates.wheel or rules.download_kernel_tables.output.folder,
-        lora_times=ROOT / "resources" / "lora-kernels",
+        lora_times=own_or_shipped("resources/lora-kernels"),
     output:
         constants=f"{ESTIMATES}/constants.json",
         kernel_errors=f"{ESTIMATES}/kernel_errors.csv",

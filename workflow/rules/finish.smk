@@ -13,7 +13,7 @@ rule run_notebook:
     input:
         COMPILED,
         results=lambda wildcards: rules.paper.input if wildcards.notebook == "results" else [],
-        notebook=f"{ROOT}/notebooks/{{notebook}}.ipynb",
+        notebook=lambda wildcards: own_or_shipped(f"notebooks/{wildcards.notebook}.ipynb"),
     output:
         notebook=f"{RESULTS}/notebooks/{{notebook}}.ipynb",
         html=report(

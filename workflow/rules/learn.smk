@@ -1,6 +1,6 @@
 # Models trained on the twin's labels, the compressed tree, and their scores.
 
-SHIPPED_OPTIMA = str(ROOT / "resources" / "measured_optima.csv")
+SHIPPED_OPTIMA = str(own_or_shipped("resources/measured_optima.csv"))
 OPTIMA = f"{TESTBED}/measured_optima.csv"
 MODEL_FILES = {
     name: f"{TESTBED}/models/{name}.json"

@@ -7,6 +7,7 @@ from snakemake.common.configfile import load_configfile
 from snakemake.exceptions import WorkflowError
 from snakemake.utils import update_config
 
+from loratwin import WORKFLOW
 from loratwin.core.errors import InputError
 from loratwin.measure.live import requested_gib
 from loratwin.paper.pipeline.config import checked_config
@@ -16,7 +17,7 @@ OTHER_RULES_GIB = 32  # eight jobs at once, of the largest in profiles/slurm/
 try:
     _, arguments = parse_args(sys.argv[1:])
     config = {}
-    for path in ("config.yaml", *(arguments.configfile or ())):
+    for path in (WORKFLOW.with_name("config.yaml"), "config.yaml", *(arguments.configfile or ())):
         update_config(config, load_configfile(path))
     update_config(config, parse_config(arguments.config))
     # The job's GPU is not known yet, so `model: auto` is sized as the largest built-in shape.

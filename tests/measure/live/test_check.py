@@ -5,8 +5,8 @@ import sys
 from functools import partial
 
 import pytest
-from workflow.checkout import ROOT
 from workflow.fake_gpu import nvml_state, use_fake_gpus, write_program
+from workflow.project import ROOT
 
 from loratwin.core.errors import InputError
 from loratwin.measure.environments import ensure_environment

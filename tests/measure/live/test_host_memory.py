@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from workflow.checkout import ROOT
+from workflow.project import ROOT
 
 from loratwin.measure.live import ProfilingSettings, plan_starts, requested_gib
 from loratwin.measure.live.host_memory import needed_gib

@@ -24,6 +24,7 @@ from loratwin.core.storage.files import Frozen, first_problem, read_document
 from loratwin.measure.live import ProfilingSettings
 from loratwin.measure.live.models import model_shape
 from loratwin.paper.pipeline.profiling import AUTO, with_model
+from loratwin.paper.pipeline.project import own_or_shipped
 from loratwin.paper.pipeline.settings import SCALABLE, FigureSettings, SweepSettings, distinct
 
 DOWNLOAD = "download"
@@ -47,8 +48,8 @@ class StudySettings(Frozen):
 class GeneralSettings(Frozen):
     """The sweep that the target `general` learns from."""
 
-    scenarios: int = Field(default=400, ge=40, le=1_000_000)
-    scenarios_per_shard: int = Field(default=200, ge=1)
+    scenarios: int = Field(ge=40, le=1_000_000)
+    scenarios_per_shard: int = Field(ge=1)
 
     @model_validator(mode="after")
     def _has_few_enough_shards(self) -> Self:
@@ -120,11 +121,10 @@ class TestbedSettings(Frozen):
             raise ValueError("give a profile or measurements, not both, or else a gpu_type")
         if self.profile:
             load_profile(self.profile.absolute())
-        elif self.measurements and not (self.measurements / "testbed.json").is_file():
-            raise ValueError(f"{self.measurements} is no folder of measurements")
         elif self.measurements:
-            testbed = read_document(self.measurements / "testbed.json", Testbed, "testbed")
-            warn_once_if_unchecked(testbed.engine.vllm_version)
+            if not (path := own_or_shipped(self.measurements) / "testbed.json").is_file():
+                raise ValueError(f"{self.measurements} is no folder of measurements")
+            warn_once_if_unchecked(read_document(path, Testbed, "testbed").engine.vllm_version)
         elif self.is_shipped and self.name not in shipped_names():
             raise ValueError(
                 f"{self.name!r} is no shipped profile ({', '.join(shipped_names())}); "
@@ -146,9 +146,9 @@ class Config(Frozen):
     figures: FigureSettings
     learn: LearnSettings
     studies: StudySettings
-    general: GeneralSettings = GeneralSettings()
-    require_reproduced: bool = False
-    estimates: EstimatesSettings = EstimatesSettings()
+    general: GeneralSettings
+    require_reproduced: bool
+    estimates: EstimatesSettings
     measure: bool  # "auto" has been decided
     profiling: ProfilingSettings
     testbeds: tuple[TestbedSettings, ...]
