@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 
 import pytest
@@ -97,6 +98,13 @@ def test_killed_run_redoes_the_job_that_it_left_half_done(project):
     project.run("mine", check=False, KILL="1")
     project.run("--unlock")
     assert "Done again" in project.run("mine")
+
+
+def test_rule_that_the_docs_add_joins_the_default_target(project):
+    (rules,) = re.findall(r"```snakemake\n(.*?)```", (ROOT / "docs/pipeline.md").read_text(), re.S)
+    snakefile = project.folder / "Snakefile"
+    snakefile.write_text(snakefile.read_text().partition("rule project:")[0] + rules)
+    assert {"feasible", "check_reproduced"} <= project.planned()
 
 
 def test_key_that_the_projects_config_lacks_has_the_packages_default(project):
