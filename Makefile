@@ -8,6 +8,8 @@ ENV := .venv/.installed
 AISIMULATE := .venv-aisimulate/bin/aisimulate
 LITELLM := .venv-litellm/bin/litellm
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+# Or every job and every test's process would compile what it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: all env quick report test test-vllm test-litellm test-server-gpu test-wheel test-slurm vllm-traces lint expected bench bench-server bench-aisimulate lock lock-vllm clean
 
@@ -35,8 +37,9 @@ quick: $(ENV)
 report: all
 	$(BIN)/snakemake $(ARGS) --report report.html
 
+# The workers fill the cores, so further threads would only spin. conftest.py orders the files.
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # One test at a time: a live profile needs the machine to itself. See docs/maintaining.md.
 test-vllm: $(ENV)

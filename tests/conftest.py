@@ -1,8 +1,17 @@
+import json
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
+
+from loratwin.cli import main
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that short ones keep every worker busy at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "workflow")
 
 
 @pytest.fixture(autouse=True)
@@ -29,3 +38,37 @@ def published(published_path):
     from loratwin.measure.published import import_published
 
     return import_published(published_path)
+
+
+@pytest.fixture(scope="session")
+def real(tmp_path_factory):
+    """One fresh profile of the real CPU server, and a plan from it."""
+    from support.real_plan import RealPlan
+
+    return RealPlan(tmp_path_factory.mktemp("real"))
+
+
+class Finished(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out, parse_constant=lambda name: pytest.fail(f"{name} in JSON"))
+
+
+@pytest.fixture
+def loratwin(monkeypatch, capsys, tmp_path):
+    """Runs the command in an empty folder. Text is split at spaces; a list is passed as it is."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(arguments):
+        words = arguments.split() if isinstance(arguments, str) else list(map(str, arguments))
+        monkeypatch.setattr(sys, "argv", ["loratwin", *words])
+        with pytest.raises(SystemExit) as exit_info:
+            main()
+        return Finished(exit_info.value.code or 0, *capsys.readouterr())
+
+    return run

@@ -30,20 +30,26 @@ def commands(program):
     return sorted({shlex.join(shlex.split(match[1], comments=True)) for match in found if match})
 
 
+@pytest.fixture(scope="module")
+def earlier_plan(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("earlier") / "plan"
+    words = [sys.executable, "-m", "loratwin", *EARLIER_PLAN.split(), "--out", folder]
+    subprocess.run(words, cwd=ROOT, check=True, capture_output=True)
+    return folder
+
+
 @pytest.mark.parametrize("line", [c for c in commands("loratwin") if not NEEDS_FILES.search(c)])
-def test_loratwin_command_runs(line, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+def test_loratwin_command_runs(line, loratwin, request):
+    shutil.copytree(ROOT / "examples", "examples")
     words = shlex.split(line)
     if "--check" in words:  # the only device that every machine has
         words[1:1] = ["--device", "cpu"]
     elif words[0] == "profile":  # measuring needs a server, so only its plan is made
         words.insert(1, "--plan")
-    first = [EARLIER_PLAN.split()] if re.search(r"--(from|plan) plan\b", line) else []
-    for each in [*first, words]:
-        done = subprocess.run(
-            [sys.executable, "-m", "loratwin", *each], cwd=tmp_path, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
+    if re.search(r"--(from|plan) plan\b", line):
+        shutil.copytree(request.getfixturevalue("earlier_plan"), "plan")
+    done = loratwin(words)
+    assert done.code == 0, done.err
 
 
 @pytest.mark.parametrize("line", commands("make"))
@@ -59,8 +65,10 @@ def test_make_target_exists(line):
     [code for code in blocks("python") if not NEEDS_FILES.search(code)],
     ids=lambda c: c[:40],
 )
-def test_python_example_prints_something(code, tmp_path):
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+def test_python_example_prints_something(code, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(code, {"__name__": "__main__"})
+    assert capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

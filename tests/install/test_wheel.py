@@ -15,8 +15,9 @@ UV = [sys.executable, "-m", "uv", "--quiet"]
 PYTHON = os.environ.get("LORATWIN_TEST_PYTHON", sys.executable)
 
 
-def run(*words, cwd=None):
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+def run(*words, cwd=None, **variables):
+    dropped = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+    variables |= {name: value for name, value in os.environ.items() if name not in dropped}
     done = subprocess.run(
         list(map(str, words)), cwd=cwd, env=variables, capture_output=True, text=True
     )
@@ -28,17 +29,18 @@ def files_of(package):
     return {path for path in package.rglob("*") if "__pycache__" not in path.parts}
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_commands_and_pipeline_work(source, tmp_path):
-    home = tmp_path / "with spaces"
-    if source == "wheel":
-        run(*UV, "build", "--wheel", "--out-dir", home, ROOT)
-        wanted = next(home.glob("*.whl"))
-    else:
-        wanted = f"git+{ROOT.as_uri()}"
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A folder whose `env/` has the wheel, and only what that depends on."""
+    home = tmp_path_factory.mktemp("wheel") / "with spaces"
+    run(*UV, "build", "--wheel", "--out-dir", home, ROOT)
     run(*UV, "venv", "--python", PYTHON, home / "env")
     pins = ("--constraint", ROOT / "envs" / "requirements.txt")
-    run(*UV, "pip", "install", "--compile-bytecode", "--python", home / "env", *pins, wanted)
+    run(*UV, "pip", "install", "--python", home / "env", *pins, next(home.glob("*.whl")))
+    return home
+
+
+def test_installed_commands_and_pipeline_work(home):
     package = next(home.glob("env/lib/*/site-packages/loratwin"))
     installed, project = files_of(package), home / "project"
 
@@ -51,8 +53,18 @@ def test_installed_commands_and_pipeline_work(source, tmp_path):
     assert ask("recommend --rates 0.4 --ranks 8")["adapters"] >= 16
     assert ask("memory --slots 8 --rank 8")["starts"]
     assert ask("plan examples/requests.csv.gz --adapters examples/adapters.csv")["meets_target"]
-    # The two sources hold the same files, so one whole run is enough.
-    flags = ["--configfile", "workflow/quick.yaml"] if source == "wheel" else ["--dry-run"]
-    run(home / "env/bin/snakemake", "--cores", "all", *flags, cwd=project)
-    assert (project / "results/quick/reproduced.md").exists() == (source == "wheel")
+    quick = [home / "env/bin/snakemake", "--cores", "all", "--configfile", "workflow/quick.yaml"]
+    run(*quick, cwd=project)
+    assert "for another config" in (project / "results/quick/reproduced.md").read_text()
+    run(*quick, "--report", "report.html", cwd=project)
+    assert "The memory cost of slots" in (project / "report.html").read_text()
     assert files_of(package) == installed, "a read-only install would fail"
+
+
+def test_last_commit_installs_with_every_input_of_the_default_run(home):
+    package, project = home / "commit", home / "project of the commit"
+    wanted = f"git+{ROOT.as_uri()}"
+    run(*UV, "pip", "install", "--python", home / "env", "--no-deps", "--target", package, wanted)
+    run(home / "env/bin/loratwin", "init", project, PYTHONPATH=str(package))
+    jobs = run(home / "env/bin/snakemake", "--dry-run", cwd=project, PYTHONPATH=str(package))
+    assert f"{package}/loratwin/checkout/resources/cpu-micro-llama" in jobs

@@ -7,14 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support.real_plan import ADAPTERS, RealPlan
+from support.real_plan import ADAPTERS
 
-pytestmark = pytest.mark.vllm
-
-
-@pytest.fixture(scope="module")
-def real(tmp_path_factory):
-    return RealPlan(tmp_path_factory.mktemp("real"))
+pytestmark = [pytest.mark.vllm, pytest.mark.alone]
 
 
 @pytest.fixture(scope="module")

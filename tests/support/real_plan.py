@@ -36,6 +36,7 @@ def traffic_and_target(profile):
 
 class RealPlan:
     def __init__(self, folder):
+        self.folder = folder
         vllm, self._variables, model, weights = micro_server(folder)
         # A machine's speed drifts, so a stored profile would test the machine and not the twin.
         profiling = ["profile", "--device", "cpu", "--effort", "quick", "--ranks", "8"]

@@ -1,4 +1,5 @@
 import sys
+from itertools import product
 
 import pytest
 from support.vllm_cases import (
@@ -16,9 +17,11 @@ pytestmark = [
 ]
 
 
-@pytest.mark.parametrize("make_case", [seeded_case, seeded_caching_case])
-@pytest.mark.parametrize("mode", MODES)
-def test_twin_takes_the_same_steps_as_vllm(mode, make_case):
-    cases = [make_case(mode, seed) for seed in SEEDS]
-    for seed, case, steps in zip(SEEDS, cases, vllm_steps(cases), strict=True):
-        assert twin_steps(case) == steps, f"seed {seed}"
+@pytest.mark.parametrize("version", dict(MODES.values()))
+def test_twin_takes_the_same_steps_as_vllm(version):
+    """All of a version's cases go to one process, since importing vLLM takes longest."""
+    modes = [mode for mode in MODES if MODES[mode][0] == version]
+    keys = list(product((seeded_case, seeded_caching_case), modes, SEEDS))
+    cases = [make_case(mode, seed) for make_case, mode, seed in keys]
+    for key, case, steps in zip(keys, cases, vllm_steps(cases), strict=True):
+        assert twin_steps(case) == steps, key

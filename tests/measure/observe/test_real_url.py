@@ -14,7 +14,7 @@ from loratwin.measure.live.client import Client, calls_of, timings_of
 from loratwin.measure.live.endpoint import Endpoint
 from loratwin.measure.observe.running_server import RunningServer
 
-pytestmark = [pytest.mark.vllm, pytest.mark.live_latency]
+pytestmark = [pytest.mark.vllm, pytest.mark.alone, pytest.mark.live_latency]
 ADAPTERS = [f"team-{number}" for number in range(8)]
 # Only the order of magnitude: a core is slower than the least that a GPU's file may say.
 DEVICE = "like: t4\nname: cpu\nmemory_gib: 8\nbandwidth_gb_s: 10\ntflops: 1\n"
