@@ -9,6 +9,7 @@ from support.toy import LLAMA
 
 from loratwin import Scenario, load_plan, load_profile
 from loratwin.core.profile.margin import margin_of
+from loratwin.core.profile.physics import NO_PHYSICS
 from loratwin.core.storage.files import read_document
 from loratwin.learn import load_model
 from loratwin.measure import Measurements
@@ -38,7 +39,7 @@ def assert_holds(value, stored, where):
         for part, stored_part in zip(value, stored, strict=True):
             assert_holds(part, stored_part, where)
     else:
-        assert value == stored, where
+        assert value == stored or (value, stored) == (NO_PHYSICS, None), where
 
 
 @pytest.mark.parametrize("path", DOCUMENTS, ids=lambda path: "/".join(path.parts[-3:]))

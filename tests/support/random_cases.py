@@ -27,7 +27,7 @@ def random_case(seed):
     def pick(*choices):
         return choices[generator.integers(len(choices))]
 
-    adapters, requests, block_tokens = pick(1, 3, 6, 12), pick(1, 10, 40), pick(1, 4, 16)
+    adapters, requests, block_tokens = pick(1, 3, 6, 12), pick(1, 10, 40), pick(1, 4, 16, 32)
     chains, hash_tokens = random_chains(generator, requests), pick(1, 5, 16)
     traffic = Replay(
         arrival_s=np.sort(generator.uniform(0, pick(0, 0.5, 3, 20), requests)),

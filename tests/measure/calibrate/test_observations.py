@@ -7,6 +7,7 @@ import pytest
 
 from loratwin import Replay, ServerConfig, estimate_profile, load_profile, simulate
 from loratwin.core.profile import LoadCosts, StepCosts, StepShape
+from loratwin.core.profile.physics import Physics
 from loratwin.measure import Measurements
 from loratwin.measure.calibrate import calibrate
 from loratwin.measure.observation import Timings
@@ -31,7 +32,7 @@ LOAD_MS = 30.0
 def made_up(times=1.0):
     step = StepCosts(**{name: times * ms for name, ms in COSTS.items()})
     load = LoadCosts(cpu_ms=times * LOAD_MS)
-    return ESTIMATE.model_copy(update={"step": step, "physics": None, "load": load})
+    return ESTIMATE.model_copy(update={"step": step, "physics": Physics(), "load": load})
 
 
 class TwinSender:

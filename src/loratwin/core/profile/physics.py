@@ -1,4 +1,4 @@
-"""The costs of a step that are not linear in what it holds. `docs/estimates.md` explains them."""
+"""The costs of a step that come in sections, each zero unless given. See `docs/estimates.md`."""
 
 from itertools import pairwise
 from typing import Any, Self
@@ -27,6 +27,8 @@ class TokenCurve(Frozen):
 
     def ms_at(self, tokens: Any, graph_tokens: int) -> Any:
         """A step that replays a CUDA graph is padded to the next size that was captured."""
+        if not any(self.ms):  # only to save time
+            return 0.0 * tokens
         tokens = np.maximum(tokens, 1)
         size = np.select([tokens <= 2, tokens <= 4, tokens <= 256], [1, 4, 8], 16)
         padded = np.where(tokens <= graph_tokens, np.ceil(tokens / size) * size, tokens)
@@ -138,6 +140,9 @@ class Physics(Frozen):
         }
         return {name: ms / 1e3 for name, ms in costs_ms.items()} | {
             "window_tokens": self.window.tokens,
+            "has_window": self.window.tokens > 0,
+            "has_host_work": any(vars(host).values()),
+            "has_lora_kernels": any(vars(lora).values()) and bool(np.any(has_lora)),
             "lora_slots": slots,
             "lora_follows_batch": kernels_follow_batch or engine.specialize_active_lora,
             "lora_always_runs": not engine.skips_lora_without_adapters,

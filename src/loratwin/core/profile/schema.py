@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
 from loratwin.core.errors import InputError
 from loratwin.core.profile.costs import LoadCosts, StepCosts
@@ -22,7 +22,6 @@ from loratwin.core.profile.shapes import ModelShape, weight_bytes
 from loratwin.core.profile.step_time import (
     StepShape,
     least_time,
-    linear_time,
     prefill_pairs,
     server_costs,
     step_time,
@@ -140,7 +139,7 @@ class Profile(Setup):
     memory: MemoryModel
     step: StepCosts
     load: LoadCosts
-    physics: Physics | None = None
+    physics: Physics = NO_PHYSICS
     # An estimate has this, also once observations from outside have corrected it.
     estimate: EstimateBasis | None = None
     request_lengths: ShareGptShape = ShareGptShape()
@@ -154,6 +153,15 @@ class Profile(Setup):
     def _is_saved_in_the_newest_format(cls, version: int) -> int:
         """Format 3 only adds keys."""
         return max(version, 3)
+
+    @field_validator("physics", mode="before")
+    @classmethod
+    def _null_means_all_zero(cls, physics: Any) -> Any:
+        return NO_PHYSICS if physics is None else physics
+
+    @field_serializer("physics")
+    def _all_zero_is_saved_as_null(self, physics: Physics) -> Physics | None:
+        return None if physics == NO_PHYSICS else physics
 
     @property
     def description(self) -> str:
@@ -194,14 +202,14 @@ class Profile(Setup):
     ) -> dict[str, float]:
         """What `step_time` takes."""
         costs = vars(self.step) | {"prefill_pair_ms": self.prefill_attention.pair_ms}
-        engine, physics = self.engine, self.physics or NO_PHYSICS
+        engine, physics = self.engine, self.physics
         linear = server_costs(costs, slots, max_rank, engine.graph_tokens, kernels_follow_batch)
         return linear | physics.server_costs(
             slots, max_rank, engine, kernels_follow_batch, cpu_adapters
         )
 
     def curve_ms(self, tokens: Any) -> Any:
-        return self.physics.curve.ms_at(tokens, self.engine.graph_tokens) if self.physics else 0.0
+        return self.physics.curve.ms_at(tokens, self.engine.graph_tokens)
 
     def prompt_pairs(self, prompt_tokens: Any) -> Any:
         """What a whole prompt adds to `StepShape.prefill_pairs`, however it is cut into chunks."""
@@ -210,8 +218,6 @@ class Profile(Setup):
     def step_ms(self, shape: StepShape, cpu_adapters: int | None = None) -> Any:
         """The time of a step of `shape`, as the twin prices it."""
         costs = self.server_costs(shape.slots, shape.max_rank, cpu_adapters=cpu_adapters)
-        if self.physics is None:
-            return 1e3 * linear_time(costs, shape)
         curve_s = self.curve_ms(shape.decode_tokens + shape.prefill_tokens) / 1e3
         return 1e3 * step_time(costs, shape, curve_s)
 
@@ -219,7 +225,7 @@ class Profile(Setup):
         """A lower bound on the time of the work in `shape`, in any steps and on any slots."""
         costs = self.server_costs(shape.slots, shape.max_rank, kernels_follow_batch=True)
         most = self.engine.max_batched_tokens
-        sizes = np.minimum([*(self.physics or NO_PHYSICS).curve.tokens, most], most)
+        sizes = np.minimum([*self.physics.curve.tokens, most], most)
         token_share_s = float(np.min((self.step.base_ms + self.curve_ms(sizes)) / 1e3 / sizes))
         return 1e3 * least_time(costs, shape, token_share_s)
 

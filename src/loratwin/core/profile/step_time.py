@@ -1,9 +1,15 @@
-"""How long an engine step takes. The twin, the fit and every bound call these functions."""
+"""How long an engine step takes. The twin, the fit and every bound call these functions.
+
+Every profile has the same form: a step takes the longer of the GPU's time and the host's, plus
+the time to change the batch. Costs that a profile does not give are zero.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from loratwin.core.compiled import inlined
 
 # vLLM's LoRA kernels work on tiles of this rank, and split their sums more finely in small steps.
 TILE_RANK = 16
@@ -31,6 +37,7 @@ class StepShape(NamedTuple):
 EMPTY_STEP = StepShape(0, 0, 0, 0)
 
 
+@inlined
 def prefill_pairs(done_tokens: Any, chunk_tokens: Any, free_tokens: Any = 0) -> Any:
     """Pairs of a token in the chunk and a token before it, which is the work of attention.
 
@@ -75,25 +82,25 @@ def server_costs(
     return {name: ms / 1e3 for name, ms in costs_ms.items()} | {"graph_tokens": graph_tokens}
 
 
+@inlined
 def linear_time(costs: Any, shape: StepShape) -> Any:
-    """In seconds, from `server_costs`. numba compiles this and the next four into the twin."""
+    """The costs that are paid so many times over. All times are in seconds."""
     tokens = shape.decode_tokens + shape.prefill_tokens
     small_adapter_s = costs["small_adapter_s"] + costs["small_adapter_token_s"] * tokens
     small_s = small_adapter_s * shape.adapters + costs["small_token_s"] * tokens
-    return (
-        small_s * (tokens < SMALL_STEP_TOKENS)
-        + (costs["fixed_s"] + costs["eager_s"] * (tokens > costs["graph_tokens"]))
-        + costs["decode_token_s"] * shape.decode_tokens
-        + (
-            costs["prefill_token_s"] * shape.prefill_tokens
-            + costs["prefill_pair_s"] * shape.prefill_pairs
-        )
-        + (costs["waiting_s"] * shape.waiting + costs["skipped_s"] * shape.skipped)
-        + (costs["adapter_s"] + costs["adapter_token_s"] * tokens) * shape.adapters
-        + costs["context_token_s"] * shape.context_tokens
-    )
+    fixed_s = costs["fixed_s"] + costs["eager_s"] * (tokens > costs["graph_tokens"])
+    decode_s = costs["decode_token_s"] * shape.decode_tokens
+    prefill_s = costs["prefill_token_s"] * shape.prefill_tokens
+    context_s = costs["context_token_s"] * shape.context_tokens
+    pairs_s = costs["prefill_pair_s"] * shape.prefill_pairs
+    queue_s = costs["waiting_s"] * shape.waiting + costs["skipped_s"] * shape.skipped
+    adapters_s = (costs["adapter_s"] + costs["adapter_token_s"] * tokens) * shape.adapters
+    # In pairs, which a CPU adds side by side.
+    base_model_s = (decode_s + prefill_s) + (context_s + pairs_s) + (fixed_s + queue_s)
+    return base_model_s + adapters_s + small_s * (tokens < SMALL_STEP_TOKENS)
 
 
+@inlined
 def window_time(costs: Any, shape: StepShape) -> Any:
     """Attention in sliding windows: exact if a step's contexts all fit theirs, or none does."""
     context_tokens = np.minimum(shape.context_tokens, shape.decode_tokens * costs["window_tokens"])
@@ -101,6 +108,7 @@ def window_time(costs: Any, shape: StepShape) -> Any:
     return costs["window_token_s"] * context_tokens + costs["window_pair_s"] * pairs
 
 
+@inlined
 def lora_time(costs: Any, shape: StepShape) -> Any:
     """The kernels launch a block for each slot and tile. It is busy if its adapter has tokens."""
     tokens, adapters = shape.decode_tokens + shape.prefill_tokens, shape.adapters
@@ -127,6 +135,7 @@ def lora_time(costs: Any, shape: StepShape) -> Any:
     return is_launched * (costs["lora_kernels_s"] + launched_s) + (adapters > 0) * busy_s
 
 
+@inlined
 def host_times(costs: Any, shape: StepShape) -> tuple[Any, Any]:
     """The host's time that the GPU must wait for, and all of it, which no step can beat."""
     work_s = costs["host_s"] + costs["host_request_s"] * shape.decode_tokens
@@ -139,6 +148,7 @@ def host_times(costs: Any, shape: StepShape) -> tuple[Any, Any]:
     return costs["host_waited_share"] * work_s, work_s + launch_s
 
 
+@inlined
 def batch_change_time(costs: Any, shape: StepShape, gpu_idle_s: Any) -> Any:
     """The GPU idles while the host tells LoRA's kernels of a batch that differs from the last.
 
@@ -150,16 +160,29 @@ def batch_change_time(costs: Any, shape: StepShape, gpu_idle_s: Any) -> Any:
     return costs["batch_change_s"] + costs["batch_change_token_s"] * tokens + unhidden_s
 
 
-def step_time(costs: Any, shape: StepShape, curve_s: Any) -> Any:
-    """The whole step, where `curve_s` is the part that follows from its token count alone.
+@inlined
+def gpu_and_host_times(costs: Any, shape: StepShape, curve_s: Any) -> tuple[Any, Any]:
+    """The two sides of a step, where `curve_s` is the part that follows from its token count alone.
 
-    A step that only decodes is taken to have the batch of the one before.
+    The tests only save the time of adding terms whose costs are all zero.
     """
-    waited_s, floor_s = host_times(costs, shape)
-    kernels_s = curve_s + window_time(costs, shape) + lora_time(costs, shape)
-    busy_s = linear_time(costs, shape) + kernels_s + waited_s
-    change_s = batch_change_time(costs, shape, np.maximum(0.0, floor_s - busy_s))
-    return np.maximum(busy_s, floor_s) + change_s * (shape.prefill_tokens >= 1)
+    rest_s, host_s = curve_s, 0.0
+    if costs["has_host_work"]:
+        waited_s, host_s = host_times(costs, shape)
+        rest_s = rest_s + waited_s
+    if costs["has_window"]:
+        rest_s = rest_s + window_time(costs, shape)
+    gpu_s = linear_time(costs, shape) + rest_s
+    if costs["has_lora_kernels"]:
+        gpu_s = gpu_s + lora_time(costs, shape)
+    return gpu_s, host_s
+
+
+def step_time(costs: Any, shape: StepShape, curve_s: Any) -> Any:
+    """The whole step. One that only decodes is taken to have the batch of the one before."""
+    gpu_s, host_s = gpu_and_host_times(costs, shape, curve_s)
+    change_s = batch_change_time(costs, shape, np.maximum(0.0, host_s - gpu_s))
+    return np.maximum(gpu_s, host_s) + change_s * (shape.prefill_tokens >= 1)
 
 
 def least_time(costs: Mapping[str, Any], shape: StepShape, token_share_s: float) -> Any:

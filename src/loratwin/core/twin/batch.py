@@ -4,16 +4,12 @@ No step visits every request. All decoding requests advance together, so each is
 last step. At most one request is part way through its prefill, and it is always the newest.
 """
 
-from numba.cpython.unsafe.numbers import trailing_zeros
-
-from loratwin.core.compiled import inlined, int64, uint32, uint64
+from loratwin.core.compiled import inlined, trailing_zeros
 from loratwin.core.profile.step_time import prefill_pairs
 from loratwin.core.twin import adapter_cache, hooks, kv_cache, waiting_queue
 from loratwin.core.twin.state import NONE, Replica
 
 RELEASED = -1  # as `computed`, of a finished request that has given back its blocks
-_ONE, _WORD_SHIFT, _IN_WORD = uint64(1), uint64(6), uint64(63)
-_prefill_pairs = inlined(prefill_pairs)
 
 
 @inlined
@@ -43,7 +39,7 @@ def prefill(replica: Replica, index: int, tokens: int) -> None:
     scheduler.context_tokens += tokens
     step.prefill_tokens += tokens
     if request.computed + tokens > replica.costs.free_context_tokens:
-        step.prefill_pairs += _prefill_pairs(
+        step.prefill_pairs += prefill_pairs(
             request.computed, tokens, replica.costs.free_context_tokens
         )
     request.computed += tokens
@@ -94,7 +90,7 @@ def finish(replica: Replica, index: int) -> None:
 @inlined
 def release_finished(replica: Replica) -> None:
     """The finished requests leave the batch, and become spare records."""
-    requests, scheduler, oldest = replica.requests, replica.scheduler, uint32(NONE)
+    requests, scheduler, oldest = replica.requests, replica.scheduler, NONE
     while scheduler.finishing != NONE:  # from the newest
         index, request = scheduler.finishing, requests[scheduler.finishing]
         if request.computed != RELEASED:
@@ -116,7 +112,7 @@ def take_finishing(replica: Replica) -> int:
     bucket = _bucket_of(replica, replica.step.number)
     index = replica.scheduler.finishing = replica.finishing_at[bucket]
     replica.finishing_at[bucket] = NONE
-    replica.finishing_bits[bucket >> _WORD_SHIFT] &= ~(_ONE << (bucket & _IN_WORD))
+    replica.finishing_bits[bucket >> 6] &= ~(1 << (bucket & 63))
     return index
 
 
@@ -126,18 +122,18 @@ def steps_to_next_finish(replica: Replica, most: int) -> int:
     words, steps = replica.finishing_bits, 0
     while steps < min(most, len(replica.finishing_at)):
         bucket = _bucket_of(replica, replica.step.number + steps)
-        word, place = bucket >> _WORD_SHIFT, bucket & _IN_WORD
-        following = words[(word + _ONE) & uint64(len(words) - 1)]
-        ahead = words[word] >> place | following << _ONE << (_IN_WORD - place)
+        word, place = bucket >> 6, bucket & 63
+        following = words[(word + 1) & (len(words) - 1)]
+        ahead = words[word] >> place | following << 1 << (63 - place)
         if ahead:
-            return min(most, steps + int64(trailing_zeros(ahead)))  # type: ignore[call-arg]
+            return min(most, steps + trailing_zeros(ahead))
         steps += 64
     return min(most, steps)
 
 
 @inlined
 def _bucket_of(replica: Replica, step_number: int) -> int:
-    return uint64(step_number & (len(replica.finishing_at) - 1))
+    return step_number & (len(replica.finishing_at) - 1)
 
 
 @inlined
@@ -156,7 +152,7 @@ def _start_decoding(replica: Replica, index: int) -> None:
     request.last_step = replica.step.number + request.output_tokens - request.generated - 1
     bucket = _bucket_of(replica, request.last_step)
     request.next, replica.finishing_at[bucket] = replica.finishing_at[bucket], index
-    replica.finishing_bits[bucket >> _WORD_SHIFT] |= _ONE << (bucket & _IN_WORD)
+    replica.finishing_bits[bucket >> 6] |= 1 << (bucket & 63)
     kv_cache.count_decoding(replica, index, 1)
     replica.scheduler.decoding += 1
     replica.step.prefills_done += 1

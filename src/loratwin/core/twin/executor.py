@@ -9,9 +9,6 @@ from loratwin.core.twin import batch, hooks, kv_cache
 from loratwin.core.twin.reloads import expected_reloads
 from loratwin.core.twin.state import Replica
 
-_linear_time, _window_time = inlined(step_time.linear_time), inlined(step_time.window_time)
-_lora_time, _host_times = inlined(step_time.lora_time), inlined(step_time.host_times)
-_batch_change_time = inlined(step_time.batch_change_time)
 # So a router sees the use of the KV cache at most this many steps late.
 _MOST_QUIET_STEPS = 64
 
@@ -27,7 +24,7 @@ def run_step(replica: Replica, next_arrival_s: float, until_s: float, until_step
         stall_s = max(0.0, step.load_s + reloads * replica.costs.reload_s - _overlap_s(replica))
     length_s, step.stall_s = _compute_s(replica) + stall_s, stall_s
     began_s, first_free_blocks = step.end_s, cache.free_blocks
-    step.start_s = began_s + _batch_change_s(replica) if replica.costs.has_physics else began_s
+    step.start_s = began_s + _batch_change_s(replica) if replica.costs.has_host_work else began_s
     step.end_s = step.start_s + length_s
     step.in_flight, step.departures, step.quiet_until_s = True, 0, step.end_s
     unsettled = scheduler.waiting * hooks.reorders(replica)
@@ -53,7 +50,7 @@ def _batch_change_s(replica: Replica) -> float:
     is_new = step.prefill_tokens > 0 or step.decode_tokens != step.last_decodes
     step.last_decodes = -1 if step.prefill_tokens else step.decode_tokens
     shape = StepShape(0, 0, step.decode_tokens, step.prefill_tokens, 0, 0, 0, 0, 0)
-    return is_new * _batch_change_time(replica.costs, shape, step.gpu_idle_s)
+    return is_new * step_time.batch_change_time(replica.costs, shape, step.gpu_idle_s)
 
 
 @inlined
@@ -63,9 +60,7 @@ def _repeat(
     """Run the same batch on, until a request ends or arrives or the blocks run out."""
     step, scheduler = replica.step, replica.scheduler
     repeats = batch.steps_to_next_finish(replica, until_step - step.number)
-    growth_s = scheduler.decoding * replica.costs.context_token_s
-    if replica.costs.has_physics:
-        repeats, growth_s = _while_growth_is_even(replica, repeats, growth_s)
+    repeats, growth_s = _while_growth_is_even(replica, repeats)
     if repeats <= 0:
         return
     if replica.limits.async_scheduling:  # the next step is made up when this one starts
@@ -74,7 +69,7 @@ def _repeat(
     else:
         until_s = min(until_s, next_arrival_s)
     quiet_steps = min(repeats, _MOST_QUIET_STEPS)
-    if kv_cache.surely_decodes(replica, quiet_steps):
+    if replica.limits.is_routed and kv_cache.surely_decodes(replica, quiet_steps):
         quiet_s = step.end_s + _steps_s(quiet_steps, length_s, growth_s)
         step.quiet_until_s = min(quiet_s, next_arrival_s)
     repeats = _steps_to_cover(until_s - step.end_s, length_s, growth_s, repeats)
@@ -92,14 +87,15 @@ def _repeat(
 
 
 @inlined
-def _while_growth_is_even(replica: Replica, repeats: int, growth_s: float) -> tuple[int, float]:
+def _while_growth_is_even(replica: Replica, repeats: int) -> tuple[int, float]:
     """Steps grow evenly until the sliding windows are full, or the host stops binding."""
     scheduler, costs = replica.scheduler, replica.costs
+    growth_s = scheduler.decoding * costs.context_token_s
     room_tokens = scheduler.decoding * costs.window_tokens - scheduler.context_tokens
-    if room_tokens > 0:
+    if costs.has_window and room_tokens > 0:
         repeats = min(repeats, int(room_tokens / scheduler.decoding))
         growth_s += scheduler.decoding * costs.window_token_s
-    if replica.step.gpu_idle_s > 0 and growth_s > 0:
+    if costs.has_host_work and replica.step.gpu_idle_s > 0 and growth_s > 0:
         return int(min(repeats, replica.step.gpu_idle_s / growth_s)), 0.0
     return repeats, growth_s
 
@@ -115,14 +111,17 @@ def _steps_to_cover(wait_s: float, last_s: float, growth_s: float, most: int) ->
     """The fewest further steps that take `wait_s` or longer, but at most `most`."""
     if _steps_s(most - 1, last_s, growth_s) < wait_s:
         return most
-    wait_s, middle_s = max(wait_s, 0.0), last_s + growth_s / 2
-    root = 2 * wait_s / (middle_s + math.sqrt(middle_s * middle_s + 2 * growth_s * wait_s))
-    return min(most, math.ceil(root)) if wait_s else 0
+    if wait_s <= 0:
+        return 0
+    steps = math.ceil(min(most, wait_s / (last_s + growth_s)))  # were they all as short as the next
+    while _steps_s(steps - 1, last_s, growth_s) >= wait_s:
+        steps -= 1
+    return steps
 
 
 @inlined
 def _compute_s(replica: Replica) -> float:
-    """`step_time.step_time`, less the batch's change and the terms that the profile lacks."""
+    """`step_time.step_time`, less the batch's change."""
     step, scheduler, costs = replica.step, replica.scheduler, replica.costs
     tokens = step.decode_tokens + step.prefill_tokens
     if tokens == 0:
@@ -138,15 +137,12 @@ def _compute_s(replica: Replica) -> float:
         skipped=step.skipped,
         prefill_pairs=step.prefill_pairs,
     )
-    busy_s = _linear_time(costs, shape)
-    if not costs.has_physics:
-        return busy_s
-    waited_s, floor_s = _host_times(costs, shape)
-    busy_s += waited_s + replica.curves_s[costs.curve_start + tokens] + _window_time(costs, shape)
-    if costs.lora_slots:
-        busy_s += _lora_time(costs, shape)
-    step.host_s, step.gpu_idle_s = floor_s, max(0.0, floor_s - busy_s)
-    return max(busy_s, floor_s)
+    curve_s = replica.curves_s[min(costs.curve_start + tokens, costs.curve_end)]
+    gpu_s, host_s = step_time.gpu_and_host_times(costs, shape, curve_s)
+    if not costs.has_host_work:
+        return gpu_s
+    step.host_s, step.gpu_idle_s = host_s, max(0.0, host_s - gpu_s)
+    return max(gpu_s, host_s)
 
 
 @inlined

@@ -7,12 +7,11 @@ import math
 
 import numpy as np
 
-from loratwin.core.compiled import inlined, kernel, uint64
+from loratwin.core.compiled import as_spans, inlined, kernel
 from loratwin.core.twin import routing
 from loratwin.core.twin.replica import IDLE, REACHED_COUNT, advance, next_event_s, submit
 from loratwin.core.twin.routing import Routing
-from loratwin.core.twin.state import Fleet
-from loratwin.core.twin.state import compiled_replica_of as replica_of
+from loratwin.core.twin.state import Fleet, replica_of
 from loratwin.core.workload.requests import Arrivals
 
 ENDED, PAUSED, NEEDS_REQUESTS = 0, 1, 2
@@ -25,14 +24,14 @@ _SENT_AHEAD = 64
 def run_stock(
     fleet: Fleet, router: Routing, arrivals: Arrivals, pause_s: float, pause_step: int
 ) -> int:
-    return _run(fleet, router, arrivals, pause_s, pause_step, False)
+    return _run(as_spans(fleet), as_spans(router), as_spans(arrivals), pause_s, pause_step, False)
 
 
 @kernel
 def run_with_hooks(
     fleet: Fleet, router: Routing, arrivals: Arrivals, pause_s: float, pause_step: int
 ) -> int:
-    return _run(fleet, router, arrivals, pause_s, pause_step, True)
+    return _run(as_spans(fleet), as_spans(router), as_spans(arrivals), pause_s, pause_step, True)
 
 
 @inlined
@@ -85,7 +84,7 @@ def _send(fleet: Fleet, router: Routing, arrivals: Arrivals, viewed_s: float) ->
         sent_s = _next_sent_s(fleet, arrivals)
         if kind == routing.SCORERS and routing.view_needed_at_s(router, sent_s) > viewed_s:
             return
-        row = uint64(clients.cursor)
+        row = clients.cursor
         number = routing.choose(router, fleet, arrivals, row) if count > 1 else 0
         submit(replica_of(fleet, number, False), arrivals, row, sent_s)
         clients.cursor += 1
@@ -97,7 +96,7 @@ def _send(fleet: Fleet, router: Routing, arrivals: Arrivals, viewed_s: float) ->
 def _next_sent_s(fleet: Fleet, arrivals: Arrivals) -> float:
     """In a closed loop, a request also waits until the one `concurrency` places before is done."""
     clients = fleet.clients[0]
-    arrival_s = arrivals.arrival_s[uint64(clients.cursor)]
+    arrival_s = arrivals.arrival_s[clients.cursor]
     if clients.concurrency == 0 or clients.sent < clients.concurrency:
         return arrival_s
     done_s = fleet.done_s[(clients.sent - clients.concurrency) & (len(fleet.done_s) - 1)]

@@ -3,7 +3,7 @@
 Each returns vLLM's own answer unless `has_hooks`, so a stock run is compiled without them.
 """
 
-from loratwin.core.compiled import inlined, uint32
+from loratwin.core.compiled import inlined
 from loratwin.core.twin import idle_adapters
 from loratwin.core.twin.mechanisms import ageing, eviction, feedback, pool, prefetch, resident_first
 from loratwin.core.twin.state import NONE, Replica
@@ -30,7 +30,7 @@ def next_to_admit(replica: Replica, next_in_line: int) -> int:
         return next_in_line
     if replica.options.resident_first:
         return resident_first.first_resident(replica, next_in_line)
-    return next_in_line if ageing.may_overtake(replica, next_in_line) else uint32(NONE)
+    return next_in_line if ageing.may_overtake(replica, next_in_line) else NONE
 
 
 @inlined
@@ -46,8 +46,8 @@ def reorders(replica: Replica) -> bool:
 def request_to_displace(replica: Replica) -> int:
     """A running request to preempt before a step is made up, or NONE."""
     if replica.has_hooks and replica.options.quantum_s and replica.scheduler.waiting:
-        return uint32(feedback.victim(replica))
-    return uint32(NONE)
+        return feedback.victim(replica)
+    return NONE
 
 
 @inlined

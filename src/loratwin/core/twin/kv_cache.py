@@ -6,7 +6,7 @@ only counted under the phase of the steps at which it needs a new block.
 
 from typing import NamedTuple
 
-from loratwin.core.compiled import inlined, int64, uint32, uint64
+from loratwin.core.compiled import FEW, inlined, int64, sum_of_few
 from loratwin.core.twin import prefix_cache
 from loratwin.core.twin.state import NONE, Replica
 
@@ -36,7 +36,7 @@ def allocate(replica: Replica, blocks: int) -> None:
 def look_up(replica: Replica, index: int) -> Hit:
     """The cached beginning of a waiting request. Its last token is always computed."""
     if not replica.limits.prefix_caching:
-        return Hit(0, 0, uint32(NONE))
+        return Hit(0, 0, NONE)
     request, prefix = replica.requests[index], replica.request_prefixes[index]
     shift = replica.limits.block_shift
     prefix_cache.settle(replica)
@@ -50,7 +50,7 @@ def look_up(replica: Replica, index: int) -> Hit:
             prefix_cache.set_parent_of_strand(replica, own, segment)
             segment = own
     tokens = int64(replica.segments[segment].end) << shift
-    return Hit(tokens, prefix_cache.free_blocks_up_to(replica, segment), segment)
+    return Hit(tokens, prefix_cache.free_blocks_up_to(replica, segment), int64(segment))
 
 
 @inlined
@@ -127,12 +127,13 @@ def decode_blocks_due(replica: Replica, step_number: int) -> int:
 @inlined
 def blocks_to_decode(replica: Replica, steps: int) -> int:
     """The new blocks that the decoding requests need in the next `steps`."""
-    shift = replica.limits.block_shift
-    blocks, mask = (steps >> shift) * replica.scheduler.decoding, (1 << shift) - 1
-    first, rest, due = replica.step.number + 1, steps & mask, replica.blocks_due
-    for phase in range(len(due)):  # all of them, so that it compiles to a few vector instructions
-        blocks += due[phase] * ((phase - first) & mask < rest)
-    return blocks
+    blocks = (steps >> replica.limits.block_shift) * replica.scheduler.decoding
+    phase, left = _phase(replica, replica.step.number + 1), _phase(replica, steps)
+    while True:
+        blocks += sum_of_few(replica.blocks_due, phase, left)
+        phase, left = phase + FEW, left - FEW
+        if left <= 0:
+            return blocks
 
 
 @inlined
@@ -152,12 +153,14 @@ def fewer_steps(replica: Replica, steps: int) -> int:
 def count_decoding(replica: Replica, index: int, change: int) -> None:
     request = replica.requests[index]
     step_of_token_0 = request.last_step - (request.prompt_tokens + request.output_tokens - 2)
-    replica.blocks_due[_phase(replica, step_of_token_0)] += change
+    phase = _phase(replica, step_of_token_0)
+    replica.blocks_due[phase] += change
+    replica.blocks_due[phase + (1 << replica.limits.block_shift)] += change
 
 
 @inlined
 def _phase(replica: Replica, step_number: int) -> int:
-    return uint64(step_number & ((1 << replica.limits.block_shift) - 1))
+    return step_number & ((1 << replica.limits.block_shift) - 1)
 
 
 @inlined

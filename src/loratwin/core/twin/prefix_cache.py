@@ -11,7 +11,7 @@ Free blocks that nobody could hit are only counted, as the `gap` before a segmen
 lowers `free_blocks`, and `settle` evicts what it took when next that matters.
 """
 
-from loratwin.core.compiled import inlined, int64, uint32, uint64
+from loratwin.core.compiled import inlined, int64, uint64
 from loratwin.core.twin.state import NONE, Replica
 
 _ADAPTER_BITS = 20
@@ -61,7 +61,7 @@ def longest_hit(replica: Replica, strand: int, adapter: int, most_blocks: int) -
                 return _ending_by(replica, highest, most_blocks)
             most_blocks = first_block
         strand = replica.strands[strand].parent
-    return uint32(NONE)
+    return NONE
 
 
 @inlined
@@ -127,7 +127,7 @@ def free_unshared(replica: Replica, front_blocks: int, back_blocks: int) -> None
 @inlined
 def publish(replica: Replica, held: int, strand: int, adapter: int, end: int) -> int:
     """Cache a request's blocks from its segment `held` to `end`. Returns the one it now holds."""
-    held_end, last, child = replica.segments[held].end, held, uint32(NONE)
+    held_end, last, child = replica.segments[held].end, held, NONE
     while end > held_end:
         start = max(held_end, replica.strands[strand].start_tokens >> replica.limits.block_shift)
         if start < end:
@@ -200,7 +200,7 @@ def _drop(replica: Replica, number: int) -> None:
     _unqueue(replica, number)
     has_copy = segment.next_copy != number
     if not has_copy or highest_segment(replica, segment.key) == number:
-        below = uint32(NONE) if segment.is_lowest else segment.parent
+        below = NONE if segment.is_lowest else segment.parent
         _replace_highest(replica, segment.key, number, segment.next_copy if has_copy else below)
     segments[segment.next_copy].previous_copy = segment.previous_copy
     segments[segment.previous_copy].next_copy = segment.next_copy

@@ -5,16 +5,15 @@
 
 import math
 
-from loratwin.core.compiled import inlined, uint32, uint64
+from loratwin.core.compiled import inlined
 from loratwin.core.twin import batch, hooks, waiting_queue
 from loratwin.core.twin.executor import run_step
 from loratwin.core.twin.scheduler import schedule_step
-from loratwin.core.twin.state import NONE, Replica
+from loratwin.core.twin.state import NONE, NOT_YET, Replica
 from loratwin.core.workload import BASE_MODEL
 from loratwin.core.workload.requests import Arrivals
 
 IDLE, REACHED_TIME, REACHED_COUNT = 0, 1, 2
-_NOT_YET = -1.0
 
 
 @inlined
@@ -32,13 +31,11 @@ def submit(replica: Replica, arrivals: Arrivals, row: int, sent_s: float) -> Non
         if len(arrivals.strand):
             prefix.strand, prefix.shared_tokens = arrivals.strand[row], arrivals.shared_tokens[row]
     # vLLM 0.8 loads a tokenizer at each adapter's first request, and serves nothing else meanwhile.
-    adapter = replica.adapters[request.adapter]
-    if adapter.first_use_s:
-        scheduler.frontend_free_s = max(scheduler.frontend_free_s, sent_s) + adapter.first_use_s
-        adapter.first_use_s = 0
-    if replica.costs.has_physics:
-        intake_s = replica.costs.intake_s + replica.costs.intake_token_s * request.prompt_tokens
-        scheduler.frontend_free_s = max(scheduler.frontend_free_s, sent_s) + intake_s
+    adapter, costs = replica.adapters[request.adapter], replica.costs
+    if adapter.first_use_s or costs.has_host_work:
+        begun_s = max(scheduler.frontend_free_s, sent_s) + adapter.first_use_s
+        intake_s = costs.intake_s + costs.intake_token_s * request.prompt_tokens
+        scheduler.frontend_free_s, adapter.first_use_s = begun_s + intake_s, 0
     request.first_token_s, request.next = max(scheduler.frontend_free_s, sent_s), NONE
     if scheduler.first_in_inbox == NONE:
         scheduler.first_in_inbox = index
@@ -106,7 +103,7 @@ def _new_request(replica: Replica) -> int:
     index = clients.spare_request
     if index == NONE:
         clients.requests_in_use += 1
-        return uint32(clients.requests_in_use)
+        return clients.requests_in_use
     clients.spare_request = replica.requests[index].next
     return index
 
@@ -122,7 +119,7 @@ def _receive(replica: Replica, until_s: float) -> float:
         if ready_s > until_s:
             return ready_s
         scheduler.first_in_inbox = request.next
-        request.number, request.first_token_s = totals.arrived, _NOT_YET
+        request.number, request.first_token_s = totals.arrived, NOT_YET
         replica.adapters[request.adapter].arrived += 1
         totals.arrived += 1
         totals.arrived_prompt_tokens += request.prompt_tokens
@@ -143,10 +140,13 @@ def _complete_step(replica: Replica) -> None:
     """Hand out the tokens. With async scheduling, finished requests leave a step late."""
     step = replica.step
     step.in_flight, step.last_completed = False, step.number
-    _note_first_tokens(replica)
+    if step.prefills_done:
+        _note_first_tokens(replica)
     if replica.limits.async_scheduling:
         batch.release_finished(replica)
     index = batch.take_finishing(replica)
+    if index == NONE:
+        return
     while index != NONE:
         batch.finish(replica, index)
         _record_finished(replica, index)
@@ -162,7 +162,7 @@ def _note_first_tokens(replica: Replica) -> None:
         index = replica.requests[index].older
     for _ in range(replica.step.prefills_done):
         request = replica.requests[index]
-        if request.first_token_s == _NOT_YET:
+        if request.first_token_s == NOT_YET:
             request.first_token_s = replica.step.end_s
         index = request.older
 
@@ -172,7 +172,7 @@ def _record_finished(replica: Replica, index: int) -> None:
     request, totals, clients = replica.requests[index], replica.totals, replica.clients
     ttft_s = request.first_token_s - request.arrival_s + replica.costs.frontend_s
     decode_s = replica.step.end_s - request.first_token_s
-    row = replica.finished[uint64(clients.finished)]
+    row = replica.finished[clients.finished]
     row.arrival_s, row.adapter = request.arrival_s, request.adapter + BASE_MODEL
     row.ttft_ms, row.e2e_ms = 1e3 * ttft_s, 1e3 * (ttft_s + decode_s)
     row.tpot_ms = 1e3 * decode_s / (request.output_tokens - 1)  # NaN for a single token

@@ -9,8 +9,7 @@ from loratwin.core.compiled import inlined
 from loratwin.core.twin.idle_adapters import CPU, GPU
 from loratwin.core.twin.prefix_cache import hashed, key_of
 from loratwin.core.twin.replica import open_requests
-from loratwin.core.twin.state import BASE, NONE, Fleet, Replica
-from loratwin.core.twin.state import compiled_replica_of as replica_of
+from loratwin.core.twin.state import BASE, NONE, Fleet, Replica, replica_of
 from loratwin.core.workload import BASE_MODEL
 from loratwin.core.workload.draws import splitmix
 from loratwin.core.workload.requests import Arrivals
@@ -94,7 +93,7 @@ def choose(routing: Routing, fleet: Fleet, arrivals: Arrivals, row: int) -> int:
     adapter = arrivals.adapter[row] - BASE_MODEL
     if rule.kind == WEIGHTS:
         summed = routing.summed_weights[adapter if len(routing.summed_weights) > 1 else 0]
-        return _first_above(summed, chance * summed[-1])
+        return _first_above(summed, chance * summed[count - 1])
     if rule.kind == LEAST_LOADED:
         for number in range(count):
             routing.views[number].total = -open_requests(replica_of(fleet, number, False))
@@ -142,7 +141,7 @@ def _best(views: Any, chance: float) -> int:
 @inlined
 def _lora_affinity(replica: Replica, number: int) -> float:
     """By the adapters in vLLM's metrics, which do not tell a waiting one from a running one."""
-    adapter, scheduler = replica.adapters[np.uint64(number)], replica.scheduler
+    adapter, scheduler = replica.adapters[number], replica.scheduler
     with_waiting = replica.limits.reports_waiting_adapters
     reported = scheduler.active_adapters + with_waiting * scheduler.blocked_adapters
     is_reported = (adapter.running + with_waiting * adapter.waiting > 0) & (number != BASE)
@@ -168,7 +167,7 @@ def _believed_cached(routing: Routing, replica: Replica, arrivals: Arrivals, row
     forgotten_before = routing.views[replica.number].sent_tokens - cache_tokens
     while strand != NONE:
         key = key_of(strand, arrivals.adapter[row] - BASE_MODEL)
-        sent = routing.sent_strands[hashed(key, len(routing.sent_strands)), replica.number]
+        sent = routing.sent_strands[hashed(key, len(routing.sent_strands))][replica.number]
         if sent.key == key and sent.sent_tokens > forgotten_before:
             return min(tokens, sent.tokens)
         tokens = min(tokens, replica.strands[strand].start_tokens)
@@ -183,7 +182,7 @@ def _remember(routing: Routing, replica: Replica, arrivals: Arrivals, row: int) 
     strand, tokens = arrivals.strand[row], arrivals.shared_tokens[row]
     while strand != NONE:
         key = key_of(strand, arrivals.adapter[row] - BASE_MODEL)
-        sent = routing.sent_strands[hashed(key, len(routing.sent_strands)), replica.number]
+        sent = routing.sent_strands[hashed(key, len(routing.sent_strands))][replica.number]
         sent.tokens = max(tokens, sent.tokens) if sent.key == key else tokens
         sent.key, sent.sent_tokens = key, view.sent_tokens
         tokens = min(tokens, replica.strands[strand].start_tokens)

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loratwin.core.compiled import announce_compiling
 from loratwin.core.twin.fleet import ENDED, NEEDS_REQUESTS, NEVER, run_stock, run_with_hooks
 from loratwin.core.twin.mechanisms.base import Mechanism
 from loratwin.core.twin.routing import Routing
-from loratwin.core.twin.state import REQUEST, Fleet, Replica, replica_of, request_pool
+from loratwin.core.twin.state import REQUEST, Fleet, Replica, request_pool, view_of
 from loratwin.core.workload import Traffic
 from loratwin.core.workload.requests import NO_ARRIVALS
 
@@ -19,14 +18,13 @@ class Run:
         self, fleet: Fleet, routing: Routing, traffic: Traffic, mechanisms: Sequence[Mechanism]
     ) -> None:
         self._kernel = run_with_hooks if mechanisms else run_stock
-        announce_compiling(self._kernel)
         self.fleet, self._routing, self._batches = fleet, routing, traffic.batches()
         self._next_batch()
         self._mechanisms, self._due_s = mechanisms, [0.0] * len(mechanisms)
         self._control(0.0)
 
     def replica(self, number: int = 0) -> Replica:
-        return replica_of(self.fleet, number)
+        return view_of(self.fleet, number)
 
     def advance(self, pause_s: float = math.inf, pause_step: int = NEVER) -> bool:
         """Run on to a time, or to a step of the first replica. False means that it has ended."""

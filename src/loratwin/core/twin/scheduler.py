@@ -7,30 +7,38 @@ from loratwin.core.twin.state import NONE, Replica
 
 @inlined
 def schedule_step(replica: Replica) -> None:
-    step = replica.step
+    step, scheduler = replica.step, replica.scheduler
     step.number += 1
     step.prefill_tokens = step.prefills_done = step.preempted = step.misses = 0
     step.load_s = step.skipped = step.prefill_pairs = 0.0
-    budget = _continue_running(replica)
-    has_room = budget > 0 and replica.scheduler.running < replica.limits.sequences
-    if has_room and replica.scheduler.waiting and not step.preempted:
-        _admit_waiting(replica, budget)
+    chunk = _make_room(replica)
+    step.decode_tokens = scheduler.decoding
+    scheduler.context_tokens += scheduler.decoding
+    if chunk:
+        batch.prefill(replica, scheduler.prefilling, chunk)
+    if scheduler.waiting and not step.preempted:
+        budget = replica.limits.batched_tokens - step.decode_tokens - chunk
+        if budget > 0 and scheduler.running < replica.limits.sequences:
+            _admit_waiting(replica, budget)
 
 
 @inlined
-def _continue_running(replica: Replica) -> int:
+def _make_room(replica: Replica) -> int:
     """Running requests go first. While their blocks do not fit, the newest is preempted.
 
-    Returns the tokens that are left of the step's budget.
+    Returns how many tokens of a prefill in progress the step takes.
     """
     scheduler, step, cache = replica.scheduler, replica.step, replica.kv_cache
+    due = kv_cache.decode_blocks_due(replica, step.number)
+    if due <= cache.free_blocks and scheduler.prefilling == NONE and not hooks.reorders(replica):
+        kv_cache.allocate(replica, due)  # the usual step, for which the loop below is slow
+        return 0
     allocated, may_displace = 0, True
     while True:
         # Unlike a preemption for lack of blocks, a mechanism's does not hold up admission.
         victim = hooks.request_to_displace(replica) if may_displace else NONE
         if victim == NONE:
             may_displace, victim = False, scheduler.newest_running
-            budget = replica.limits.batched_tokens - scheduler.decoding
             # Older requests get their blocks before the newest is freed, so those evict first.
             due = kv_cache.decode_blocks_due(replica, step.number) - allocated
             granted = min(due, cache.free_blocks)
@@ -38,19 +46,15 @@ def _continue_running(replica: Replica) -> int:
             allocated += granted
             chunk = chunk_blocks = 0
             if scheduler.prefilling != NONE:
+                budget = replica.limits.batched_tokens - scheduler.decoding
                 chunk = min(batch.tokens_to_prefill(replica, victim), budget)
                 computed = replica.requests[victim].computed
                 chunk_blocks = kv_cache.blocks_to_extend(replica, computed, chunk)
             if granted == due and chunk_blocks <= cache.free_blocks:
-                break
+                return chunk
             step.preempted += 1
         replica.totals.preemptions += 1
         batch.preempt(replica, victim)
-    step.decode_tokens = scheduler.decoding
-    scheduler.context_tokens += scheduler.decoding
-    if chunk:
-        batch.prefill(replica, scheduler.prefilling, chunk)
-    return budget - chunk
 
 
 @inlined
@@ -71,6 +75,8 @@ def _admit_waiting(replica: Replica, budget: int) -> None:
         batch.join(replica, index, hit)
         batch.prefill(replica, index, chunk)
         budget -= chunk
+        if replica.scheduler.waiting == 0:
+            return
         if budget == 0 or replica.scheduler.running == replica.limits.sequences:
             break
     replica.step.skipped = waiting_queue.count_skipped(replica, index)

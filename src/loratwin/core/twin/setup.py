@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.core.compiled import kernel
+from loratwin.core.compiled import FEW, kernel
 from loratwin.core.errors import InputError
 from loratwin.core.profile import EngineSettings, Profile, slot_rank
 from loratwin.core.profile.physics import TokenCurve
 from loratwin.core.profile.versions import frees_unkeyed_blocks_first, reports_waiting_adapters
 from loratwin.core.twin import idle_adapters, routing, state
-from loratwin.core.twin.routers import Router
+from loratwin.core.twin.routers import RoundRobin, Router
 from loratwin.core.twin.routing import Routing
 from loratwin.core.twin.server import ServerConfig
-from loratwin.core.twin.state import Fleet, replica_of
+from loratwin.core.twin.state import Fleet, view_of
 from loratwin.core.twin.waiting_queue import NO_HEAD
 from loratwin.core.workload import Traffic
 from loratwin.core.workload.requests import BATCH_REQUESTS, MAX_DURATION_S
@@ -24,7 +25,8 @@ from loratwin.core.workload.requests import BATCH_REQUESTS, MAX_DURATION_S
 MAX_CACHED_BLOCKS = 2**27  # in all replicas together
 # A run without a duration ends here at the latest, so that an absurd one cannot hang.
 _LONGEST_RUN_S = 2.0 * MAX_DURATION_S
-_FIRST_LOG_ROWS = 2**17
+_FIRST_LOG_ROWS = 2**21  # pages that are never written take no memory
+_cost_values = itemgetter(*state.COSTS.names or ())
 
 
 @dataclass
@@ -35,6 +37,7 @@ class Deployed:
     stock: Profile
     profile: Profile
     is_registered: NDArray[np.bool_]  # for each adapter
+    ranks: NDArray[np.int32]  # of those that are
     max_rank: int
     kv_tokens: int
     prefix_caching: bool
@@ -43,7 +46,8 @@ class Deployed:
     def of(
         cls, profile: Profile, server: ServerConfig, traffic: Traffic, is_registered: NDArray
     ) -> "Deployed":
-        largest = int(traffic.ranks[is_registered].max(initial=0))
+        ranks = traffic.ranks[is_registered]
+        largest = int(ranks[ranks.argmax()]) if len(ranks) else 0
         if server.slots == 0 and largest:
             raise InputError("slots is 0, so no adapter can run. Give at least 1 slot.")
         if server.max_rank is not None and server.max_rank < largest:
@@ -58,11 +62,16 @@ class Deployed:
         kv_tokens = adjusted.kv_tokens(server.slots, max_rank)
         if kv_tokens and adjusted.memory.window:
             kv_tokens = _with_windows(kv_tokens, adjusted, traffic)
-        return cls(server, profile, adjusted, is_registered, max_rank, kv_tokens, bool(caching))
+        return cls(server, profile, adjusted, is_registered, ranks, max_rank, kv_tokens, caching)
 
     @property
     def starts(self) -> bool:
         return self.profile.starts(self.server.slots, self.max_rank, self.server.max_model_len)
+
+    @property
+    def cpu_slots(self) -> int:
+        given = self.server.cpu_slots
+        return max(len(self.ranks), self.server.slots) if given is None else given
 
     @property
     def blocks(self) -> int:
@@ -94,19 +103,23 @@ def _with_windows(kv_tokens: int, profile: Profile, traffic: Traffic) -> int:
     return int(tokens // engine.block_tokens) * engine.block_tokens
 
 
-def _curves_s(servers: Sequence[Deployed]) -> tuple[NDArray, list[int]]:
-    """The table of each distinct profile, end to end, and where each server's starts."""
-    tables, start_by_profile = [np.zeros(1)], {}
+def _curves_s(servers: Sequence[Deployed]) -> tuple[NDArray, list[range]]:
+    """The table of each distinct token curve, end to end, and each server's rows of that."""
+    tables, rows_by_profile, end = [], {}, 0
     for profile in (each.profile for each in servers):
-        if profile.physics and id(profile) not in start_by_profile:
-            start_by_profile[id(profile)] = sum(map(len, tables))
+        if id(profile) not in rows_by_profile:
             tables.append(_curve_s(profile.physics.curve, profile.engine))
-    return np.concatenate(tables), [start_by_profile.get(id(each.profile), 0) for each in servers]
+            start, end = end, end + len(tables[-1])
+            rows_by_profile[id(profile)] = range(start, end)
+    joined = tables[0] if len(tables) == 1 else np.concatenate(tables)
+    return joined, [rows_by_profile[id(each.profile)] for each in servers]
 
 
 @lru_cache(16)
 def _curve_s(curve: TokenCurve, engine: EngineSettings) -> NDArray:
-    return curve.ms_at(np.arange(engine.max_batched_tokens + 1), engine.graph_tokens) / 1e3
+    """By the tokens in a step. The last row holds for all later ones."""
+    most_tokens = engine.max_batched_tokens if any(curve.ms) else 0
+    return curve.ms_at(np.arange(most_tokens + 1), engine.graph_tokens) / 1e3
 
 
 def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
@@ -127,16 +140,16 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
     foreseen = any(mechanism.needs_all_arrivals for mechanism in mechanisms)
     concurrency = min(traffic.concurrency or 0, traffic.expected_requests)
     steps_ahead = max(64, _power_of_two_above(traffic.longest_output_tokens))
-    curves_s, curve_starts = _curves_s(servers)
-    replicas = list(map(_replica, servers, [traffic] * count, curve_starts))
+    block_tokens = max(each.profile.engine.block_tokens for each in servers)
+    curves_s, curve_rows = _curves_s(servers)
     fleet = Fleet(
-        replicas=np.array(replicas, state.REPLICA),
+        replicas=np.zeros(count, state.REPLICA),
         adapters=np.zeros((count, 1 + adapters + idle_adapters.ANCHORS), state.ADAPTER),
         adapter_options=np.zeros((count, 1 + adapters if mechanisms else 0), state.ADAPTER_OPTIONS),
-        queue_heads=np.full((count, 2, 2 * _power_of_two_above(adapters)), NO_HEAD),
+        queue_heads=np.empty((count, 2, 2 * _power_of_two_above(adapters)), np.int64),
         finishing_at=np.zeros((count, steps_ahead), np.uint32),
         finishing_bits=np.zeros((count, steps_ahead // 64), np.uint64),
-        blocks_due=np.zeros((count, max(e.profile.engine.block_tokens for e in servers)), "i8"),
+        blocks_due=np.zeros((count, 2 * block_tokens + FEW), np.int32),
         # Every segment has a block, and untouched pages take no memory.
         segments=np.zeros((count, cached_blocks + 2), state.SEGMENT),
         segment_buckets=np.zeros((count, buckets), np.uint32),
@@ -150,106 +163,116 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
         done_s=np.zeros(_power_of_two_above(concurrency)),
         all_arrival_s=np.empty(foreseen * (expected_rows + adapters + 1)),
     )
+    fleet.queue_heads.fill(NO_HEAD)
+    fleet.replicas["limits"] = [_limits(each, traffic, count > 1) for each in servers]
+    fleet.replicas["costs"] = list(map(_costs, servers, curve_rows))
+    ranks = traffic.ranks.astype(float)
     for number, each in enumerate(servers):
-        load, limits = each.profile.load, fleet.replicas[number]["limits"]
-        _register_adapters(
+        load = each.profile.load
+        _start_replica(
+            fleet.replicas[number:],
             fleet.adapters[number],
             each.is_registered,
-            load.from_cpu_ms(traffic.ranks) / 1e3,
-            load.from_disk_ms(traffic.ranks) / 1e3,
-            each.server.cold_start * load.first_use_ms / 1e3,
-            limits["slots"],
-            limits["cpu_slots"],
+            load.from_cpu_ms(ranks),
+            load.from_disk_ms(ranks),
+            float(each.server.cold_start * load.first_use_ms),
         )
         for mechanism in each.server.mechanisms:
-            mechanism.configure(replica_of(fleet, number), each.stock, traffic)
+            mechanism.configure(view_of(fleet, number), each.stock, traffic)
     return fleet
 
 
-def new_routing(router: Router, weights: NDArray, fleet: Fleet, traffic: Traffic) -> Routing:
-    count, rule = len(fleet.replicas), router.rule()
-    rows = 1
-    if count == 1:
-        rule["kind"] = routing.ROUND_ROBIN  # there is nothing to choose, and so nothing to poll
-    elif rule["prefix"]:
+def new_routing(router: Router, weights: NDArray, traffic: Traffic) -> Routing:
+    count, rule, rows = weights.shape[1], router.rule(), 1
+    if rule["prefix"]:
         keys = len(traffic.strands) * (len(traffic.ranks) + 1)
         rows = _power_of_two_above(min(16 * keys, 2**22 // count, 2**14))
     sent_strands = np.zeros((rows, count), routing.SENT_STRAND)
     return Routing(rule, weights.cumsum(axis=1), np.zeros(count, routing.VIEW), sent_strands)
 
 
-def _replica(deployed: Deployed, traffic: Traffic, curve_start: int) -> tuple:
-    profile, server, blocks = deployed.profile, deployed.server, deployed.blocks
-    settings, ranks = profile.engine, traffic.ranks[deployed.is_registered]
-    cpu_slots = max(len(ranks), server.slots) if server.cpu_slots is None else server.cpu_slots
-    limits = _values(
+# With one replica there is nothing to choose, and so nothing to poll or to remember.
+NO_ROUTING = Routing(
+    RoundRobin().rule(),
+    np.ones((1, 1)),
+    np.zeros(1, routing.VIEW),
+    np.zeros((1, 1), routing.SENT_STRAND),
+)
+
+
+def _limits(deployed: Deployed, traffic: Traffic, is_routed: bool) -> tuple:
+    engine = deployed.profile.engine
+    return _values(
         state.LIMITS,
-        slots=server.slots,
-        cpu_slots=cpu_slots,
-        blocks=blocks,
-        block_shift=settings.block_tokens.bit_length() - 1,
-        batched_tokens=settings.max_batched_tokens,
-        sequences=settings.max_sequences,
-        open_requests=settings.max_open_requests or 2**62,
+        slots=deployed.server.slots,
+        cpu_slots=deployed.cpu_slots,
+        blocks=deployed.blocks,
+        block_shift=engine.block_tokens.bit_length() - 1,
+        batched_tokens=engine.max_batched_tokens,
+        sequences=engine.max_sequences,
+        open_requests=engine.max_open_requests or 2**62,
         end_s=traffic.duration_s or _LONGEST_RUN_S,
-        async_scheduling=settings.async_scheduling,
-        reserve_whole_sequence=settings.reserve_whole_sequence,
-        finishing_holds_slot=settings.finishing_holds_slot,
+        async_scheduling=engine.async_scheduling,
+        reserve_whole_sequence=engine.reserve_whole_sequence,
+        finishing_holds_slot=engine.finishing_holds_slot,
         prefix_caching=deployed.prefix_caching,
-        unkeyed_blocks_first=frees_unkeyed_blocks_first(settings.vllm_version),
-        reports_waiting_adapters=reports_waiting_adapters(settings.vllm_version),
+        unkeyed_blocks_first=frees_unkeyed_blocks_first(engine.vllm_version),
+        reports_waiting_adapters=is_routed and reports_waiting_adapters(engine.vllm_version),
+        is_routed=is_routed,
     )
+
+
+def _costs(deployed: Deployed, curve: range) -> tuple:
+    profile, server, ranks = deployed.profile, deployed.server, deployed.ranks
     load, mean_rank = profile.load, int(ranks.sum()) / max(1, len(ranks))
     # With no spare CPU slot, an adapter evicted from the GPU is dropped from CPU memory too.
-    from_disk_ms = (cpu_slots == server.slots) * load.from_disk_ms(mean_rank)
+    from_disk_ms = (deployed.cpu_slots == server.slots) * load.from_disk_ms(mean_rank)
     follow_batch = any(mechanism.kernels_follow_batch for mechanism in server.mechanisms)
-    on_gpu, on_cpu = min(len(ranks), server.slots), min(len(ranks), cpu_slots)
-    costs = _values(
-        state.COSTS,
-        **profile.server_costs(server.slots, deployed.max_rank, follow_batch, on_cpu),
+    on_cpu = min(len(ranks), deployed.cpu_slots)
+    costs = profile.server_costs(server.slots, deployed.max_rank, follow_batch, on_cpu)
+    costs.update(
         free_context_tokens=profile.prefill_attention.free_tokens,
-        has_physics=profile.physics is not None,
-        curve_start=curve_start,
+        curve_start=curve[0],
+        curve_end=curve[-1],
         reload_s=load.reload_factor * (load.from_cpu_ms(mean_rank) + from_disk_ms) / 1e3,
         frontend_s=profile.step.frontend_ms / 1e3,
     )
-    return (
-        limits,
-        costs,
-        _values(state.OPTIONS, max_wait_s=np.inf),
-        _values(state.STEP),
-        _values(state.SCHEDULER, adapters_on_gpu=on_gpu, adapters_on_cpu=on_cpu),
-        _values(state.KV_CACHE, free_blocks=blocks),
-        _values(state.TOTALS, fewest_free_blocks=blocks),
-    )
+    return _cost_values(costs)
 
 
 @kernel
-def _register_adapters(
+def _start_replica(
+    replicas: NDArray,
     adapters: NDArray,
     is_registered: NDArray,
-    cpu_load_s: NDArray,
-    disk_load_s: NDArray,
-    first_use_s: float,
-    slots: int,
-    cpu_slots: int,
+    cpu_load_ms: NDArray,
+    disk_load_ms: NDArray,
+    first_use_ms: float,
 ) -> None:
-    """vLLM activates every adapter as it starts, so both caches begin with the last ones."""
-    count, later = len(is_registered), 0
+    """The first of `replicas`. vLLM activates every adapter as it starts, so both of its caches
+    begin with the last ones.
+    """
+    replica, count = replicas[0], len(is_registered)
+    limits, scheduler = replica.limits, replica.scheduler
+    replica.kv_cache.free_blocks = replica.totals.fewest_free_blocks = limits.blocks
+    replica.options.max_wait_s = np.inf
     for tier in (idle_adapters.GPU, idle_adapters.CPU):
         anchor = adapters[count + 1 + tier]
         anchor.older = anchor.newer = count + 1 + tier
     for number in range(count, 0, -1):
         adapter = adapters[number]
-        adapter.cpu_load_s, adapter.disk_load_s = cpu_load_s[number - 1], disk_load_s[number - 1]
-        adapter.first_use_s, adapter.idle_after_step = first_use_s, -1
+        adapter.cpu_load_s = cpu_load_ms[number - 1] / 1e3
+        adapter.disk_load_s = disk_load_ms[number - 1] / 1e3
+        adapter.first_use_s, adapter.idle_after_step = first_use_ms / 1e3, -1
         adapter.tier = idle_adapters.DISK
-        if is_registered[number - 1] and later < cpu_slots:
-            adapter.tier = idle_adapters.GPU if later < slots else idle_adapters.CPU
+        if is_registered[number - 1] and scheduler.adapters_on_cpu < limits.cpu_slots:
+            has_slot = scheduler.adapters_on_gpu < limits.slots
+            adapter.tier = idle_adapters.GPU if has_slot else idle_adapters.CPU
             adapter.older = count + 1 + adapter.tier
             adapter.newer = adapters[adapter.older].newer
             adapters[adapter.older].newer = adapters[adapter.newer].older = number
-            later += 1
+            scheduler.adapters_on_gpu += has_slot
+            scheduler.adapters_on_cpu += 1
 
 
 def _values(kind: np.dtype, **values: float) -> tuple:

@@ -12,8 +12,9 @@ from loratwin.core.twin.outcome import Outcome
 from loratwin.core.twin.routers import RoundRobin, Router
 from loratwin.core.twin.run import Run
 from loratwin.core.twin.server import ServerConfig
-from loratwin.core.twin.setup import Deployed, new_fleet, new_routing
-from loratwin.core.workload import Scenario, Traffic, Workload
+from loratwin.core.twin.setup import NO_ROUTING, Deployed, new_fleet, new_routing
+from loratwin.core.workload import Lengths, Scenario, Traffic, Workload
+from loratwin.core.workload.prefixes import prefixes_from_hashes
 
 MAX_SERIES_ROWS = 1_000_000
 MAX_REPLICAS = 1024
@@ -92,11 +93,12 @@ def start_run(
 
 
 def compile_now(with_mechanisms: bool = False) -> None:
-    """Fill numba's cache, so that jobs started together do not each compile."""
+    """Compile the core's kernels into numba's cache, by using each of them once."""
     profile = load_profile(shipped_names()[0])
-    workload = Workload([1], [8], profile.lengths, duration_s=9)
+    prefixes_from_hashes(np.zeros(1), np.ones(1, int), 1)
+    workload = Workload([1], [8], Lengths.fixed(1, 1), duration_s=9)
     for mechanisms in ([], [Eviction()])[: 1 + with_mechanisms]:
-        simulate(profile, workload, ServerConfig(1, mechanisms=mechanisms)).summary()
+        simulate(profile, workload, ServerConfig(1, mechanisms=mechanisms))
 
 
 def _deploy(
@@ -117,9 +119,8 @@ def _deploy(
         if count > 1 and mechanism.needs_all_arrivals:
             raise InputError(f"This {mechanism.name} works on one server only. Leave it out.")
     weights = router.weights_by_adapter(adapters, count)
-    is_registered = np.ones((count, adapters), bool)
-    if len(weights) > 1:
-        is_registered[:] = weights[1:].T > 0
+    is_registered = np.empty((count, adapters), bool)
+    is_registered[:] = weights[1:].T > 0 if len(weights) > 1 else True
     return [
         Deployed.of(profile, server, traffic, its_adapters)
         for profile, server, its_adapters in zip(profiles, servers, is_registered, strict=True)
@@ -127,14 +128,16 @@ def _deploy(
 
 
 def _start(deployed: list[Deployed], traffic: Traffic, router: Router, weights: np.ndarray) -> Run:
-    longest = np.array([traffic.longest_request_tokens])
     if len(weights) > 1:
-        longest = traffic.longest_request_tokens_by_adapter()
-    for each, its_weights in zip(deployed, weights.T, strict=True):
-        each.require_room_for(int(longest[its_weights > 0].max(initial=0)))
-    fleet = new_fleet(deployed, traffic)
+        by_adapter = traffic.longest_request_tokens_by_adapter()
+        longest = (by_adapter * (weights.T > 0)).max(axis=1).tolist()
+    else:
+        longest = [traffic.longest_request_tokens * (weight > 0) for weight in weights[0].tolist()]
+    for each, tokens in zip(deployed, longest, strict=True):
+        each.require_room_for(tokens)
+    routing = new_routing(router, weights, traffic) if len(deployed) > 1 else NO_ROUTING
     mechanisms = [mechanism for each in deployed for mechanism in each.server.mechanisms]
-    return Run(fleet, new_routing(router, weights, fleet, traffic), traffic, mechanisms)
+    return Run(new_fleet(deployed, traffic), routing, traffic, mechanisms)
 
 
 def _run_with_series(run: Run, traffic: Traffic, interval_s: float) -> np.ndarray:

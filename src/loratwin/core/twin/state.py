@@ -15,6 +15,7 @@ from loratwin.core.profile.step_time import server_costs
 
 NONE = 0
 BASE = 0
+NOT_YET = -1.0  # as `first_token_s`
 
 
 def _record(**fields_by_type: str) -> np.dtype:
@@ -26,17 +27,18 @@ LIMITS = _record(
     i8="slots cpu_slots blocks block_shift batched_tokens sequences open_requests",
     f8="end_s",
     b1="""async_scheduling reserve_whole_sequence finishing_holds_slot
-    prefix_caching unkeyed_blocks_first reports_waiting_adapters""",
+    prefix_caching unkeyed_blocks_first reports_waiting_adapters is_routed""",
 )
 
 # What `step_time` takes, and the costs outside it.
 _ANY_ENGINE = EngineSettings.model_construct()
 _STEP_COSTS = server_costs(vars(StepCosts(base_ms=1)), 0, 0, 0)
 _STEP_COSTS |= NO_PHYSICS.server_costs(0, 0, _ANY_ENGINE)
+_SWITCHES = [name for name, value in _STEP_COSTS.items() if isinstance(value, bool)]
 COSTS = _record(
-    f8=" ".join(_STEP_COSTS) + " reload_s frontend_s",
-    i8="free_context_tokens curve_start",
-    b1="has_physics",
+    f8=" ".join(name for name in _STEP_COSTS if name not in _SWITCHES) + " reload_s frontend_s",
+    i8="free_context_tokens curve_start curve_end",
+    b1=" ".join(_SWITCHES),
 )
 
 # Mechanisms that are switched on. All zero is stock vLLM.
@@ -104,9 +106,9 @@ def request_pool(rows: int) -> np.ndarray:
     """Room for open requests, each in one line of the CPU's cache."""
     size = REQUEST.itemsize
     memory = np.empty((rows + 1) * size, np.uint8)
-    pool = np.ndarray(rows, REQUEST, memory, -memory.ctypes.data % size)
-    pool["next"][NONE] = NONE
-    return pool
+    start = -memory.ctypes.data % size
+    memory[start : start + size] = 0  # request 0 ends every list
+    return np.ndarray(rows, REQUEST, memory, start)
 
 
 # Beside each request, with prefix caching: what it shares, the last segment that it holds, and its
@@ -157,7 +159,8 @@ class Fleet(NamedTuple):
     # The first decoding request that ends at each step, by step number modulo the length.
     finishing_at: Any
     finishing_bits: Any  # one for each of those steps, set if it may have a request
-    # How many decoding requests need a new block, by step number modulo the block size.
+    # How many decoding requests need a new block, by step number modulo the block size. The counts
+    # are there twice in a row, so that a stretch of them need not wrap around.
     blocks_due: Any
     segments: Any
     segment_buckets: Any
@@ -207,7 +210,7 @@ class Replica(NamedTuple):
     all_arrival_s: Any
 
 
-def replica_of(fleet: Fleet, number: int, has_hooks: bool = True) -> Replica:
+def view_of(fleet: Fleet, number: int, has_hooks: bool = True) -> Replica:
     state = fleet.replicas[number]
     return Replica(
         number,
@@ -239,4 +242,4 @@ def replica_of(fleet: Fleet, number: int, has_hooks: bool = True) -> Replica:
     )
 
 
-compiled_replica_of = pasted(replica_of)
+replica_of = pasted(view_of)  # the same, within a kernel

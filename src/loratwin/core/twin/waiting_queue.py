@@ -7,7 +7,7 @@ tree holds the adapters that have a slot, and the other those that would need on
 
 import numpy as np
 
-from loratwin.core.compiled import inlined, prefetch_record, uint32, uint64
+from loratwin.core.compiled import inlined, prefetch_record
 from loratwin.core.twin.state import BASE, NONE, Replica
 
 HAS_SLOT, NEEDS_SLOT = 0, 1
@@ -54,12 +54,16 @@ def next_in_line(replica: Replica) -> int:
 @inlined
 def remove(replica: Replica, index: int) -> None:
     """Take out a request that is the first of its adapter."""
-    request = replica.requests[index]
-    replica.adapters[request.adapter].first_waiting = request.next
+    number, head = replica.requests[index].adapter, replica.requests[index].next
+    side = _side(replica, number)
+    replica.adapters[number].first_waiting = head
+    _count(replica, number, side, -1)
+    if head == NONE:
+        _set_leaf(replica, side, number, NO_HEAD)
+        return
     # A long queue is far larger than the CPU's cache, and the next removal reads this one.
-    prefetch_record(replica.requests[replica.requests[request.next].next])
-    _count(replica, request.adapter, -1)
-    _post_head(replica, request.adapter)
+    prefetch_record(replica.requests[replica.requests[head].next])
+    _set_leaf(replica, side, number, _entry(replica.requests[head].order, number))
 
 
 @inlined
@@ -72,7 +76,8 @@ def change_side(replica: Replica, number: int) -> None:
         replica.scheduler.blocked += change * waiting
         replica.scheduler.blocked_adapters += change
         _set_leaf(replica, 1 - side, number, NO_HEAD)
-        _post_head(replica, number)
+        head = replica.requests[replica.adapters[number].first_waiting]
+        _set_leaf(replica, side, number, _entry(head.order, number))
 
 
 @inlined
@@ -94,12 +99,13 @@ def count_skipped(replica: Replica, stopped_at: int) -> float:
 @inlined
 def _insert(replica: Replica, index: int, order: int) -> None:
     requests, request = replica.requests, replica.requests[index]
-    adapter = replica.adapters[request.adapter]
+    number = request.adapter
+    adapter, side = replica.adapters[number], _side(replica, number)
     request.order = order
-    _count(replica, request.adapter, 1)
+    _count(replica, number, side, 1)
     if adapter.first_waiting == NONE or order < requests[adapter.first_waiting].order:
         request.next, adapter.first_waiting = adapter.first_waiting, index
-        _post_head(replica, request.adapter)
+        _set_leaf(replica, side, number, _entry(order, number))
     else:
         before = adapter.last_waiting
         if order < requests[before].order:  # only with priorities
@@ -117,9 +123,9 @@ def _side(replica: Replica, number: int) -> int:
 
 
 @inlined
-def _count(replica: Replica, number: int, change: int) -> None:
+def _count(replica: Replica, number: int, side: int, change: int) -> None:
     adapter, scheduler = replica.adapters[number], replica.scheduler
-    blocked_change = change * _side(replica, number)
+    blocked_change = change * side
     scheduler.blocked_adapters += blocked_change * (adapter.waiting == (change < 0))
     adapter.waiting += change
     scheduler.waiting += change
@@ -129,32 +135,30 @@ def _count(replica: Replica, number: int, change: int) -> None:
 @inlined
 def _request_of(replica: Replica, entry: int) -> int:
     if entry == NO_HEAD:
-        return uint32(NONE)
-    return replica.adapters[uint64(entry & _ADAPTER_MASK)].first_waiting
+        return NONE
+    return replica.adapters[entry & _ADAPTER_MASK].first_waiting
 
 
 @inlined
-def _post_head(replica: Replica, number: int) -> None:
-    head = replica.adapters[number].first_waiting
-    entry = (replica.requests[head].order << _ADAPTER_BITS) | number
-    _set_leaf(replica, _side(replica, number), number, NO_HEAD if head == NONE else entry)
+def _entry(order: int, number: int) -> int:
+    return (order << _ADAPTER_BITS) | number
 
 
 @inlined
 def _first_entry(replica: Replica, side: int) -> int:
-    return min(replica.queue_heads[side, 0], replica.queue_heads[side, 1])
+    return min(replica.queue_heads[side][0], replica.queue_heads[side][1])
 
 
 @inlined
 def _set_leaf(replica: Replica, side: int, number: int, entry: int) -> None:
-    tree, one = replica.queue_heads[uint64(side)], uint64(1)
-    node = uint64(len(tree) // 2 + number)
+    tree = replica.queue_heads[side]
+    node = len(tree) // 2 + number
     # Most requests are admitted at once, so one entry waits in place 0, outside the tree.
     if tree[0] & _ADAPTER_MASK == number or min(tree[0], tree[node]) == NO_HEAD:
         tree[0] = entry
         return
-    while node > one:
+    while node > 1:
         tree[node] = entry
-        entry = min(entry, tree[node ^ one])
-        node >>= one
+        entry = min(entry, tree[node ^ 1])
+        node >>= 1
     tree[1] = entry

@@ -10,11 +10,10 @@ _LOW_32_BITS = np.uint64(2**32 - 1)
 _1, _32 = np.uint64(1), np.uint64(32)
 
 
-def alias_table(weights: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
+def alias_table(shares: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
     """Walker's table: column i stays i with chance `keep[i]`, and otherwise becomes `alias[i]`."""
-    keep = weights / weights.sum() * len(weights)
-    alias = np.arange(len(weights), dtype=np.int32)
-    _pair_columns(keep, alias, np.argsort(keep, kind="stable"))
+    keep, alias = shares * len(shares), np.arange(len(shares), dtype=np.int32)
+    _pair_columns(keep, alias, keep.argsort(kind="stable"))
     return keep, alias
 
 

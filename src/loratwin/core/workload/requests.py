@@ -92,22 +92,27 @@ def numbers_between(name: str, values: ArrayLike, low: float, high: float) -> ND
         array = np.array(values, dtype=np.float64)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a list of numbers.") from error
-    if array.ndim != 1:
-        raise InputError(f"{name} must be a flat list of numbers.")
-    outside = ~((array >= low) & (array <= high))
-    if outside.any():
-        raise InputError(
-            f"{name} has {array[outside][0]:g}: give numbers from {low:,} to {high:,}."
-        )
+    _require_all_between(name, array, low, high)
     return array
 
 
 def whole_numbers_between(name: str, values: ArrayLike, low: int, high: int) -> NDArray[np.int32]:
+    if isinstance(values, np.ndarray) and values.dtype.kind == "i":
+        _require_all_between(name, values, low, high)
+        return values.astype(np.int32)
     array = numbers_between(name, values, low, high)
     whole = array.astype(np.int32)
     if (whole != array).any():
         raise InputError(f"{name} has {array[whole != array][0]:g}: give whole numbers.")
     return whole
+
+
+def _require_all_between(name: str, array: NDArray, low: float, high: float) -> None:
+    if array.ndim != 1:
+        raise InputError(f"{name} must be a flat list of numbers.")
+    if len(array) and not low <= array[array.argmin()] <= array[array.argmax()] <= high:
+        outside = array[~((array >= low) & (array <= high))]
+        raise InputError(f"{name} has {outside[0]:g}: give numbers from {low:,} to {high:,}.")
 
 
 def checked_ranks(ranks: ArrayLike) -> NDArray[np.int32]:

@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loratwin.core.errors import InputError, require_whole
 from loratwin.core.workload.lengths import Lengths
@@ -53,12 +55,17 @@ class Scenario:
     ) -> Workload:
         require_whole("adapters", adapters, 1, MAX_ADAPTERS)
         require_whole("seed", seed, 0, MAX_SEED)
-        turn = np.arange(adapters)
-        rates = np.take(self.rates_per_s, turn % len(self.rates_per_s))
-        ranks = np.take(self.ranks[::-1], turn % len(self.ranks))
-        np.random.Generator(np.random.SFC64([seed, 1])).shuffle(ranks)
+        rate_turn, rank_turn = _turns(adapters, seed, len(self.rates_per_s), len(self.ranks))
+        rates, ranks = np.array(self.rates_per_s)[rate_turn], np.array(self.ranks[::-1])[rank_turn]
         shared_tokens = self.shared_prefix_tokens
         return Workload(rates, ranks, lengths, duration_s, seed, gap_cv, 0, shared_tokens)
+
+
+@lru_cache(64)
+def _turns(adapters: int, seed: int, rates: int, ranks: int) -> tuple[NDArray, NDArray]:
+    """Which rate and which rank each adapter gets. All the scenarios of a sweep share these."""
+    shuffled = np.random.Generator(np.random.SFC64([seed, 1])).permutation(adapters)
+    return np.arange(adapters) % rates, shuffled % ranks
 
 
 def _parse_list(name: str, text: str) -> tuple:

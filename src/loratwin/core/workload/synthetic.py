@@ -73,6 +73,8 @@ class Workload:
 
     def batches(self) -> Iterator[Requests]:
         batches = self._poisson_batches() if self.gap_cv == 1 else self._bursty_requests().batches()
+        if not self.shared_prefix_tokens:
+            return batches
         return (with_system_prompts(batch, self.shared_prefix_tokens) for batch in batches)
 
     def longest_request_tokens_by_adapter(self) -> NDArray:
@@ -95,10 +97,9 @@ class Workload:
         count = int(self.total_rate_per_s * self.duration_s + generator.random())
         if count == 0:
             return
-        key = generator.bit_generator.random_raw(1)[0]
-        table = alias_table(self._stream_rates_per_s)
-        deck = np.stack((self.lengths.prompt_tokens, self.lengths.output_tokens), axis=1)
-        now_s = 0.0
+        key = np.uint64(generator.bit_generator.random_raw())
+        table = alias_table(self._stream_rates_per_s / self.total_rate_per_s)
+        deck, now_s = self.lengths.pairs.copy(), 0.0
         for drawn in range(0, count, BATCH_REQUESTS):
             batch = empty_requests(min(BATCH_REQUESTS, count - drawn))
             gaps = generator.standard_exponential(out=batch.arrival_s)

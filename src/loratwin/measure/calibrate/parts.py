@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from loratwin.core.profile import Profile, StepShape
-from loratwin.core.profile.physics import NO_PHYSICS
 
 
 class Part(NamedTuple):
@@ -48,7 +47,7 @@ _LEAST_BASE_MS = 1e-3
 
 
 def with_factors(estimate: Profile, factors: Mapping[str, float]) -> Profile:
-    physics = estimate.physics or NO_PHYSICS
+    physics = estimate.physics
     sections: dict[str, Any] = dict(physics) | {"step": estimate.step, "load": estimate.load}
     changes: dict[str, dict[str, Any]] = {name: {} for name in sections}
     for name, part in PARTS.items():
@@ -77,7 +76,7 @@ def shares_of(estimate: Profile, slots: int, max_rank: int, step_times: float) -
         alone = with_factors(estimate, nothing | {name: 1.0})
         if name not in OF_THE_HOST:
             return float(np.max((alone.step_ms(shape) - _LEAST_BASE_MS) / step_ms))
-        host = (alone.physics or NO_PHYSICS).host
+        host = alone.physics.host
         load_ms = alone.load.from_cpu_ms(max_rank) + alone.load.from_disk_ms(max_rank)
         other_ms = alone.step.frontend_ms + host.intake_ms + _SKIPPED * alone.step.skipped_ms
         return float((load_ms + other_ms) / step_ms.min())
