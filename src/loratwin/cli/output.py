@@ -37,7 +37,7 @@ def print_latencies(outcome: "Outcome") -> None:
     latencies = {"TTFT": outcome.ttft, "TPOT": outcome.tpot, "End to end": outcome.e2e}
     rows = [(label, *map(format_ms, latency)) for label, latency in latencies.items()]
     print()
-    print_table([("Finished requests", "mean", "p50", "p90", "p99"), *rows])
+    print_table([("Latency", "mean", "p50", "p90", "p99"), *rows])
 
 
 def throughput_text(outcome: "Outcome") -> str:

@@ -17,7 +17,7 @@ def test_request_that_never_finishes_is_a_miss():
     hog = [(0, 0, 1, 500)] + [(second, 0, 1, 1) for second in range(20)]
     traffic = replay(*hog, (1, 1, 1, 1), duration_s=100)
     outcome = simulate(toy_profile(), traffic, ServerConfig(1))
-    assert outcome.ttft.p99_ms == pytest.approx(1000)
+    assert outcome.requests["ttft_ms"].max() == pytest.approx(1000)
     assert LOOSE.assess(outcome).tail_ttft_ms == math.inf
 
 

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 from support.toy import LLAMA, replay, toy_profile
 from support.tracing import trace
@@ -62,7 +61,7 @@ def test_first_use_of_an_adapter_holds_up_everyone_on_a_cold_server():
 def test_unfinished_request_adds_no_throughput():
     outcome = simulate(toy_profile(), replay((0, 0, 5, 9), duration_s=4), ServerConfig(1))
     assert (outcome.status, outcome.total_tok_s, outcome.unfinished) == ("starved", 0, 1)
-    assert math.isnan(outcome.ttft.p99_ms)
+    assert math.isnan(outcome.ttft.mean_ms)
 
 
 def test_server_refuses_to_start_without_room_for_one_sequence():
@@ -97,4 +96,3 @@ def test_same_seed_gives_the_same_figures_and_another_does_not():
     arguments = (load_profile(LLAMA), Scenario((0.4,), (8,)), 16, 8, 300)
     first, again, other = (simulate_scenario(*arguments, seed) for seed in (1, 1, 2))
     assert first.summary() == again.summary() != other.summary()
-    assert first.ttft.p90_ms == pytest.approx(np.percentile(first.requests["ttft_ms"], 90))

@@ -12,6 +12,7 @@ from pydantic_core import core_schema
 from loratwin.core.errors import require_between
 from loratwin.core.search.criteria import Rerun
 from loratwin.core.twin import Outcome
+from loratwin.core.twin.latency import tail_ms as tail_ms
 
 DEFAULT_TTFT_MS, DEFAULT_TPOT_MS, DEFAULT_HEADROOM = 2000.0, 100.0, 0.2
 # Requests that arrive in this last share of a timed run have no fair chance to finish.
@@ -115,11 +116,3 @@ def _stored_by_keys(needs_all: bool) -> GetPydanticSchema:
 # A plan states its whole target, while a config may leave keys to their defaults.
 SloInPlan = Annotated[Slo, _stored_by_keys(needs_all=True)]
 SloInConfig = Annotated[Slo, _stored_by_keys(needs_all=False)]
-
-
-def tail_ms(latency_ms: NDArray, missed: int, share: float) -> float:
-    """The latency that `share` of the requests meet, when `missed` more never finish."""
-    needed = math.ceil(share * (len(latency_ms) + missed) - 1e-9)
-    if needed > len(latency_ms):
-        return math.inf
-    return float(np.partition(latency_ms, needed - 1)[needed - 1]) if needed else 0.0

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loratwin.core.compiled import kernel
 from loratwin.core.twin.outcome import SERVED_SHARE, Outcome
-from loratwin.core.twin.state import FINISHED, TOTALS, Fleet, Replica
+from loratwin.core.twin.state import FINISHED, NOT_YET, TOTALS, Fleet, Replica
 from loratwin.core.workload import Traffic
 
 SERIES = np.dtype(
@@ -63,19 +64,22 @@ def refused_outcome(traffic: Traffic, kv_tokens: int) -> Outcome:
 
 
 def finished_outcome(
-    fleet: Fleet, traffic: Traffic, kv_tokens: int, series: np.ndarray | None = None
+    fleet: Fleet, traffic: Traffic, kv_tokens: int, series: NDArray | None = None
 ) -> Outcome:
     """Counts and means over time are summed over the replicas."""
-    replicas, clients = fleet.replicas, fleet.clients[0]
-    each_totals = replicas["totals"].tolist()
-    totals = dict(zip(TOTALS.names or (), map(sum, zip(*each_totals, strict=True)), strict=True))
-    blocks = max(1, sum(replicas["limits"]["blocks"].tolist()))
+    replicas = fleet.replicas
+    each_totals, each_blocks = replicas["totals"].tolist(), replicas["limits"]["blocks"].tolist()
+    sums = each_totals[0] if len(replicas) == 1 else map(sum, zip(*each_totals, strict=True))
+    totals = dict(zip(TOTALS.names or (), sums, strict=True))
     duration_s, summed_s = _durations_s(fleet, traffic)
     offered_tokens = (
         totals["arrived_prompt_tokens"] + totals["arrived_output_tokens"] / traffic.generated_share
     )
     served_tokens = totals["finished_prompt_tokens"] + totals["finished_output_tokens"]
-    pool = fleet.requests[1 : clients["requests_in_use"] + 1]
+    per_adapter = np.zeros(len(traffic.ranks), PER_ADAPTER)
+    cpu_loads = _sum_adapters(fleet.adapters, traffic.ranks, float(duration_s), per_adapter)
+    pool = fleet.requests[1 : fleet.clients["requests_in_use"][0] + 1]
+    open_arrival_s, open_ttft_ms = _open_requests(pool, replicas, float(duration_s))
     return Outcome(
         status="ok" if served_tokens >= SERVED_SHARE * offered_tokens else "starved",
         kv_tokens=kv_tokens,
@@ -90,18 +94,19 @@ def finished_outcome(
         turned_away=totals["turned_away"],
         preemptions=totals["preemptions"],
         recomputed_tokens=totals["recomputed_tokens"],
-        cpu_loads=int(fleet.adapters["cpu_loads"].sum()),
+        cpu_loads=cpu_loads,
         disk_loads=totals["disk_loads"],
         reloads=totals["reloads"],
         mean_running=totals["running_s"] / summed_s,
         mean_waiting=totals["waiting_s"] / summed_s,
         mean_batch_adapters=totals["adapter_s"] / summed_s,
-        mean_kv_share=totals["block_s"] / summed_s / blocks,
-        peak_kv_share=max(_peak_kv_shares(fleet).tolist()),
+        mean_kv_share=totals["block_s"] / summed_s / max(1, sum(each_blocks)),
+        peak_kv_share=max(_peak_kv_shares(fleet)),
         prefix_hit_share=totals["hit_tokens"] / max(1, totals["looked_up_tokens"]),
         requests=fleet.finished[: totals["finished"]],
-        open_arrival_s=pool["arrival_s"][pool["generated"] < pool["output_tokens"]],
-        per_adapter=_per_adapter(fleet, traffic, duration_s),
+        open_arrival_s=open_arrival_s,
+        open_ttft_ms=open_ttft_ms,
+        per_adapter=per_adapter,
         series=series,
     )
 
@@ -134,21 +139,16 @@ def _durations_s(fleet: Fleet, traffic: Traffic) -> tuple[float, float]:
     return duration_s, max(duration_s, last_step_end_s)
 
 
-def _peak_kv_shares(fleet: Fleet) -> np.ndarray:
-    blocks = np.maximum(1, fleet.replicas["limits"]["blocks"])
-    return 1 - fleet.replicas["totals"]["fewest_free_blocks"] / blocks
-
-
-def _per_adapter(fleet: Fleet, traffic: Traffic, duration_s: float) -> np.ndarray:
-    table = np.zeros(len(traffic.ranks), PER_ADAPTER)
-    _sum_adapters(fleet.adapters, traffic.ranks, duration_s, table)
-    return table
+def _peak_kv_shares(fleet: Fleet) -> list[float]:
+    blocks = fleet.replicas["limits"]["blocks"].tolist()
+    fewest = fleet.replicas["totals"]["fewest_free_blocks"].tolist()
+    return [1 - free / max(1, count) for free, count in zip(fewest, blocks, strict=True)]
 
 
 @kernel
-def _sum_adapters(
-    adapters: np.ndarray, ranks: np.ndarray, duration_s: float, table: np.ndarray
-) -> None:
+def _sum_adapters(adapters: NDArray, ranks: NDArray, duration_s: float, table: NDArray) -> int:
+    """Fill a row of `table` for each adapter. Returns the loads of all."""
+    cpu_loads = 0
     for number in range(len(table)):
         row, tokens, ttft_s, e2e_s = table[number], 0, 0.0, 0.0
         for replica in range(len(adapters)):
@@ -163,3 +163,22 @@ def _sum_adapters(
         row.mean_ttft_ms, row.mean_e2e_ms = 1e3 * ttft_s / row.finished, 1e3 * e2e_s / row.finished
         if row.finished == 0:
             row.max_ttft_ms = np.nan
+        cpu_loads += row.cpu_loads
+    return cpu_loads
+
+
+@kernel
+def _open_requests(pool: NDArray, replicas: NDArray, end_s: float) -> tuple[NDArray, NDArray]:
+    """When each arrived, and its TTFT in ms, or its wait so far."""
+    arrival_s, ttft_ms, count = np.empty(len(pool)), np.empty(len(pool), np.float32), 0
+    for request in pool:
+        if request.generated < request.output_tokens:
+            # A request does not say which replica has it, but their front ends hardly differ.
+            answered_s = request.first_token_s + replicas[0].costs.frontend_s
+            until_s = end_s if request.first_token_s == NOT_YET else answered_s
+            arrival_s[count], ttft_ms[count] = (
+                request.arrival_s,
+                1e3 * (until_s - request.arrival_s),
+            )
+            count += 1
+    return arrival_s[:count], ttft_ms[:count]

@@ -1,7 +1,7 @@
 """What a simulated run reports."""
 
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from loratwin.core.twin.state import FINISHED
 Status = Literal["ok", "starved", "no_memory"]
 # The paper's rule: a run starves if it serves under this share of the tokens offered.
 SERVED_SHARE = 0.9
+_no_rows = partial(np.empty, 0)
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,12 @@ class Outcome:
     requests: NDArray = field(
         default_factory=lambda: np.empty(0, FINISHED), repr=False, compare=False
     )
-    # When each request arrived that was waiting or running at the end.
-    open_arrival_s: NDArray = field(default_factory=lambda: np.empty(0), repr=False, compare=False)
+    # When each request arrived that was waiting or running at the end, and its TTFT so far.
+    open_arrival_s: NDArray = field(default_factory=_no_rows, repr=False, compare=False)
+    open_ttft_ms: NDArray = field(default_factory=_no_rows, repr=False, compare=False)
     # A row for each adapter: rank, arrived, finished, total_tok_s, mean_ttft_ms, max_ttft_ms,
     # mean_e2e_ms, cpu_loads.
-    per_adapter: NDArray = field(default_factory=lambda: np.empty(0), repr=False, compare=False)
+    per_adapter: NDArray = field(default_factory=_no_rows, repr=False, compare=False)
     # On request, a row for each interval: time_s, running, waiting, batch_adapters, kv_share,
     # finished, preemptions.
     series: NDArray | None = field(default=None, repr=False, compare=False)
@@ -61,24 +63,45 @@ class Outcome:
     # Computed only when asked for: a search needs few of them.
     @cached_property
     def ttft(self) -> Latency:
-        return Latency.of(self.requests["ttft_ms"])
+        return self.latency("ttft")
 
     @cached_property
     def tpot(self) -> Latency:
-        return Latency.of(self.requests["tpot_ms"])
+        return self.latency("tpot")
 
     @cached_property
     def e2e(self) -> Latency:
-        return Latency.of(self.requests["e2e_ms"])
+        return self.latency("e2e")
 
     @property
     def served_share(self) -> float:
         return self.total_tok_s / self.offered_tok_s if self.offered_tok_s else 1.0
 
-    def summary(self) -> dict[str, str | float]:
+    def latency(self, name: str, finished_only: bool = False) -> Latency:
+        """Of `ttft`, `tpot` or `e2e`. With `finished_only`, it is what a real benchmark reports.
+
+        Otherwise an open request counts at its wait so far, and one that was turned away at the
+        length of the run. Only a finished request has a TPOT.
+        """
+        finished_ms = self.requests[f"{name}_ms"]
+        if finished_only or name == "tpot":
+            return Latency.of(finished_ms)
+        open_ms = self.open_ttft_ms
+        if name == "e2e":
+            open_ms = (1e3 * (self.duration_s - self.open_arrival_s)).astype(open_ms.dtype)
+        return Latency.of(finished_ms, open_ms, self.turned_away, 1e3 * self.duration_s)
+
+    def summary(self, finished_only: bool = False) -> dict[str, str | float]:
         """The scalar figures, under the names that CSV and JSON output use."""
-        figures = {entry.name: getattr(self, entry.name) for entry in fields(self) if entry.compare}
-        for name in ("ttft", "tpot", "e2e"):
-            for statistic, latency_ms in getattr(self, name)._asdict().items():
-                figures[statistic.replace("_ms", f"_{name}_ms")] = latency_ms
+        figures = {name: getattr(self, name) for name in _SCALARS}
+        for name, keys in _LATENCY_KEYS.items():
+            latency = self.latency(name, True) if finished_only else getattr(self, name)
+            figures.update(zip(keys, latency, strict=True))
         return figures
+
+
+_SCALARS = [entry.name for entry in fields(Outcome) if entry.compare]
+_LATENCY_KEYS = {
+    name: [statistic.replace("_ms", f"_{name}_ms") for statistic in Latency._fields]
+    for name in ("ttft", "tpot", "e2e")
+}

@@ -100,7 +100,8 @@ def _starting_from(
 
 def _simulated_figures(profile: Profile, runs: pd.DataFrame) -> NDArray:
     outcomes = (simulate_run(profile, run) for run in runs.itertuples())
-    figures = [(o.served_share, o.tpot.mean_ms, o.ttft.p50_ms, o.ttft.mean_ms) for o in outcomes]
+    ttfts = ((o, o.latency("ttft", finished_only=True)) for o in outcomes)
+    figures = [(o.served_share, o.tpot.mean_ms, ttft.p50_ms, ttft.mean_ms) for o, ttft in ttfts]
     return np.maximum(figures, 1e-6)
 
 
@@ -128,7 +129,7 @@ def _with_costs(profile: Profile, costs: pd.Series, physics: Physics | None) -> 
     return profile.model_copy(
         update={
             "step": StepCosts(**costs.drop(["reload_factor", *_FACTORS], errors="ignore")),
-            "physics": physics and physics.scaled(**costs[_FACTORS]),
+            "physics": physics.scaled(**costs[_FACTORS]) if physics else Physics(),
             "load": profile.load.model_copy(update={"reload_factor": float(costs.reload_factor)}),
         }
     )
@@ -147,7 +148,8 @@ def with_first_use(profile: Profile, runs: pd.DataFrame) -> Profile:
         return profile
 
     def misfit(trial: Profile) -> float:
-        ttfts = [simulate_run(trial, run).ttft for run in unqueued.itertuples()]
+        outcomes = (simulate_run(trial, run) for run in unqueued.itertuples())
+        ttfts = [outcome.latency("ttft", finished_only=True) for outcome in outcomes]
         skews = np.array([ttft.mean_ms / ttft.p50_ms for ttft in ttfts])
         return np.log(skews * unqueued.p50_ttft_ms / unqueued.mean_ttft_ms).abs().mean()
 

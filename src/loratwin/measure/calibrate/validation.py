@@ -65,7 +65,7 @@ def validate(
     rows = []
     for run in runs.itertuples():
         start_s = time.perf_counter()
-        summary = simulate_run(profile, run, seed).summary()
+        summary = simulate_run(profile, run, seed).summary(finished_only=True)
         rows.append([*(summary[name] for name in _FIGURES), time.perf_counter() - start_s])
     twin = pd.DataFrame(rows, runs.index, [*_FIGURES, "wall_s"]).add_prefix("twin_")
     clean = (runs.status != "no_memory") & ~runs.client_behind & ~runs.queue_full
