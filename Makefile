@@ -28,6 +28,7 @@ $(ENV): envs/requirements.txt pyproject.toml
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c envs/requirements.txt uv
 	$(UV_INSTALL) --compile-bytecode -r envs/requirements.txt -e . || \
 		$(BIN)/python -m pip install --quiet -r envs/requirements.txt -e .
+	$(BIN)/python -m loratwin.cli.precompile
 	touch $@
 	@echo "Installed. For the snakemake and loratwin commands: . .venv/bin/activate"
 

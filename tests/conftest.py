@@ -15,13 +15,16 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def twin_is_compiled_once():
-    """An argument of another type would cost a user half a minute, without a word."""
-    fleet = sys.modules.get("loratwin.core.twin.fleet")
-    kernels = (fleet.run_stock, fleet.run_with_hooks) if fleet else ()
-    before = [max(1, len(kernel.signatures)) for kernel in kernels]
+def kernels_are_compiled_once():
+    """An argument of another type would cost a user up to half a minute."""
+
+    def extra_signatures():
+        kernels = getattr(sys.modules.get("loratwin.core.compiled"), "KERNELS", ())
+        return [signature for kernel in kernels for signature in kernel.signatures[1:]]
+
+    before = extra_signatures()
     yield
-    assert [max(1, len(kernel.signatures)) for kernel in kernels] == before
+    assert extra_signatures() == before
 
 
 @pytest.fixture(scope="session")
