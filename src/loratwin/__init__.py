@@ -24,7 +24,7 @@ _HOMES = {
     "router": "core.twin.routers",
     "simulate_scenario": "core.twin",
     "Slo": "core.search",
-    "best_cell": "core.search",
+    "best_cell": "core.search.optimum",
     "read_traffic": "core.traces",
     "Plan": "plan",
     "load_plan": "plan",

@@ -68,7 +68,7 @@ def test_config_change_reruns_only_what_it_affects(built):
 @pytest.mark.parametrize(
     ("module", "reruns", "keeps"),
     [
-        ("paper/report/memory_cost.py", "draw_fig2", {"draw_fig1", "sweep_shard", "train_models"}),
+        ("paper/report/costs.py", "draw_fig2", {"draw_fig1", "sweep_shard", "train_models"}),
         ("paper/learn/families.py", "train_models", {"draw_fig1", "sweep_shard"}),
         ("core/twin/executor.py", "sweep_shard", {"copy_profile"}),
     ],

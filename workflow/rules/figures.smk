@@ -3,9 +3,9 @@
 # The function that draws each.
 FIGURES = {
     "fig1": "loratwin.paper.report.throughput.draw_throughput",
-    "fig2": "loratwin.paper.report.memory_cost.draw_memory_cost",
-    "fig3": "loratwin.paper.report.compute_cost.draw_compute_cost",
-    "fig4": "loratwin.paper.report.loading_cost.draw_loading_cost",
+    "fig2": "loratwin.paper.report.costs.draw_memory_cost",
+    "fig3": "loratwin.paper.report.costs.draw_compute_cost",
+    "fig4": "loratwin.paper.report.costs.draw_loading_cost",
     "fig7": "loratwin.paper.report.twin_against_real.draw_twin_against_real",
 }
 

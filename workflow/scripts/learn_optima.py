@@ -1,6 +1,6 @@
 from loratwin.core.storage.files import write_text
 from loratwin.measure.measurements import Measurements
-from loratwin.paper.learn.optima import measured_optima, read_optima
+from loratwin.paper.learn.score import measured_optima, read_optima
 from loratwin.paper.pipeline.job import logged
 
 with logged(snakemake.log[0]):

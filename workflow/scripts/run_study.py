@@ -1,7 +1,7 @@
 from importlib import import_module
 
 from loratwin.paper.pipeline.job import logged
-from loratwin.paper.studies.frame import Context
+from loratwin.paper.studies.study import Context
 
 with logged(snakemake.log[0]):
     given, params = snakemake.input, snakemake.params

@@ -1,15 +1,19 @@
 import time
 
 from loratwin.core.profile import load_profile
-from loratwin.core.search import Grid
+from loratwin.core.search.optimum import Grid
 from loratwin.core.storage.files import write_text
 from loratwin.core.twin import compile_now
 from loratwin.measure.measurements import Measurements
 from loratwin.paper.learn.examples import scenarios_of
-from loratwin.paper.learn.metrics import answers
-from loratwin.paper.learn.model import load_model
-from loratwin.paper.learn.optima import read_optima
-from loratwin.paper.learn.score import TWIN_SEARCH, as_predictions, predict_ms, score_on_measured
+from loratwin.paper.learn.model import answers, load_model
+from loratwin.paper.learn.score import (
+    TWIN_SEARCH,
+    as_predictions,
+    predict_ms,
+    read_optima,
+    score_on_measured,
+)
 from loratwin.paper.learn.table import HEADINGS, caption, score_table
 from loratwin.paper.pipeline.intermediates import read_cross_validation, read_labels
 from loratwin.paper.pipeline.job import logged

@@ -3,7 +3,7 @@ from loratwin.paper.general.labels import read_shards
 from loratwin.paper.pipeline.config import GeneralSettings
 from loratwin.paper.pipeline.job import logged
 from loratwin.paper.studies import general
-from loratwin.paper.studies.frame import Context
+from loratwin.paper.studies.study import Context
 
 with logged(snakemake.log[0]):
     given, params = snakemake.input, snakemake.params

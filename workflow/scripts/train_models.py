@@ -4,7 +4,7 @@ from loratwin.core.profile import load_profile
 from loratwin.core.storage.files import write_text
 from loratwin.paper.learn.examples import scenarios_of
 from loratwin.paper.learn.model import Cells
-from loratwin.paper.learn.optima import read_optima
+from loratwin.paper.learn.score import read_optima
 from loratwin.paper.learn.train import train
 from loratwin.paper.pipeline.intermediates import read_labels
 from loratwin.paper.pipeline.job import logged

@@ -39,7 +39,7 @@ def recommend(
     """
     from loratwin.core.profile.margin import what_would_settle
     from loratwin.core.workload import Scenario
-    from loratwin.paper.learn.advice import advise
+    from loratwin.paper.recommend import advise
 
     if paper_rule and (ttft_p99, tpot, headroom) != (None, None, None):
         raise InputError("--paper-rule has no latency target. Give the one or the other.")

@@ -1,3 +1,3 @@
-from loratwin.paper.general.case import Case
+from loratwin.core.search.steady_state import Case
 
 __all__ = ["Case"]

@@ -1,19 +1,24 @@
-"""Labels: the optimum of each scenario."""
+"""The paper's sweep: its scenarios, and the best cell of each as its label."""
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from itertools import combinations, combinations_with_replacement
+
+import pandas as pd
 
 from loratwin.core.profile import Profile, slot_rank
 from loratwin.core.search.criteria import Criterion, ServedShare
-from loratwin.core.search.grid import PAPER_GRID, Grid
-from loratwin.core.search.optimum import Optimum, best_cell
+from loratwin.core.search.optimum import PAPER_GRID, Grid, Optimum, best_cell
 from loratwin.core.workload import Scenario
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _COLUMNS = ["rates", "ranks", "feasible", "adapters", "slots", "total_tok_s", "p99_ttft_ms"]
+
+
+def scenario_grid(rates_per_s: Iterable[float], ranks: Iterable[int]) -> list[Scenario]:
+    """Every three different rates, with every three ranks, equal or not."""
+    rank_triples = list(combinations_with_replacement(sorted(set(ranks)), 3))
+    rate_triples = combinations(sorted(set(rates_per_s), reverse=True), 3)
+    return [Scenario(rates, triple) for rates in rate_triples for triple in rank_triples]
 
 
 def label_scenarios(
@@ -23,10 +28,8 @@ def label_scenarios(
     criterion: Criterion | None = None,
     duration_s: float = 3600.0,
     seed: int = 0,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """A row for each scenario. One with no accepted cell has `feasible` false and no figures."""
-    import pandas as pd
-
     criterion = criterion or ServedShare()
     labels: dict[Scenario, dict] = {}
     rows = []

@@ -5,7 +5,8 @@ from pydantic import TypeAdapter, ValidationError
 from support.toy import LLAMA, replay, toy_profile
 
 from loratwin.core.profile import load_profile
-from loratwin.core.search import ServedShare, Slo, best_cell
+from loratwin.core.search import ServedShare, Slo
+from loratwin.core.search.optimum import best_cell
 from loratwin.core.search.slo import SloInConfig, SloInPlan
 from loratwin.core.twin import ServerConfig, simulate
 from loratwin.core.workload import Scenario

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from loratwin import Lengths, Scenario, Slo, estimate_profile
+from loratwin.core.errors import InputError
 from loratwin.core.search import ServedShare
-from loratwin.paper.general.case import Case
+from loratwin.core.search.steady_state import Case
 from loratwin.paper.general.formula import Formula, slot_ladder
 from loratwin.paper.general.frontier import PRECISION, Frontier, highest_count
+from loratwin.paper.general.labels import label_cases, read_shards
 from loratwin.paper.general.sampling import TEST_GPUS, TEST_MODELS, draw_case, is_test
 
 
@@ -51,3 +53,13 @@ def test_formula_carries_fewer_adapters_at_higher_rates_and_with_longer_answers(
         for each in (case, case.with_rates(2), replace(case, lengths=longer))
     )
     assert 0 < max(harder) < 0.8 * usual
+
+
+def test_shard_that_lost_a_scenario_or_a_figure_is_named(tmp_path):
+    labels, path = label_cases(0, range(1, 3)), tmp_path / "0.csv"
+    labels.to_csv(path, index=False)
+    assert read_shards([path], [range(1, 3)]).adapters.equals(labels.adapters)
+    for damaged in (labels[labels["case"] == 1], labels.assign(load=np.nan)):
+        damaged.to_csv(path, index=False)
+        with pytest.raises(InputError, match=r"0\.csv is damaged"):
+            read_shards([path], [range(1, 3)])

@@ -5,9 +5,10 @@ import pandas as pd
 from hypothesis import strategies as st
 
 from loratwin.core.profile import MemoryModel, load_profile
-from loratwin.core.search import scenario_grid
 from loratwin.core.workload import Scenario
+from loratwin.paper.general.formula import Features
 from loratwin.paper.learn.model import Cells
+from loratwin.paper.sweep import scenario_grid
 
 GRID = Cells(adapters=(8, 16, 32, 64, 128, 256), slots=(4, 16, 64, 128))
 RATES_PER_S = (9.0, 4.0, 1.0, 0.4, 0.1, 0.05, 0.02)
@@ -44,3 +45,13 @@ def made_up_labels(rates_per_s=RATES_PER_S, ranks=(8, 32), noise=0.1, seed=0):
         rows.append(row)
     columns = ["rates", "ranks", "feasible", "adapters", "slots", "total_tok_s"]
     return pd.DataFrame(rows, columns=columns)
+
+
+def made_up_general_labels(cases, seed):
+    """The formula is right for steady traffic, and promises twice too much for bursts."""
+    generator = np.random.default_rng(seed)
+    labels = pd.DataFrame(generator.random((cases, len(Features._fields))), None, Features._fields)
+    share = np.where(labels.gap_cv > 0.5, 0.5, 1) * generator.lognormal(0, 0.02, cases)
+    return labels.assign(
+        case=range(cases), model=labels.index % 7, formula_adapters=200, adapters=200 * share // 1
+    )

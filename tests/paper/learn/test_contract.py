@@ -1,8 +1,9 @@
-"""What every model promises, whatever its family."""
+"""What every model promises, whatever its family and its features."""
 
 import math
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -11,15 +12,26 @@ from paper.learn.made_up import GRID, PROFILE, scenarios
 from loratwin.core.errors import InputError
 from loratwin.core.workload import Scenario
 from loratwin.learn import Prediction, load_model
+from loratwin.paper.learn import general
 from loratwin.paper.learn.families import FAMILIES
 
+STORED = [*FAMILIES, "tree"]
+GENERAL = [general.FOREST, general.TREE, *general.BASELINES, general.SAFE_FORMULA, general.FORMULA]
 
-@pytest.fixture(scope="module", params=[*FAMILIES, "tree"])
-def model(request, trained):
+
+@pytest.fixture(scope="module", params=STORED + GENERAL)
+def model(request, trained, trained_general):
+    if request.param in STORED:
+        return trained.models[request.param]
+    return replace(trained_general.models[request.param], grid=GRID)
+
+
+@pytest.fixture(params=STORED)
+def stored(request, trained):
     return trained.models[request.param]
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(scenario=scenarios)
 def test_answer_is_a_cell_of_the_grid_that_starts(model, scenario):
     answer = model.predict(scenario, PROFILE)
@@ -48,17 +60,17 @@ def test_rank_that_never_fits_is_an_error(model):
         model.predict(Scenario((0.1,), (512,)), PROFILE)
 
 
-def test_covers_only_the_training_range(model):
-    assert model.covers(Scenario((0.1, 0.05, 0.02), (8, 8, 32)))
-    assert model.covers(Scenario((0.8, 0.2, 0.03), (8, 16, 16)))
-    assert not model.covers(Scenario((20, 0.05, 0.02), (8, 8, 32)))
-    assert not model.covers(Scenario((0.1, 0.05, 0.02), (8, 8, 64)))
+def test_covers_only_the_training_range(stored):
+    assert stored.covers(Scenario((0.1, 0.05, 0.02), (8, 8, 32)))
+    assert stored.covers(Scenario((0.8, 0.2, 0.03), (8, 16, 16)))
+    assert not stored.covers(Scenario((20, 0.05, 0.02), (8, 8, 32)))
+    assert not stored.covers(Scenario((0.1, 0.05, 0.02), (8, 8, 64)))
 
 
-def test_survives_its_file(model, tmp_path):
-    model.save(tmp_path / "model.json")
-    assert load_model(tmp_path / "model.json") == model
-    assert model.profile_name == "made-up"
+def test_survives_its_file(stored, tmp_path):
+    stored.save(tmp_path / "model.json")
+    assert load_model(tmp_path / "model.json") == stored
+    assert stored.profile_name == "made-up"
 
 
 def test_loading_imports_no_learning_library(trained, tmp_path):

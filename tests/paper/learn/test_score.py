@@ -6,11 +6,14 @@ import pytest
 
 from loratwin.core.profile import shipped_names
 from loratwin.learn import Prediction
-from loratwin.paper.learn.decision import measured_decision, summarise
-from loratwin.paper.learn.examples import Examples
-from loratwin.paper.learn.metrics import errors_pct
-from loratwin.paper.learn.optima import measured_optima, read_optima
-from loratwin.paper.learn.score import score_on_measured
+from loratwin.paper.learn.examples import Examples, errors_pct
+from loratwin.paper.learn.score import (
+    measured_decision,
+    measured_optima,
+    read_optima,
+    score_on_measured,
+    summarise,
+)
 from loratwin.paper.learn.table import caption, score_table
 
 SHIPPED = Path(__file__).parents[3] / "resources" / "measured_optima.csv"

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from imodels import RuleFitRegressor
 from paper.learn.made_up import GRID, PROFILE, made_up_labels
-from sklearn.base import clone
 
 from loratwin.core.errors import InputError
 from loratwin.core.workload import Scenario
@@ -22,11 +21,9 @@ def test_features_are_the_papers_eight():
 @pytest.mark.parametrize("name", FAMILIES)
 def test_stored_form_predicts_as_the_library_does(labels, name):
     examples = Examples.of(labels[labels["feasible"]])
-    estimator = clone(FAMILIES[name].estimator)
+    estimator = FAMILIES[name].estimator(seed=0)
     if name == "rulefit":
         estimator = RuleFitRegressor(**estimator.get_params())
-    if "random_state" in estimator.get_params():
-        estimator.set_params(random_state=0)
     estimator.fit(examples.features, np.log(examples.total_tok_s))
     stored = FAMILIES[name].export(estimator)
     nearby = examples.features * np.random.default_rng(0).uniform(0.7, 1.4, (len(examples), 1))
@@ -36,7 +33,7 @@ def test_stored_form_predicts_as_the_library_does(labels, name):
 @pytest.mark.filterwarnings("ignore")
 def test_quick_rulefit_is_the_librarys_rulefit(labels):
     examples = Examples.of(labels[labels["feasible"]])
-    quick = clone(FAMILIES["rulefit"].estimator).set_params(random_state=0)
+    quick = FAMILIES["rulefit"].estimator(seed=0)
     ours, theirs = (
         estimator.fit(examples.features, np.log(examples.adapters)).predict(examples.features)
         for estimator in (quick, RuleFitRegressor(**quick.get_params()))

@@ -8,11 +8,10 @@ from paper.learn.made_up import GRID, PROFILE, made_up_labels, rates, scenarios
 
 from loratwin.core.workload import Scenario
 from loratwin.learn import features_of
-from loratwin.paper.learn.compress import assemble, grow
+from loratwin.paper.learn.compress import assemble, cuts_of
 from loratwin.paper.learn.examples import Examples
-from loratwin.paper.learn.tree import Leaf, Split, depth, is_monotone, leaf_for, leaves
-from loratwin.paper.learn.tree_rules import memory_rule, rules
-from loratwin.paper.report.trees import draw_tree, draw_tree_sizes, write_rules
+from loratwin.paper.learn.tree import Leaf, Split, depth, is_monotone, leaf_for, leaves, rules
+from loratwin.paper.report.trees import draw_tree, draw_tree_sizes, memory_rule, write_rules
 
 SEEDS = range(4)
 
@@ -21,7 +20,7 @@ SEEDS = range(4)
 def noisy(seed):
     """Answers so noisy that a plain tree would not be monotone, and their largest tree."""
     answers = Examples.of(made_up_labels(ranks=(8, 16, 32), noise=0.8, seed=seed))
-    return answers, assemble(grow(answers, GRID), answers, GRID)
+    return answers, assemble(cuts_of(answers, GRID), answers, GRID)
 
 
 def leaf(adapters, slots=4):

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 from loratwin.measure import Measurements
-from loratwin.paper.report.against_load import runs_over_loads
-from loratwin.paper.report.twin_against_real import draw_twin_against_real
+from loratwin.paper.report.twin_against_real import draw_twin_against_real, runs_over_loads
 
 CPU_MEASUREMENTS = Path(__file__).parents[3] / "resources" / "cpu-micro-llama"
 

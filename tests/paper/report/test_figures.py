@@ -3,9 +3,14 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from loratwin.paper.report.compute_cost import compute_cost_data, draw_compute_cost
-from loratwin.paper.report.loading_cost import draw_loading_cost, loading_cost_data
-from loratwin.paper.report.memory_cost import draw_memory_cost, memory_cost_data
+from loratwin.paper.report.costs import (
+    compute_cost_data,
+    draw_compute_cost,
+    draw_loading_cost,
+    draw_memory_cost,
+    loading_cost_data,
+    memory_cost_data,
+)
 from loratwin.paper.report.throughput import draw_throughput, throughput_data
 from loratwin.paper.report.twin_against_real import draw_twin_against_real, twin_against_real_data
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from support.toy import LLAMA, QWEN
 
@@ -5,7 +7,7 @@ from loratwin.core.errors import InputError
 from loratwin.core.profile import load_profile
 from loratwin.core.search.slo import DEFAULT_HEADROOM
 from loratwin.paper.studies import headroom, heuristics, memory_estimate
-from loratwin.paper.studies.frame import Context
+from loratwin.paper.studies.study import Context
 
 PROFILES = load_profile(LLAMA), load_profile(QWEN)
 
@@ -15,9 +17,14 @@ def context(published):
     return Context(*PROFILES, published)
 
 
-def test_default_headroom_makes_accepted_cells_meet_their_target(context, monkeypatch):
+def test_default_headroom_makes_accepted_cells_meet_their_target(published, monkeypatch):
     monkeypatch.setattr(headroom, "HEADROOMS", (DEFAULT_HEADROOM,))
-    row = headroom.run(context).table.query("split == 'test'").iloc[0]
+    monkeypatch.setattr(headroom, "_STARTS", {"cold": {}})
+    tests = {
+        name: replace(each, runs=each.runs.query("split == 'test'"))
+        for name, each in published.items()
+    }
+    row = headroom.run(Context(*PROFILES, tests)).table.squeeze()
     assert row.accepted > 100
     assert row.really_met_pct >= headroom.WANTED_PCT
 

@@ -6,20 +6,23 @@ import pytest
 from support.toy import LLAMA, QWEN
 
 from loratwin.core.profile import load_profile
-from loratwin.paper.studies import calibration, codec, trials
-from loratwin.paper.studies.frame import Context
+from loratwin.paper.studies import calibration, compression
+from loratwin.paper.studies.study import (
+    Context,
+    with_intervals,
+)
 
 
 def test_interval_is_over_seeds_and_not_over_rows():
     runs = pd.DataFrame({"key": "a", "seed": [0, 0, 1, 2], "figure": [0, 2, 2, 3]})
-    row = trials.with_intervals(runs, ["key"], ["figure"]).iloc[0]
+    row = with_intervals(runs, ["key"], ["figure"]).iloc[0]
     assert (row.figure, row.figure_ci) == pytest.approx((2, 4.303 / np.sqrt(3)), rel=1e-3)
 
 
 def test_entropy_coding_loses_nothing_and_fewer_bits_lose_more():
     model = load_profile(LLAMA).model
     plain, coded, coarse = (
-        codec.measure(model, codec.Codec(*kind), rank=4, seed=0)
+        compression.measure_codec(model, compression.Codec(*kind), rank=4, seed=0)
         for kind in ((8, False), (8, True), (4, True))
     )
     assert plain.size_share == pytest.approx(0.5, abs=0.01)
@@ -52,10 +55,25 @@ ORDERED = {
 }
 
 
+# Fewer points on a curve, and shorter runs where a study would take the paper's hour.
+SMALLER = {
+    "criterion": {"_DURATION_S": 900},
+    "fidelity": {"_MOST_RATE_PER_S": 20},
+    "eviction": {"SLOTS": (16, 48)},
+    "pool": {"SLOTS": (32, 96, 384)},
+    "scheduling": {"SLOTS": (24, 32)},
+}
+
+
 @pytest.mark.parametrize("name", ORDERED)
-def test_small_study_gives_a_labelled_figure_and_a_table_with_intervals(name, tmp_path):
-    small = Context(load_profile(LLAMA), load_profile(QWEN), {}, (0, 1), 180, scenarios=8)
-    finding = import_module(f"loratwin.paper.studies.{name}").run(small)
+def test_small_study_gives_a_labelled_figure_and_a_table_with_intervals(
+    name, tmp_path, monkeypatch
+):
+    small = Context(load_profile(LLAMA), load_profile(QWEN), {}, (0, 1), 180, scenarios=3)
+    study = import_module(f"loratwin.paper.studies.{name}")
+    for constant, value in SMALLER.get(name, {}).items():
+        monkeypatch.setattr(study, constant, value)
+    finding = study.run(small)
     finding.save(tmp_path / "figure.png", tmp_path / "table.csv")
     key, figure, lower, higher = ORDERED[name]
     table = pd.read_csv(tmp_path / "table.csv")

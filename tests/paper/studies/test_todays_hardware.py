@@ -5,8 +5,8 @@ from support.toy import LLAMA, QWEN
 from loratwin import load_profile
 from loratwin.core.workload.requests import Requests
 from loratwin.paper.studies import atlas, prefix, routing
-from loratwin.paper.studies.frame import Context
 from loratwin.paper.studies.logs import Mix, as_conversations
+from loratwin.paper.studies.study import Context
 
 SMALL = Context(load_profile(LLAMA), load_profile(QWEN), {}, (0, 1), 60, scenarios=8)
 

@@ -6,9 +6,7 @@ from numpy.typing import NDArray
 from loratwin.core.profile import Profile
 from loratwin.core.profile.margin import estimate_statement
 from loratwin.core.twin import Outcome
-from loratwin.core.units import format_ms
 
-_SLOW_TTFT_MS = 5000
 # A share of tokens, not of prompts, so that a few very long prompts count too.
 _LONG_PROMPTS_SHARE = 0.01
 
@@ -65,15 +63,6 @@ def unmeasured_attention(profile: Profile, prompt_tokens: NDArray) -> list[str]:
         f"Prompts of over {attention.free_tokens:,} tokens, and up to {long_tokens.max():,}, hold "
         f"{share:.0%} of the prompt tokens. {profile.name} never measured prefill attention, so "
         "that cost is estimated from the model's shape. loratwin profile measures it on a GPU."
-    ]
-
-
-def slow_first_token(outcome: Outcome) -> list[str]:
-    if not outcome.ttft.p99_ms > _SLOW_TTFT_MS:
-        return []
-    return [
-        f"p99 TTFT is {format_ms(outcome.ttft.p99_ms)}: the throughput rule lets requests queue. "
-        "Leave out --paper-rule if they must start sooner."
     ]
 
 

@@ -1,19 +1,24 @@
 """The most adapters that each number of slots carries in the twin, and the best of those cells."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 
 import numpy as np
 
-from loratwin.core.search import Optimum
+from loratwin.core.search.bisection import lowest_count
+from loratwin.core.search.optimum import Optimum
+from loratwin.core.search.steady_state import MOST_ADAPTERS, Case
 from loratwin.core.twin import Outcome, ServerConfig, simulate
 from loratwin.core.workload import Replay
 from loratwin.core.workload.requests import Requests
-from loratwin.paper.general.case import Case
-from loratwin.paper.general.formula import MOST_ADAPTERS, Formula, slot_ladder
+from loratwin.paper.general.formula import Formula, slot_ladder
 
 # Counts are exact up to 1 / this, and within this share beyond.
 PRECISION = 0.015
+_COUNTS = [0]
+while _COUNTS[-1] < MOST_ADAPTERS:
+    _COUNTS.append(_COUNTS[-1] + max(1, int(PRECISION * _COUNTS[-1])))
 # Requests are drawn for this many times the most adapters that the formula expects.
 _DRAWN_TIMES = 3
 # The walk over slots goes on until the adapters have fallen to this share of the most.
@@ -103,14 +108,10 @@ def _next_slots(slots: int, stride: float, most: int) -> int:
 
 
 def highest_count(fits: Callable[[int], bool], guess: float, most: int) -> int:
-    """By galloping from `guess`, and then bisecting to `PRECISION`. 0 if even 1 does not fit."""
-    fitting, failing = 0, most + 1
-    count, ratio = min(max(round(guess), 1), most), 1.05
-    while failing - fitting > max(1, PRECISION * fitting):
-        fitting, failing = (count, failing) if fits(count) else (fitting, count)
-        if failing > most:
-            count = min(most, math.ceil(fitting * ratio))
-        else:
-            count = (fitting + failing) // 2 if fitting else max(1, int(failing / ratio))
-        ratio = min(ratio**2, most + 1)
-    return fitting
+    """To `PRECISION`, and 0 if even 1 does not fit."""
+    counts = [*_COUNTS[: bisect_left(_COUNTS, most)], most]
+    start = bisect_left(counts, min(guess, most))
+    # Places are counted from the guess, so that the search begins with short strides.
+    last = len(counts) - 1 - start
+    failing = lowest_count(lambda place: not fits(counts[start + place]), 1 - start, 0, last)
+    return most if failing is None else counts[start + failing - 1]

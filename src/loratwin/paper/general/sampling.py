@@ -13,9 +13,9 @@ from loratwin.core.estimate.built_in import BUILT_IN
 from loratwin.core.estimate.gpus import known_gpus
 from loratwin.core.profile import Profile
 from loratwin.core.search import ServedShare, Slo
+from loratwin.core.search.steady_state import Case
 from loratwin.core.workload import Lengths, Scenario
-from loratwin.paper.general.case import Case
-from loratwin.paper.general.formula import Formula, alone_step_ms, longest_prefill_ms, slot_ladder
+from loratwin.paper.general.formula import Formula, slot_ladder
 
 # Test cases have one of these GPUs and one of these models, and training cases have neither.
 # They include the measured testbeds' GPU and models, and whatever is nearly the same.
@@ -77,12 +77,13 @@ def _draw_on(gpu_type: str, model: str, generator: np.random.Generator) -> Case 
     if case.most_slots < 2:
         return None
     if generator.random() < 0.5:
-        ttft_ms, tpot_ms = between(4, 60) * longest_prefill_ms(case), alone_step_ms(case)
-        case = replace(case, criterion=Slo(ttft_ms, between(2, 10) * tpot_ms, headroom=0))
+        ttft_ms = between(4, 60) * case.longest_prefill_ms
+        tpot_ms = between(2, 10) * case.fastest_step_ms
+        case = replace(case, criterion=Slo(ttft_ms, tpot_ms, headroom=0))
 
     # Rates at which the formula's best cell has about this many adapters.
     adapters = between(12, 600)
-    stay_s = lengths.output_tokens.mean() * alone_step_ms(case) / 1e3
+    stay_s = lengths.output_tokens.mean() * case.fastest_step_ms / 1e3
     case = case.with_rates(_FIRST_BATCH / stay_s / adapters)
     case = case.with_rates(max(_rough_best_adapters(case), 0.5) / adapters)
     most = _rough_best_adapters(case)

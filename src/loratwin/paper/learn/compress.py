@@ -1,17 +1,19 @@
-"""Compressing a model's answers into one small tree whose adapters never rise with a rate.
+"""Compressing a model's answers into one small tree. `grow` serves both sets of features.
 
-scikit-learn's monotone trees take one target and cap each subtree at a midpoint, which is tighter
-than monotonicity needs. Here the tree grows freely, and only the leaves that break it are lowered.
+In the paper's tree, adapters never rise with a rate. scikit-learn's monotone trees take one target
+and cap each subtree at a midpoint, which is tighter than that needs. Here the tree grows freely,
+and only the leaves that break it are lowered.
 """
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.paper.learn.examples import Examples
-from loratwin.paper.learn.features import COLUMN, Feature
-from loratwin.paper.learn.metrics import regret
+from loratwin.paper.learn.examples import Examples, regret
+from loratwin.paper.learn.features import COLUMN
 from loratwin.paper.learn.model import Cells
 from loratwin.paper.learn.tree import (
     MAX_DEPTH,
@@ -30,10 +32,9 @@ SLOTS_WEIGHT = 0.1  # many slot counts nearly tie
 FEASIBLE_WEIGHT = 10.0  # even a small tree must say where every cell starves
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(NamedTuple):
     gain: float
-    feature: Feature
+    feature: Any  # its name
     threshold: float
 
 
@@ -41,28 +42,34 @@ class Cut:
 Path = tuple[bool, ...]
 
 
-def grow(answers: Examples, grid: Cells) -> list[tuple[Path, Cut]]:
-    """Every cut, best first, so that each prefix of the list is a tree."""
+def grow(
+    features: Mapping[Any, NDArray], targets: NDArray, leaf_rows: float, max_depth: float = math.inf
+) -> Iterator[tuple[Path, Cut]]:
+    """Every cut that lowers the squared error, best first, so that the first few make a tree."""
+    candidates: dict[Path, tuple[Cut, NDArray]] = {}
+
+    def consider(path: Path, rows: NDArray) -> None:
+        if len(path) < max_depth and (cut := _best_cut(features, targets, rows, leaf_rows)):
+            candidates[path] = cut, rows
+
+    consider((), np.arange(len(targets)))
+    while candidates:
+        path = max(candidates, key=lambda path: candidates[path][0].gain)
+        cut, rows = candidates.pop(path)
+        yield path, cut
+        above = features[cut.feature][rows] > cut.threshold
+        consider((*path, False), rows[~above])
+        consider((*path, True), rows[above])
+
+
+def cuts_of(answers: Examples, grid: Cells) -> list[tuple[Path, Cut]]:
+    """Those of the paper's tree, which `assemble` takes."""
     adapters = np.maximum(answers.adapters, grid.adapters[0])
     slots = np.maximum(answers.slots, grid.slots[0])
     targets = np.column_stack([np.log(adapters), np.log(slots), answers.feasible])
     targets *= np.sqrt([1, SLOTS_WEIGHT, FEASIBLE_WEIGHT])
-    candidates: dict[Path, tuple[Cut, NDArray]] = {}
-
-    def consider(path: Path, rows: NDArray) -> None:
-        if len(path) < MAX_DEPTH and (cut := _best_cut(answers.features[rows], targets[rows])):
-            candidates[path] = cut, rows
-
-    consider((), np.arange(len(answers)))
-    cuts = []
-    while candidates:
-        path = max(candidates, key=lambda path: candidates[path][0].gain)
-        cut, rows = candidates.pop(path)
-        cuts.append((path, cut))
-        above = answers.features[rows, COLUMN[cut.feature]] > cut.threshold
-        consider((*path, False), rows[~above])
-        consider((*path, True), rows[above])
-    return cuts
+    features = {name: answers.features[:, COLUMN[name]] for name in SPLIT_FEATURES}
+    return list(grow(features, targets, MIN_LEAF_SCENARIOS, MAX_DEPTH))
 
 
 def assemble(cuts: list[tuple[Path, Cut]], answers: Examples, grid: Cells) -> Node:
@@ -93,15 +100,16 @@ def assemble(cuts: list[tuple[Path, Cut]], answers: Examples, grid: Cells) -> No
     return build((), np.arange(len(answers)), {})
 
 
-def _best_cut(features: NDArray, targets: NDArray) -> Cut | None:
-    count = len(targets)
+def _best_cut(
+    features: Mapping[Any, NDArray], targets: NDArray, rows: NDArray, leaf_rows: float
+) -> Cut | None:
+    count, centred = len(rows), targets[rows] - targets[rows].mean(axis=0)
     below = np.arange(1, count)
-    big_enough = np.minimum(below, count - below) >= MIN_LEAF_SCENARIOS
+    big_enough = np.minimum(below, count - below) >= leaf_rows
     best = None
-    for feature in SPLIT_FEATURES:
-        order = np.argsort(features[:, COLUMN[feature]], kind="stable")
-        values = features[order, COLUMN[feature]]
-        sums = np.cumsum(targets[order] - targets.mean(axis=0), axis=0)[:-1]
+    for feature, column in features.items():
+        order = np.argsort(column[rows], kind="stable")
+        values, sums = column[rows[order]], np.cumsum(centred[order], axis=0)[:-1]
         gains = (sums**2).sum(axis=1) * count / (below * (count - below))
         gains *= big_enough & (np.diff(values) > 1e-9 * values[1:])
         # The margin keeps rounding from choosing among features that cut alike.

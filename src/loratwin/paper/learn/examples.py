@@ -1,6 +1,7 @@
-"""Labelled scenarios, as the models learn from them."""
+"""Labelled scenarios, and how far a model's answers lie from them."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,8 +12,11 @@ from numpy.typing import NDArray
 from loratwin.core.errors import InputError
 from loratwin.core.workload import Scenario
 from loratwin.paper.learn.features import FEATURES, Feature, features_of
+from loratwin.paper.learn.model import Prediction
 
 TARGETS = ("adapters", "slots", "total_tok_s")
+# More adapters than the label probably starve. That counts as losing this share of the throughput.
+STARVING_COST = 0.5
 
 
 def scenarios_of(table: pd.DataFrame) -> list[Scenario]:
@@ -39,6 +43,11 @@ class Examples:
         if not (targets[feasible] > 0).all():
             raise InputError("A feasible label lacks a positive figure. Run the sweep again.")
         return cls(tuple(scenarios_of(labels)), *np.where(feasible, targets.T, 0.0))
+
+    @classmethod
+    def answered(cls, scenarios: Sequence[Scenario], answers: Sequence[Prediction]) -> "Examples":
+        figures = [answer[: len(TARGETS)] if answer.feasible else (0, 0, 0) for answer in answers]
+        return cls(tuple(scenarios), *np.array(figures, float).T)
 
     def __len__(self) -> int:
         return len(self.scenarios)
@@ -68,8 +77,42 @@ class Examples:
 
     def folds(self, count: int, seed: int) -> NDArray:
         """Each scenario's fold. Ranks matter little, so scenarios with equal rates share a fold."""
-        keys = [scenario.rates_text for scenario in self.scenarios]
-        distinct, groups = np.unique(keys, return_inverse=True)
-        if len(distinct) < 2:
-            groups = np.arange(len(self))
-        return np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % count
+        return grouped_folds([scenario.rates_text for scenario in self.scenarios], count, seed)
+
+
+def grouped_folds(keys: Sequence[str], count: int, seed: int) -> NDArray:
+    """Each row's fold. Rows with the same key share one, unless there is only one key."""
+    distinct, groups = np.unique(keys, return_inverse=True)
+    if len(distinct) < 2:
+        groups = np.arange(len(keys))
+    return np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % count
+
+
+def regret(adapters: NDArray | float, best_adapters: NDArray) -> NDArray:
+    """The share of throughput lost, judged from the label alone. 0 adapters means none feasible."""
+    short = (best_adapters - adapters) / np.maximum(best_adapters, 1)
+    return np.where(adapters > best_adapters, STARVING_COST, short)
+
+
+def errors_pct(truth: Examples, predictions: Sequence[Prediction]) -> dict[str, float]:
+    """MAPE and the paper's half-scale SMAPE, over the scenarios that have a feasible cell.
+
+    Declining such a scenario is scored as it is answered: the smallest cell, at 0 tok/s.
+    """
+    figures = {}
+    for target in TARGETS:
+        true = getattr(truth, target)[truth.feasible]
+        predicted = np.array([getattr(p, target) for p in predictions], float)[truth.feasible]
+        miss = np.abs(predicted - true)
+        figures[f"{target}_mape_pct"] = _mean_pct(miss / true)
+        figures[f"{target}_smape_pct"] = _mean_pct(miss / (true + predicted))
+    answered = Examples.answered(truth.scenarios, predictions)
+    return figures | {
+        "too_many_adapters_pct": _mean_pct(answered.adapters > truth.adapters),
+        "wrong_feasibility_pct": _mean_pct(answered.feasible != truth.feasible),
+        "regret_pct": _mean_pct(regret(answered.adapters, truth.adapters)),
+    }
+
+
+def _mean_pct(shares: NDArray) -> float:
+    return 100 * float(shares.mean()) if len(shares) else math.nan

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from loratwin.paper.learn.features import FEATURES
-from loratwin.paper.learn.regressor import LEAF, FlatTree, LinearTerm, Regressor
+from loratwin.paper.learn.model import LEAF, FlatTree, LinearTerm, Regressor
 
 # A leaf's value, or (column, threshold, at most, above).
 Nested = float | tuple[int, float, "Nested", "Nested"]

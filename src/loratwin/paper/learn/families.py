@@ -1,23 +1,33 @@
-"""The paper's model families, and the settings that tuning chooses among."""
+"""The learner: the paper's model families, tuned and fitted on any set of features."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from imodels import FIGSRegressor, RuleFitRegressor
+from numpy.typing import NDArray
+from sklearn import config_context
+from sklearn.base import clone
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.linear_model import BayesianRidge, LinearRegression, Ridge
+from sklearn.model_selection import HalvingGridSearchCV, PredefinedSplit
 
 from loratwin.paper.learn import export
-from loratwin.paper.learn.regressor import Regressor
+from loratwin.paper.learn.model import Regressor
+
+# The first round of halving sees a third of the scenarios, but no fewer than this.
+MIN_FIRST_ROUND = 100
 
 
 @dataclass(frozen=True)
 class Family:
     name: str
-    estimator: Any  # a template, cloned before each fit
+    template: Any  # an estimator, cloned before each fit
     export: Callable[[Any], Regressor]
     settings: dict[str, list] = field(default_factory=dict)
     # Settings that cost time and only lower the variance, so tuning goes without them.
@@ -26,6 +36,35 @@ class Family:
     max_tuning_folds: int | None = None
     log_targets: bool = False
     round_up_at: tuple[float, ...] = (0.5,)
+
+    def estimator(self, seed: int, **settings: Any) -> Any:
+        if "random_state" in self.template.get_params():
+            settings["random_state"] = seed
+        return clone(self.template).set_params(**settings)
+
+    def tune(self, features: NDArray, values: NDArray, folds: NDArray, seed: int) -> dict[str, Any]:
+        """The paper's halving grid search."""
+        search = HalvingGridSearchCV(
+            self.estimator(seed),
+            self.settings,
+            cv=PredefinedSplit(folds),
+            min_resources=min(len(values), max(len(values) // 3, MIN_FIRST_ROUND)),
+            scoring="neg_mean_absolute_error",
+            refit=False,
+            return_train_score=False,
+            random_state=seed,
+        )
+        return fit(search, features, values).best_params_
+
+
+def fit(estimator: Any, features: NDArray, values: NDArray) -> Any:
+    # Checking each of thousands of small fits takes as long as the fits.
+    unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
+    with unchecked, warnings.catch_warnings():
+        # RuleFit's rules overlap, so its lasso stops at the iteration limit; PLS may stop early.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", message="y residual is constant")
+        return estimator.fit(features, values)
 
 
 class _Pls(PLSRegression):

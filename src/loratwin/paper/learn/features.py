@@ -21,6 +21,16 @@ COLUMN = {feature: column for column, feature in enumerate(FEATURES)}
 # None of these falls when one rate rises. The standard deviation can, so it is not among them.
 RISING_WITH_RATES: tuple[Feature, ...] = ("max_rate_per_s", "min_rate_per_s", "mean_rate_per_s")
 OF_RANKS: tuple[Feature, ...] = ("max_rank", "min_rank", "mean_rank", "std_rank")
+NAMES: dict[Feature, str] = {
+    "max_rate_per_s": "highest rate",
+    "min_rate_per_s": "lowest rate",
+    "mean_rate_per_s": "mean rate",
+    "std_rate_per_s": "std of rates",
+    "max_rank": "highest rank",
+    "min_rank": "lowest rank",
+    "mean_rank": "mean rank",
+    "std_rank": "std of ranks",
+}
 
 
 def features_of(scenario: Scenario) -> tuple[float, ...]:

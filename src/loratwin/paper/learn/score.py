@@ -1,20 +1,96 @@
-"""Scoring answers against the real server, and timing them."""
+"""Scoring any model's answers by what the real server did in the cells that it chose."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
 from loratwin.core.profile import Profile
+from loratwin.core.search.optimum import TIE_SHARE
+from loratwin.core.storage.stored_tables import read_stored_table
 from loratwin.core.workload import Scenario
-from loratwin.paper.learn.decision import Decision, measured_decision, summarise
-from loratwin.paper.learn.examples import Examples
-from loratwin.paper.learn.metrics import errors_pct
-from loratwin.paper.learn.model import Cells, Model, Prediction
-from loratwin.paper.learn.optima import measured_grids
+from loratwin.paper.learn.examples import TARGETS, Examples, errors_pct
+from loratwin.paper.learn.model import Cells, Prediction, Predictor
 
 TWIN_SEARCH = "twin_search"
 TIMED_SCENARIOS, TIMED_ROUNDS = 100, 7
+_OPTIMA = {"rates": "str", "ranks": "str", "feasible": "bool"} | dict.fromkeys(TARGETS, "Int64")
+
+
+class Decision(NamedTuple):
+    verdict: Literal["serves", "starves", "no_memory", "unmeasured", "declined"]
+    measured_tok_s: float
+    # Of the best throughput that serves. NaN if the cell was not measured, or if no cell serves.
+    share_of_best: float
+    # The same, but 0 unless the cell is known to serve.
+    strict_share: float
+
+
+def measured_decision(prediction: Prediction, cells: pd.DataFrame) -> Decision:
+    """Look `prediction` up among one scenario's measured `cells`. Nothing is interpolated."""
+    best_tok_s = cells.loc[cells["status"] == "ok", "total_tok_s"].max()
+    nothing = math.nan if math.isnan(best_tok_s) else 0.0
+    if not prediction.feasible:
+        return Decision("declined", math.nan, nothing, nothing)
+    found = cells[(cells["adapters"] == prediction.adapters) & (cells["slots"] == prediction.slots)]
+    if found.empty:
+        return Decision("unmeasured", math.nan, math.nan, nothing)
+    status, total_tok_s = found.iloc[0][["status", "total_tok_s"]]
+    if status == "no_memory":
+        return Decision("no_memory", math.nan, nothing, nothing)
+    # A starved server may move more tokens than the best one that serves; that earns nothing.
+    share = math.nan if math.isnan(best_tok_s) else min(total_tok_s / best_tok_s, 1.0)
+    if status == "ok":
+        return Decision("serves", total_tok_s, share, share)
+    return Decision("starves", total_tok_s, share, nothing)
+
+
+def summarise(decisions: Sequence[Decision] | pd.DataFrame) -> dict[str, float]:
+    table = pd.DataFrame(decisions, columns=list(Decision._fields))
+    return {
+        "share_of_best_pct": 100 * table["share_of_best"].mean(),
+        "strict_share_pct": 100 * table["strict_share"].mean(),
+        "starves": int(table["verdict"].isin(["starves", "no_memory"]).sum()),
+        "unmeasured": int((table["verdict"] == "unmeasured").sum()),
+        "declined": int((table["verdict"] == "declined").sum()),
+    }
+
+
+def measured_grids(runs: pd.DataFrame) -> dict[Scenario, pd.DataFrame]:
+    """The test runs of each scenario that varies both adapters and slots, a row for each cell."""
+    grids = {}
+    for (rates, ranks), cells in runs[runs["split"] == "test"].groupby(["rates", "ranks"]):
+        if cells["adapters"].nunique() > 1 and cells["slots"].nunique() > 1:
+            # Of repeated runs, the worst counts.
+            cells = cells.sort_values("total_tok_s", na_position="first", kind="stable")
+            grids[Scenario.parse(rates, ranks)] = cells.drop_duplicates(["adapters", "slots"])
+    return grids
+
+
+def measured_optima(runs: pd.DataFrame) -> pd.DataFrame:
+    """A label for each measured grid. Ties break as in the search."""
+    rows = []
+    for scenario, cells in measured_grids(runs).items():
+        served = cells[cells["status"] == "ok"]
+        tied = served[served["total_tok_s"] >= (1 - TIE_SHARE) * served["total_tok_s"].max()]
+        row = {"rates": scenario.rates_text, "ranks": scenario.ranks_text, "feasible": False}
+        if len(tied):
+            best = tied.sort_values(["adapters", "p99_ttft_ms", "slots"]).iloc[0]
+            row |= {"feasible": True, "adapters": best["adapters"], "slots": best["slots"]}
+            row["total_tok_s"] = round(best["total_tok_s"])
+        rows.append(row)
+    return pd.DataFrame(rows, columns=list(_OPTIMA)).astype(_OPTIMA)
+
+
+def read_optima(path: str | Path, testbed: str | None = None) -> pd.DataFrame:
+    """With `testbed`, its rows of a table that covers several."""
+    optima = read_stored_table(path, _OPTIMA)
+    if testbed is not None:
+        optima = optima[optima["testbed"] == testbed]
+    return optima[list(_OPTIMA)].reset_index(drop=True)
 
 
 def score_on_measured(
@@ -56,7 +132,7 @@ def as_predictions(labels: pd.DataFrame, grid: Cells) -> list[Prediction]:
     ]
 
 
-def predict_ms(model: Model, scenarios: Sequence[Scenario], profile: Profile) -> float:
+def predict_ms(model: Predictor, scenarios: Sequence[Scenario], profile: Profile) -> float:
     """CPU time of one `predict` call, features and memory check included: the median round."""
     sample = [scenarios[i * len(scenarios) // TIMED_SCENARIOS] for i in range(TIMED_SCENARIOS)]
     rounds_s = []

@@ -1,27 +1,30 @@
-"""From one testbed's labels to its models, with their cross-validated errors."""
+"""From one testbed's labels to its models on the paper's features, and their errors."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from loratwin.core.errors import InputError
 from loratwin.core.profile import Profile
 from loratwin.core.workload import Scenario
-from loratwin.paper.learn.compress import assemble, grow
-from loratwin.paper.learn.examples import Examples
-from loratwin.paper.learn.families import FAMILIES, Family
-from loratwin.paper.learn.metrics import answers, as_examples, errors_pct
-from loratwin.paper.learn.model import Cells, Model, Regressors
+from loratwin.paper.learn.compress import assemble, cuts_of
+from loratwin.paper.learn.examples import TARGETS, Examples, errors_pct
+from loratwin.paper.learn.families import FAMILIES, Family, fit
+from loratwin.paper.learn.model import Cells, Model, Regressor, Regressors, answers
 from loratwin.paper.learn.tree import Node, depth, leaves
-from loratwin.paper.learn.tuning import Settings, fit, fit_feasibility, tune
 
 # Leaves before equal siblings merge.
 TREE_SIZES = (1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 28, 32, 40, 48, 64)
 # The tree is the smallest whose cross-validated regret is this near to the lowest.
 REGRET_SLACK_PCT = 0.1
+# With fewer feasible scenarios than these, a model is a constant, or keeps its default settings.
+MIN_TO_FIT, MIN_TO_TUNE = 6, 20
+
+Settings = dict[str, dict[str, Any]]  # by target
 
 
 class Trained(NamedTuple):
@@ -48,7 +51,7 @@ def train(
             "Sweep more rates or ranks."
         )
     trainer = _Trainer(examples, profile, grid, folds, seed)
-    settings = {name: tune(FAMILIES[name], examples, folds, seed) for name in families}
+    settings = {name: trainer.tune(FAMILIES[name]) for name in families}
     fitted = {name: trainer.fit_family(FAMILIES[name], settings[name]) for name in families}
     tree_sizes = pd.DataFrame()
     if "forest" in fitted:
@@ -76,13 +79,41 @@ class _Trainer:
         self.rows_of_folds = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
         self.parts = [self.examples.where(folds != fold) for fold in np.unique(folds)]
         self.parts.append(self.examples)
-        self.feasibility = [fit_feasibility(part, self.seed) for part in self.parts]
+        # One small tree, which every family shares: the paper has no label for "no cell serves".
+        forest = FAMILIES["forest"]
+        tree = forest.estimator(self.seed, n_estimators=1, max_depth=4, bootstrap=False)
+        self.feasibility = [
+            forest.export(fit(tree, part.features, part.feasible.astype(float)))
+            for part in self.parts
+        ]
+
+    def tune(self, family: Family) -> Settings:
+        feasible = self.examples.where(self.examples.feasible)
+        settings: Settings = {target: {} for target in TARGETS}
+        if len(feasible) < MIN_TO_TUNE:
+            return settings
+        count = min(self.fold_count, family.max_tuning_folds or self.fold_count)
+        folds = feasible.folds(count, self.seed)
+        for target, values in _targets(family, feasible).items():
+            if all(_can_fit(values[folds != fold]) for fold in np.unique(folds)):
+                settings[target] = family.tune(feasible.features, values, folds, self.seed)
+        return settings
 
     def fit_family(self, family: Family, settings: Settings) -> list[Model]:
-        fitted = [
-            fit(family, settings, part, feasibility, self.seed)
-            for part, feasibility in zip(self.parts, self.feasibility, strict=True)
-        ]
+        fitted = []
+        for part, feasibility in zip(self.parts, self.feasibility, strict=True):
+            feasible, by_target = part.where(part.feasible), dict[str, Any]()
+            for target, values in _targets(family, feasible).items():
+                if _can_fit(values):
+                    estimator = family.estimator(
+                        self.seed, **settings[target] | family.after_tuning
+                    )
+                    by_target[target] = family.export(fit(estimator, feasible.features, values))
+                else:
+                    by_target[target] = Regressor(constant=values.mean() if len(values) else 0.0)
+            fitted.append(
+                Regressors(log_targets=family.log_targets, feasible=feasibility, **by_target)
+            )
         candidates = [
             [
                 self._model(family.name, regressors.model_copy(update={"round_up_at": share}))
@@ -94,10 +125,10 @@ class _Trainer:
 
     def compress(self, forests: list[Model]) -> tuple[list[Model], pd.DataFrame]:
         lessons = [
-            as_examples(part.scenarios, answers(forest, part.scenarios, self.profile))
+            Examples.answered(part.scenarios, answers(forest, part.scenarios, self.profile))
             for forest, part in zip(forests, self.parts, strict=True)
         ]
-        grown = [(grow(lesson, self.grid), lesson) for lesson in lessons]
+        grown = [(cuts_of(lesson, self.grid), lesson) for lesson in lessons]
         candidates, rows = [], []
         for size in TREE_SIZES:
             trees = [assemble(cuts[: size - 1], lesson, self.grid) for cuts, lesson in grown]
@@ -129,3 +160,12 @@ class _Trainer:
             regressors=regressors,
             tree=tree,
         )
+
+
+def _targets(family: Family, feasible: Examples) -> dict[str, NDArray]:
+    scaled: Any = np.log if family.log_targets else np.asarray
+    return {target: scaled(getattr(feasible, target)) for target in TARGETS}
+
+
+def _can_fit(values: NDArray) -> bool:
+    return len(values) >= MIN_TO_FIT and np.ptp(values) > 0

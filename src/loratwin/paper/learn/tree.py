@@ -1,4 +1,4 @@
-"""The compressed tree, and the proof that its adapters never rise with a rate."""
+"""The compressed tree, its rules in words, and the proof that adapters never rise with a rate."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,14 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Discriminator, Field, Tag
 
 from loratwin.core.storage.files import Frozen
-from loratwin.paper.learn.features import COLUMN, OF_RANKS, RISING_WITH_RATES, Feature
+from loratwin.paper.learn.features import (
+    COLUMN,
+    FEATURES,
+    NAMES,
+    OF_RANKS,
+    RISING_WITH_RATES,
+    Feature,
+)
 
 MAX_DEPTH = 6
 SPLIT_FEATURES = RISING_WITH_RATES + OF_RANKS
@@ -44,9 +51,13 @@ class Interval(NamedTuple):
     above: float = -math.inf
     at_most: float = math.inf
 
+    def in_words(self) -> str:
+        bounds = {"over": self.above, "at most": self.at_most}
+        return " but ".join(f"{word} {at:.10g}" for word, at in bounds.items() if math.isfinite(at))
+
 
 # The feature values that reach a node. A feature that is absent is free.
-Box = dict[Feature, Interval]
+Box = dict[str, Interval]
 
 
 def leaf_for(node: Node, features: Sequence[float]) -> Leaf:
@@ -59,7 +70,7 @@ def depth(node: Node) -> int:
     return 0 if isinstance(node, Leaf) else 1 + max(depth(node.at_most), depth(node.above))
 
 
-def halves(box: Box, feature: Feature, threshold: float) -> tuple[Box, Box]:
+def halves(box: Box, feature: str, threshold: float) -> tuple[Box, Box]:
     low, high = box.get(feature, Interval())
     return (
         box | {feature: Interval(low, min(high, threshold))},
@@ -99,3 +110,22 @@ def is_monotone(tree: Node) -> bool:
         for index, (box, leaf) in enumerate(regions)
         for later_box, later in regions[index + 1 :]
     )
+
+
+def rule_in_words(conditions: Sequence[str], advice: str) -> str:
+    return f"If {' and '.join(conditions)}: {advice}." if conditions else f"Always: {advice}."
+
+
+def rules(tree: Node) -> list[str]:
+    """One for each leaf. Exactly one applies to any scenario."""
+    sentences = []
+    for box, leaf in leaves(tree):
+        conditions = [f"the {NAMES[f]} is {box[f].in_words()}" for f in FEATURES if f in box]
+        advice = (
+            f"serve {leaf.adapters} adapters with {leaf.slots} slots, "
+            f"for about {leaf.total_tok_s:,.0f} tokens/s"
+            if leaf.adapters
+            else "every cell of the grid starves"
+        )
+        sentences.append(rule_in_words(conditions, advice))
+    return sentences

@@ -7,12 +7,12 @@ from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from loratwin.core.errors import InputError
 from loratwin.core.profile import Profile
-from loratwin.core.search import scale_for
 from loratwin.core.search.criteria import Criterion, ServedShare
 from loratwin.core.search.slo import SloInConfig
 from loratwin.core.storage.files import Frozen, first_problem
 from loratwin.core.workload.requests import MAX_ADAPTERS, MAX_DURATION_S, MAX_RANK, MAX_REQUESTS
 from loratwin.core.workload.synthetic import MAX_RATE_PER_S
+from loratwin.paper.scale import scale_for
 
 RATES_PER_SCENARIO = 3
 # The keys that scale to a testbed's capacity, unless the section's `as_given` lists them.

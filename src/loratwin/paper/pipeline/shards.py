@@ -6,11 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from loratwin.core.profile import Profile
-from loratwin.core.search import Grid, scenario_grid
+from loratwin.core.search.optimum import Grid
 from loratwin.core.workload import Scenario
 from loratwin.paper.pipeline.intermediates import read_labels
 from loratwin.paper.pipeline.settings import SweepSettings
-from loratwin.paper.sweep import label_scenarios
+from loratwin.paper.sweep import label_scenarios, scenario_grid
 
 
 def shard_scenarios(sweep: SweepSettings, shard: int) -> list[Scenario]:

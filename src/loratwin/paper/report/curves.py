@@ -1,14 +1,15 @@
 """Drawing a tidy table, whose `source` column says which rows are simulated or measured."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import StrMethodFormatter
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from loratwin.core.theme import GREY, LINE_WIDTH, PALETTE, POINTS
+from loratwin.core.theme import GREY, LINE_WIDTH, PALETTE, POINTS, new_figure
 
 _HOLLOW: dict[str, Any] = {**POINTS, "markerfacecolor": "white", "markeredgewidth": 0.9}
 
@@ -25,6 +26,27 @@ def coloured(data: pd.DataFrame) -> list[tuple[str, pd.DataFrame, str]]:
     """Each series' name, rows and colour, in order of first appearance."""
     groups = enumerate(data.groupby("series", sort=False))
     return [(str(name), rows, PALETTE[turn % len(PALETTE)]) for turn, (name, rows) in groups]
+
+
+def panel_figure(
+    data: pd.DataFrame,
+    x: str,
+    x_label: str,
+    panels: Mapping[str, tuple[str, str]],
+    height_in: float,
+) -> Figure:
+    """Every series against `x`, in a panel for each column, which has a title and a label."""
+    figure, grid = new_figure(1, len(panels), height_in)
+    for axes, (column, (title, label)) in zip(grid, panels.items(), strict=True):
+        draw_series(axes, data, x, column)
+        axes.set(title=title, xlabel=x_label, ylabel=label)
+        if column == "mean_ttft_ms":  # starving multiplies it by thousands
+            axes.set(yscale="log", xlim=(0, None))
+            axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+            axes.yaxis.set_minor_formatter(NullFormatter())
+        else:
+            from_zero(axes, x_label, label)
+    return figure
 
 
 def draw_series(axes: Any, data: pd.DataFrame, x: str, y: str) -> None:
@@ -61,6 +83,10 @@ def from_zero(axes: Any, x_label: str, y_label: str) -> None:
     axes.set_ylim(0, max(axes.get_ylim()[1], 1.05 * axes.dataLim.y1))
     if axes.get_ylim()[1] >= 1000:
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+
+
+def series_keys(axes: Any) -> list[Line2D]:
+    return axes.get_legend_handles_labels()[0]
 
 
 def point_keys(data: pd.DataFrame) -> list[Line2D]:

@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from loratwin.core.profile import Profile
+from loratwin.core.theme import save_figure
 from loratwin.core.workload import Scenario
 from loratwin.measure import Measurements
 from loratwin.measure.measurements import COLUMNS
-from loratwin.paper.report.provenance import lines_and_points
+from loratwin.paper.report.provenance import measured, simulated
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,13 @@ class FigureInputs:
         # Three digits, since real runs overshoot a little.
         return replace(self, duration_s=float(f"{runs['duration_s'].median():.3g}"))
 
-    def provenance(self, data: pd.DataFrame) -> str:
-        return lines_and_points(self.profile, (data["source"] == "measured").any())
+    def save(self, figure: Figure, data: pd.DataFrame, path: str | Path, setting: str) -> None:
+        """With `setting` at the foot, and where the lines and the points come from."""
+        profile, sources = self.profile, f"{simulated(self.profile)} No measurements are drawn."
+        if (data["source"] == "measured").any():
+            lines = simulated(profile, "Lines: simulated")
+            sources = f"{lines} {measured(profile, 'Points: measured')}"
+        save_figure(figure, data, path, f"{setting} {sources}")
 
 
 def whole_steps(top: int, count: int) -> list[int]:

@@ -10,9 +10,3 @@ def simulated(setup: Setup, what: str = "Simulated") -> str:
 def measured(setup: Setup, what: str = "Measured") -> str:
     source = setup.origin.removeprefix("Measured by ").rstrip(".")
     return f"{what} on the real server. Source: {source}."
-
-
-def lines_and_points(setup: Setup, has_points: bool) -> str:
-    if not has_points:
-        return f"{simulated(setup)} No measurements are drawn."
-    return f"{simulated(setup, 'Lines: simulated')} {measured(setup, 'Points: measured')}"

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from loratwin.core.theme import GREY, new_figure, save_figure
+from loratwin.core.theme import GREY, new_figure
 from loratwin.core.twin import ServerConfig, simulate
 from loratwin.core.workload import Lengths, Scenario
 from loratwin.paper.report.curves import (
@@ -61,7 +61,7 @@ def draw_throughput(inputs: FigureInputs, path: str | Path) -> None:
         f"Unless varied: rates {base.rates_text} req/s, ranks {base.ranks_text}, "
         f"{inputs.slots} slots (or N, if fewer), {inputs.duration_s:,.0f} s a simulated run."
     )
-    save_figure(figure, data, path, f"{setting} {inputs.provenance(data)}")
+    inputs.save(figure, data, path, setting)
 
 
 def throughput_data(inputs: FigureInputs) -> pd.DataFrame:

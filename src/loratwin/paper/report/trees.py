@@ -8,11 +8,12 @@ from matplotlib.colors import to_rgba
 from matplotlib.ticker import NullLocator, ScalarFormatter
 
 from loratwin.core.profile import Profile
+from loratwin.core.profile.memory import SLOT_RANKS
 from loratwin.core.storage.files import write_text
 from loratwin.core.theme import GREY, PALETTE, new_figure, save_figure
-from loratwin.paper.learn.model import Model
-from loratwin.paper.learn.tree import Leaf, Node, depth, leaves
-from loratwin.paper.learn.tree_rules import NAMES, memory_rule, rules
+from loratwin.paper.learn.features import NAMES
+from loratwin.paper.learn.model import Cells, Model
+from loratwin.paper.learn.tree import Leaf, Node, depth, leaves, rules
 from loratwin.paper.report.provenance import simulated
 
 _ROW_IN = 0.19
@@ -74,6 +75,19 @@ def draw_tree_sizes(
     )
     data = sizes.assign(**{f"forest_{column}": forest[column] for column in panels})
     save_figure(figure, data, path, note)
+
+
+def memory_rule(tree: Node, grid: Cells, profile: Profile, max_rank: float) -> str:
+    """Where `Model.predict` lowers a leaf's slots so that vLLM starts; empty if it never does."""
+    most_slots = max(leaf.slots for _, leaf in leaves(tree))
+    limits = []
+    for rank in SLOT_RANKS:
+        fitting = max((slots for slots in grid.slots if profile.starts(slots, rank)), default=0)
+        if fitting < most_slots:
+            limits.append(f"{fitting} slots if the highest rank is {rank}")
+        if rank >= max_rank:
+            break
+    return f"To fit in memory, use at most {', or '.join(limits)}." if limits else ""
 
 
 def _tree_of(model: Model) -> Node:

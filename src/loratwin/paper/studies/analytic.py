@@ -1,21 +1,22 @@
 """How close a closed-form model's optimum is to the twin's and the measured one."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import pandas as pd
 
 from loratwin.core.profile import Profile
-from loratwin.core.search import PAPER_GRID, best_cell
-from loratwin.core.search.analytic import estimate, estimated_best_cell
+from loratwin.core.search import ServedShare
 from loratwin.core.search.criteria import Rerun, rerun_of
+from loratwin.core.search.optimum import PAPER_GRID, best_cell
+from loratwin.core.search.steady_state import Case, SteadyState
 from loratwin.core.theme import GREY, PALETTE, new_figure
 from loratwin.core.workload import Scenario
-from loratwin.paper.learn.decision import measured_decision
 from loratwin.paper.learn.model import Prediction
-from loratwin.paper.learn.optima import measured_grids
+from loratwin.paper.learn.score import measured_decision
 from loratwin.paper.report.provenance import measured, simulated
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context, Finding, short_name
+from loratwin.paper.studies import study
+from loratwin.paper.studies.study import Context, Finding, short_name
 
 _DURATION_S = 3600
 _HEADINGS = {
@@ -30,12 +31,12 @@ _HEADINGS = {
 
 def run(context: Context) -> Finding:
     profile, rows = context.llama, []
-    for scenario in trials.sampled_scenarios(context.scenarios):
-        if guess := estimated_best_cell(profile, scenario, PAPER_GRID, _DURATION_S):
+    for scenario in study.sampled_scenarios(context.scenarios):
+        if guess := estimated_best_cell(profile, scenario):
             rows += [_against_twin(profile, scenario, guess, seed) for seed in context.seeds]
     twin = pd.DataFrame(rows)
     runs = pd.concat([twin, pd.DataFrame(_against_measured(context))], ignore_index=True)
-    table = trials.with_intervals(runs, ["against"], list(_HEADINGS)[1:])
+    table = study.with_intervals(runs, ["against"], _HEADINGS)
     figure, axes = new_figure(1, 2, 3.0)
     for axis, name, label in zip(axes, ("tok_s", "wait_s"), ("tokens/s", "wait (s)"), strict=True):
         x, y = twin[f"twin_{name}"], twin[f"model_{name}"].clip(lower=0.01)
@@ -46,10 +47,25 @@ def run(context: Context) -> Finding:
     axes[1].set(title="Mean wait at the twin's optimum", xscale="log", yscale="log")
     real = f" {measured(profile, 'Measured rows')}" if context.measurements else ""
     provenance = (
-        f"{simulated(profile)}{real} The closed form uses the same step costs, but no loads and no "
-        f"cold start; waits of 0 are drawn at 0.01 s. {trials.seeds_note(context, _DURATION_S)}"
+        f"{simulated(profile)}{real} The closed form uses the same costs, but has no cold start; "
+        f"waits of 0 are drawn at 0.01 s. {context.seeds_note(_DURATION_S)}"
     )
-    return Finding(figure, twin, table, provenance, trials.interval_headings(_HEADINGS, table))
+    return Finding(figure, twin, table, provenance, _HEADINGS)
+
+
+def estimated_best_cell(profile: Profile, scenario: Scenario) -> tuple[int, int] | None:
+    """The grid's most adapters that do not starve, with the slots that serve the most."""
+    slots = [count for count in PAPER_GRID.slots if profile.starts(count, max(scenario.ranks))]
+    steady = _steady_state(profile, scenario, slots)
+    most = steady.most_adapters()
+    for adapters in reversed(PAPER_GRID.adapters):
+        if (fits := (steady.slots <= adapters) & (adapters <= most)).any():
+            return adapters, slots[(fits * steady.estimate(adapters)[0]).argmax()]
+    return None
+
+
+def _steady_state(profile: Profile, scenario: Scenario, slots: list[int]) -> SteadyState:
+    return SteadyState(Case(profile, scenario, profile.lengths, ServedShare(), _DURATION_S), slots)
 
 
 def _against_twin(profile: Profile, scenario: Scenario, guess: tuple[int, int], seed: int) -> dict:
@@ -70,36 +86,30 @@ def _against_twin(profile: Profile, scenario: Scenario, guess: tuple[int, int], 
     if best is None:
         return row
     outcome = remembered(*guess)(1, 0)
-    at_best = estimate(profile, scenario, best.adapters, best.slots, _DURATION_S)
+    model_tok_s, _ = _steady_state(profile, scenario, [guess[1]]).estimate(guess[0])
+    _, model_wait_s = _steady_state(profile, scenario, [best.slots]).estimate(best.adapters)
     return row | {
         "analytic_runs": len(tried) - usual_runs,
         "same_adapters_pct": 100 * (guess[0] == best.adapters),
         "share_of_best_pct": 100 * min(1, outcome.total_tok_s / best.outcome.total_tok_s),
         "starves_pct": 100 * (outcome.status != "ok"),
         "twin_tok_s": outcome.total_tok_s,
-        "model_tok_s": estimate(profile, scenario, *guess, _DURATION_S).total_tok_s,
+        "model_tok_s": model_tok_s.item(),
         "twin_wait_s": best.outcome.ttft.mean_ms / 1e3,
-        "model_wait_s": at_best.mean_wait_s,
+        "model_wait_s": model_wait_s.item(),
     }
 
 
-def _against_measured(context: Context) -> list[dict]:
-    rows = []
-    for profile, measurements in context.measured():
-        for scenario, cells in measured_grids(measurements.runs).items():
-            guess = estimated_best_cell(profile, scenario, PAPER_GRID, _DURATION_S)
-            served = cells[cells.status == "ok"]
-            if guess is None or served.empty:
-                continue
+def _against_measured(context: Context) -> Iterator[dict]:
+    for profile, scenario, cells in context.measured_grids():
+        guess, served = estimated_best_cell(profile, scenario), cells[cells.status == "ok"]
+        if guess and len(served):
             decision = measured_decision(Prediction(*guess, 0), cells)
-            is_same = guess[0] == served.adapters[served.total_tok_s.idxmax()]
-            rows.append(
-                {
-                    "against": f"Measured, {short_name(profile)}",
-                    "seed": 0,
-                    "same_adapters_pct": 100 * is_same,
-                    "share_of_best_pct": 100 * decision.share_of_best,
-                    "starves_pct": 100 * (decision.verdict in ("starves", "no_memory")),
-                }
-            )
-    return rows
+            yield {
+                "against": f"Measured, {short_name(profile)}",
+                "seed": 0,
+                "same_adapters_pct": 100
+                * (guess[0] == served.adapters[served.total_tok_s.idxmax()]),
+                "share_of_best_pct": 100 * decision.share_of_best,
+                "starves_pct": 100 * (decision.verdict in ("starves", "no_memory")),
+            }

@@ -10,17 +10,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from loratwin.core.search import ServedShare, Slo
+from loratwin.core.search.steady_state import Case
 from loratwin.core.theme import PALETTE, new_figure
 from loratwin.core.workload import Lengths, Scenario
-from loratwin.paper.general.case import Case
 from loratwin.paper.general.frontier import Frontier, highest_count
 from loratwin.paper.general.sampling import PAPERS_RUN_S, profile_for, with_run_length
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context, Finding
+from loratwin.paper.studies import plots, study
+from loratwin.paper.studies.study import Context, Finding
 
 GPU_TYPES = ("l4", "rtx-4090", "l40s", "a100-sxm-80gb", "h100-sxm", "h200-sxm", "b200-sxm")
 MODELS = ("llama-3.2-3b", "llama-3.1-8b", "qwen3-14b", "qwen3-32b")
-CRITERIA: dict[str, ServedShare | Slo] = {"90% served": ServedShare(), "Latency": trials.SLO}
+CRITERIA: dict[str, ServedShare | Slo] = {"90% served": ServedShare(), "Latency": study.SLO}
 _SCENARIO = Scenario((0.1, 0.05, 0.025), (16,))
 _HEADINGS = {
     "criterion": "Criterion",
@@ -56,10 +56,10 @@ def run(context: Context) -> Finding:
         _draw_best(top, table[(table.criterion == criterion) & (table.adapters > 0)])
         _draw_curves(bottom, data[data.criterion == criterion])
     axes[0].set_title("Serving 90% of the tokens")
-    axes[1].set_title(trials.SLO_WORDS)
+    axes[1].set_title(study.SLO_WORDS)
     axes[0].set_ylabel("Best adapters, N*")
     axes[2].set_ylabel("Adapters (% of N*)")
-    trials.share_legend(figure, axes[:2])
+    plots.share_legend(figure, axes[:2])
     provenance = (
         f"Simulated by the twin of estimated profiles, one GPU each, vLLM "
         f"{case.profile.engine.vllm_version}. ShareGPT's lengths, rank 16, and "
@@ -83,7 +83,7 @@ def _figures(frontier: Frontier, adapters: int, slots: int, seed: int) -> dict[s
     case, basis = frontier.case, frontier.case.profile.estimate
     error_pct = basis.error_pct if basis and basis.error_pct else 0
     slower, faster = (
-        Frontier(_slowed(case, times), seed).most_adapters(slots)
+        Frontier(replace(case, profile=case.profile.slowed(times - 1)), seed).most_adapters(slots)
         for times in (1 + error_pct / 100, 1 / (1 + error_pct / 100))
     )
     all_slots = highest_count(
@@ -106,15 +106,6 @@ def _figures(frontier: Frontier, adapters: int, slots: int, seed: int) -> dict[s
     }
 
 
-def _slowed(case: Case, times: float) -> Case:
-    """A server that is `times` slower is the same one under a clock that runs `times` faster."""
-    criterion = case.criterion
-    if isinstance(criterion, Slo):
-        targets_ms = criterion.ttft_ms / times, criterion.tpot_ms / times
-        criterion = Slo(*targets_ms, criterion.headroom)
-    return replace(case.with_rates(times), criterion=criterion, duration_s=case.duration_s / times)
-
-
 def _draw_best(axis: Axes, table: pd.DataFrame) -> None:
     for number, model in enumerate(MODELS):
         rows = table[table.model == model]
@@ -131,4 +122,4 @@ def _draw_curves(axis: Axes, curves: pd.DataFrame) -> None:
     for (_, model), curve in curves.groupby(["gpu_type", "model"]):
         share_pct = 100 * curve.adapters / curve.best_adapters
         axis.plot(curve.slots, share_pct, color=PALETTE[MODELS.index(model)], linewidth=0.8)
-    trials.log_slots(axis, (4, 16, 64, 256))
+    plots.log_slots(axis, (4, 16, 64, 256))

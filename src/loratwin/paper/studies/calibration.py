@@ -9,26 +9,24 @@ import pandas as pd
 from loratwin.core.estimate.architecture import Architecture
 from loratwin.core.estimate.gpus import gpu_with_memory
 from loratwin.core.profile import Profile
-from loratwin.core.theme import new_figure
 from loratwin.core.twin import simulate_scenario
 from loratwin.measure import Measurements
 from loratwin.measure.calibrate import held_out_errors, regression, validate
 from loratwin.measure.calibrate.calibration import fit_profile
 from loratwin.measure.live import ProfilingSettings, Start, plan_starts
 from loratwin.paper.report.provenance import measured, simulated
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context, Finding, short_name
+from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.memory_estimate import estimated_for_memory
+from loratwin.paper.studies.study import Context, Finding, short_name
 
 RUN_COUNTS = (2, 4, 8)
 SCALED = "The other model's, scaled"
-_HEADINGS = {
-    "model": "Predicting",
-    "source": "Profile",
+_ERRORS = {
     "throughput_pct": "Throughput error (%)",
     "tpot_pct": "TPOT error (%)",
     "ttft_pct": "Median TTFT error (%)",
 }
+_HEADINGS = {"model": "Predicting", "source": "Profile", **_ERRORS}
 
 
 def run(context: Context) -> Finding:
@@ -46,12 +44,8 @@ def run(context: Context) -> Finding:
                 }
             rows += [name | {"source": key, "seed": seed} | each for key, each in errors.items()]
     runs = pd.DataFrame(rows)[["seed", *_HEADINGS]]
-    table = trials.with_intervals(runs, ["model", "source"], list(_HEADINGS)[2:])
-    figure, axes = new_figure(1, 3, 1.3 + 0.32 * runs.source.nunique(), sharey=True)
-    for axis, column in zip(axes, list(_HEADINGS)[2:], strict=True):
-        trials.draw_bars(axis, runs, column, "source", "model")
-        axis.set(xlabel=_HEADINGS[column], ylabel="")
-    trials.share_legend(figure, axes)
+    table = study.with_intervals(runs, ["model", "source"], _HEADINGS)
+    figure = plots.bar_panels(runs, _ERRORS, "source", "model", 1.3 + 0.32 * runs.source.nunique())
     truth = (
         f"{measured(context.llama, 'Errors are on the clean test runs, measured')} A seed draws "
         "which timed runs are fitted on; every fit has all the micro-benchmarks."
@@ -59,8 +53,8 @@ def run(context: Context) -> Finding:
         else f"{simulated(context.llama)} Nothing is measured without the published runs: errors "
         "are against each model's own calibrated twin."
     )
-    provenance = f"{truth} {trials.seeds_note(context, 3600)}"
-    return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
+    provenance = f"{truth} {context.seeds_note(3600)}"
+    return Finding(figure, runs, table, provenance, _HEADINGS)
 
 
 def scaled_profile(known: Profile, wanted: Profile) -> Profile:
@@ -126,7 +120,7 @@ def _against_twin(
 ) -> dict[str, float]:
     errors = []
     cells = ((16, 16), (64, 32), (160, 64), (256, 32))
-    for scenario, cell in product(trials.sampled_scenarios(context.scenarios // 2), cells):
+    for scenario, cell in product(study.sampled_scenarios(context.scenarios // 2), cells):
         if cell[0] * np.mean(scenario.rates_per_s) < 25:
             pair = [
                 simulate_scenario(each, scenario, *cell, seed=seed) for each in (profile, truth)

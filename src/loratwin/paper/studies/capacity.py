@@ -8,9 +8,9 @@ import pandas as pd
 
 from loratwin.core.twin import Outcome
 from loratwin.core.twin.mechanisms.base import Mechanism
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context
+from loratwin.paper.studies import study
 from loratwin.paper.studies.logs import Mix
+from loratwin.paper.studies.study import Context
 from loratwin.plan.search import highest_load
 
 
@@ -28,7 +28,7 @@ def capacity_by_slots(
     def outcome(variant: str, seed: int, slots: int, load: float) -> Outcome:
         scaled = mix._replace(rate_per_s=load * mix.rate_per_s)
         traffic = scaled.workload(profile.lengths, context.duration_s, seed)
-        return trials.run_warm(profile, traffic, slots, mechanisms=variants[variant])
+        return study.run_warm(profile, traffic, slots, mechanisms=variants[variant])
 
     for variant, seed in product(variants, context.seeds):
         load = 1.0

@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from loratwin.core.profile import Profile
-from loratwin.core.search import PAPER_GRID, Criterion, ServedShare, Slo, best_cell
+from loratwin.core.search import Criterion, ServedShare, Slo
 from loratwin.core.search.criteria import Rerun, rerun_of
-from loratwin.core.theme import new_figure
+from loratwin.core.search.optimum import PAPER_GRID, best_cell
 from loratwin.core.twin import Outcome
 from loratwin.core.workload import Scenario
-from loratwin.paper.learn.compress import assemble, grow
+from loratwin.paper.learn.compress import assemble, cuts_of
 from loratwin.paper.learn.examples import Examples
 from loratwin.paper.learn.model import Cells
 from loratwin.paper.learn.tree import leaf_for, leaves
 from loratwin.paper.report.provenance import simulated
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context, Finding
+from loratwin.paper.studies import plots, study
+from loratwin.paper.studies.study import Context, Finding
 
 CRITERIA: dict[str, Criterion] = {
     **{f"Share {share:g}": ServedShare(share) for share in (0.8, 0.85, 0.9, 0.95, 0.99)},
@@ -45,7 +45,7 @@ _HEADINGS = {
 
 def run(context: Context) -> Finding:
     # A leaf needs ten scenarios, so the usual sample would give a tree of three.
-    scenarios, rows = trials.sampled_scenarios(2 * context.scenarios), []
+    scenarios, rows = study.sampled_scenarios(2 * context.scenarios), []
     every_seed = pd.DataFrame(
         row for scenario in scenarios for row in _labels(context.llama, scenario, context.seeds)
     )
@@ -55,26 +55,23 @@ def run(context: Context) -> Finding:
             moves = _against(by_criterion[name], by_criterion[PAPERS])
             rows.append({"criterion": name, "seed": seed} | moves)
     runs = pd.DataFrame(rows)
-    table = trials.with_intervals(runs, ["criterion"], list(_HEADINGS)[1:])
-    figure, axes = new_figure(1, 4, 2.7, sharey=True)
+    table = study.with_intervals(runs, ["criterion"], _HEADINGS)
     panels = {
         "adapters_pct": "N* (%)",
         "slots_pct": "G* (%)",
         "throughput_pct": "Throughput (%)",
         "p99_ttft_s": "Median p99 TTFT (s)",
     }
-    for axis, (column, label) in zip(axes, panels.items(), strict=True):
-        trials.draw_bars(axis, runs, column, "criterion")
-        axis.set(xlabel=label, ylabel="")
-    axes[-1].set(xscale="log", xlim=(0.05, None))
-    axes[-1].set_xticks((0.1, 1, 10, 100), ("0.1", "1", "10", "100"))
+    figure = plots.bar_panels(runs, panels, "criterion", None, 2.7)
+    figure.axes[-1].set(xscale="log", xlim=(0.05, None))
+    figure.axes[-1].set_xticks((0.1, 1, 10, 100), ("0.1", "1", "10", "100"))
     provenance = (
         f"{simulated(context.llama)} {len(scenarios)} of the paper's scenarios, from a cold start. "
         "Percentages are geometric means against the share of 0.9. The SLO is TTFT ≤ 2 s and "
         "TPOT ≤ 100 ms. Each tree is grown on these labels alone. "
-        + trials.seeds_note(context, _DURATION_S)
+        + context.seeds_note(_DURATION_S)
     )
-    return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
+    return Finding(figure, runs, table, provenance, _HEADINGS)
 
 
 def _labels(profile: Profile, scenario: Scenario, seeds: Sequence[int]) -> Iterator[dict]:
@@ -92,7 +89,7 @@ def _labels(profile: Profile, scenario: Scenario, seeds: Sequence[int]) -> Itera
         row: dict = names | {"criterion": name, "seed": seed}
         shared = partial(reruns, seed=seed)
         if cell := best_cell(
-            profile, scenario, criterion=criterion, seed=seed, slower=0, reruns=shared
+            profile, scenario, PAPER_GRID, criterion, _DURATION_S, seed, slower=0, reruns=shared
         ):
             row |= {"adapters": cell.adapters, "slots": cell.slots, **cell.outcome.summary()}
         yield row | {"feasible": cell is not None}
@@ -117,6 +114,6 @@ def _against(labels: pd.DataFrame, papers: pd.DataFrame) -> dict[str, float]:
 
 def _tree(labels: pd.DataFrame) -> tuple[np.ndarray, int]:
     examples, cells = Examples.of(labels), Cells.of(PAPER_GRID.adapters, PAPER_GRID.slots)
-    tree = assemble(grow(examples, cells), examples, cells)
+    tree = assemble(cuts_of(examples, cells), examples, cells)
     answers = [leaf_for(tree, features).adapters for features in examples.features]
     return np.array(answers), len(list(leaves(tree)))

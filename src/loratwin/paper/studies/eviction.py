@@ -10,9 +10,9 @@ from loratwin.core.twin.mechanisms.eviction import Eviction
 from loratwin.core.twin.mechanisms.prefetch import Prefetch
 from loratwin.core.workload import Lengths
 from loratwin.paper.report.provenance import simulated
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context, Finding
+from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.logs import Mix
+from loratwin.paper.studies.study import Context, Finding
 
 _LATE_SLOTS = "vLLM 0.35.0, async"
 POLICIES = {
@@ -53,32 +53,32 @@ def run(context: Context) -> Finding:
         traffic = mix.workload(lengths or profile.lengths, context.duration_s, seed)
         for (policy, mechanisms), slots in product(POLICIES.items(), SLOTS):
             server = late_slots if policy == _LATE_SLOTS else profile
-            outcome = trials.run_warm(
+            outcome = study.run_warm(
                 server, traffic, slots, cpu_slots=cpu_slots, mechanisms=mechanisms
             )
             rows.append(
                 {"setting": setting, "policy": policy, "seed": seed, "slots": slots}
                 | {"p99_ttft_s": outcome.ttft.p99_ms / 1e3, "e2e_ms": outcome.e2e.mean_ms}
                 | {"loads_per_request": (outcome.cpu_loads + outcome.reloads) / outcome.finished}
-                | {"meets_target": trials.SLO.is_met_by(outcome)}
+                | {"meets_target": study.SLO.is_met_by(outcome)}
             )
     runs, keys = pd.DataFrame(rows), ["setting", "policy", "seed"]
     fewest = runs[runs.meets_target].groupby(keys).slots.min()
     at_48 = runs[runs.slots == 48].drop(columns="slots").join(fewest, on=keys)
-    table = trials.with_intervals(at_48, keys[:2], list(_HEADINGS)[2:])
+    table = study.with_intervals(at_48, keys[:2], _HEADINGS)
     figure, axes = new_figure(1, 3, 3.1, sharey=True)
     for axis, setting in zip(axes, SETTINGS, strict=True):
-        trials.draw_lines(axis, runs[runs.setting == setting], "slots", "p99_ttft_s", "policy")
-        trials.log_slots(axis, (8, 16, 32, 64, 96))
-        trials.log_values(axis, "p99 TTFT (s)")
-        axis.axhline(trials.SLO.ttft_ms / 1e3, color=GREY, linewidth=0.8, label="Target")
+        plots.draw_lines(axis, runs[runs.setting == setting], "slots", "p99_ttft_s", "policy")
+        plots.log_slots(axis, (8, 16, 32, 64, 96))
+        plots.log_values(axis, "p99 TTFT (s)")
+        axis.axhline(study.SLO.ttft_ms / 1e3, color=GREY, linewidth=0.8, label="Target")
         axis.set_title(setting)
-    trials.share_legend(figure, axes)
+    plots.share_legend(figure, axes)
     provenance = (
         f"{simulated(profile)} No real system backs any rule but vLLM's. The line of 0.35.0 has "
         "that version's scheduling with this profile's costs. 256 adapters of rank 16 "
         f"under Zipf's law, at 10, 40 and 20 requests/s. Short requests have 23/27 tokens, and "
         f"when spilling, CPU memory holds {_CPU_SLOTS} adapters. G* is the fewest slots with "
-        f"{trials.SLO_WORDS}. {trials.seeds_note(context)}"
+        f"{study.SLO_WORDS}. {context.seeds_note()}"
     )
-    return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
+    return Finding(figure, runs, table, provenance, _HEADINGS)

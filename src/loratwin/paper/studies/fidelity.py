@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from loratwin.core.profile import Profile
-from loratwin.core.search import PAPER_GRID
+from loratwin.core.search.optimum import PAPER_GRID
 from loratwin.core.theme import new_figure
 from loratwin.core.twin import simulate_scenario
 from loratwin.core.workload import Scenario
-from loratwin.paper.learn.optima import measured_grids
 from loratwin.paper.report.provenance import measured, simulated
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context, Finding
+from loratwin.paper.studies import plots, study
+from loratwin.paper.studies.study import Context, Finding
 
 REAL, NOISE = "The real server", "The twin on another seed"
 _FARTHEST_STEPS, _LEAST_CELLS, _MOST_RATE_PER_S, _OTHER_SEED = 3, 4, 65, 10_000
@@ -39,13 +38,13 @@ def run(context: Context) -> Finding:
                 rows += [{"against": name, "seed": seed} | row for row in _compared(twin, truth)]
     over_grids = dict.fromkeys(list(_HEADINGS)[2:], "mean") | {"ttft_error_pct": "median"}
     runs = pd.DataFrame(rows).groupby(["against", "steps", "seed"], as_index=False).agg(over_grids)
-    table = trials.with_intervals(runs, ["against", "steps"], list(_HEADINGS)[2:])
+    table = study.with_intervals(runs, ["against", "steps"], _HEADINGS)
     figure, axes = new_figure(2, 2, 4.4, sharex=True)
     for axis, column in zip(axes, list(_HEADINGS)[2:], strict=True):
-        trials.draw_lines(axis, runs, "steps", column, "against")
+        plots.draw_lines(axis, runs, "steps", column, "against")
         axis.set(ylabel=_HEADINGS[column].replace(", ", ",\n"), xlabel=_HEADINGS["steps"])
         axis.set_xticks(range(_FARTHEST_STEPS + 1))
-    trials.share_legend(figure, axes)
+    plots.share_legend(figure, axes)
     source = (
         measured(context.llama, "The test grids are measured")
         if context.measurements
@@ -53,19 +52,18 @@ def run(context: Context) -> Finding:
     )
     provenance = (
         f"{simulated(context.llama)} {source} Correlations are Spearman's, over the cells within "
-        f"that many steps; errors are at that many. {trials.seeds_note(context, 3600)}"
+        f"that many steps; errors are at that many. {context.seeds_note(3600)}"
     )
-    return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
+    return Finding(figure, runs, table, provenance, _HEADINGS)
 
 
 def _grids(context: Context) -> Iterator[tuple[Profile, Scenario, pd.DataFrame]]:
     """The cells that start and whose client kept up, with their real figures where known."""
-    for profile, measurements in context.measured():
-        for scenario, cells in measured_grids(measurements.runs).items():
-            yield profile, scenario, cells[(cells.status != "no_memory") & ~cells.client_behind]
+    for profile, scenario, cells in context.measured_grids():
+        yield profile, scenario, cells[(cells.status != "no_memory") & ~cells.client_behind]
     if context.measurements:
         return
-    for scenario in trials.sampled_scenarios(max(2, context.scenarios // 6)):
+    for scenario in study.sampled_scenarios(max(2, context.scenarios // 6)):
         most_adapters = _MOST_RATE_PER_S / np.mean(scenario.rates_per_s)
         pairs = [
             (adapters, slots)

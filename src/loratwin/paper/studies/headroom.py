@@ -11,13 +11,13 @@ from loratwin.core.search.slo import DEFAULT_HEADROOM, Slo
 from loratwin.core.theme import GREY, PALETTE, new_figure
 from loratwin.core.workload import Scenario
 from loratwin.paper.report.provenance import measured
-from loratwin.paper.studies.frame import Context, Finding, short_name
+from loratwin.paper.studies.study import Context, Finding, short_name
 
 HEADROOMS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.5)
 TARGETS_MS = (500, 1000, 2000, 5000, 10_000)
 WANTED_PCT = 95
 _NO_TPOT_TARGET_MS = 3_600_000
-_STARTS = ("cold", "warm")
+_STARTS: dict[str, dict] = {"cold": {}, "warm": {"first_use_ms": 0}}
 _SPLITS = {"fit": "Runs fitted on", "test": "Test runs"}
 
 
@@ -26,8 +26,8 @@ def run(context: Context) -> Finding:
         {"model": short_name(profile), "start": start} | row
         for profile, measurements in context.require_measured()
         for real in measurements.runs[~measurements.runs.client_behind].itertuples()
-        for start in _STARTS
-        for row in _verdicts(profile if start == "cold" else _warm(profile), real)
+        for start, changes in _STARTS.items()
+        for row in _verdicts(profile.with_changes(load=changes), real)
     )
     table = pd.DataFrame(
         {"start": start, "split": split, "headroom_pct": 100 * headroom} | _scores(part)
@@ -61,10 +61,6 @@ def run(context: Context) -> Finding:
         "given_up_pct": "Throughput given up (%)",
     }
     return Finding(figure, table, table, provenance, headings)
-
-
-def _warm(profile: Profile) -> Profile:
-    return profile.model_copy(update={"load": profile.load.model_copy(update={"first_use_ms": 0})})
 
 
 def _verdicts(profile: Profile, real: Any) -> list[dict]:

@@ -6,14 +6,13 @@ import pandas as pd
 import seaborn as sns
 
 from loratwin.core.profile import Profile
-from loratwin.core.search import PAPER_GRID, best_cell
+from loratwin.core.search.optimum import PAPER_GRID, best_cell
 from loratwin.core.theme import PALETTE, new_figure
 from loratwin.core.workload import Scenario
-from loratwin.paper.learn.decision import measured_decision, summarise
-from loratwin.paper.learn.model import Prediction
-from loratwin.paper.learn.optima import measured_grids
+from loratwin.paper.learn.model import Prediction, snap
+from loratwin.paper.learn.score import measured_decision, summarise
 from loratwin.paper.report.provenance import measured
-from loratwin.paper.studies.frame import Context, Finding, short_name
+from loratwin.paper.studies.study import Context, Finding, short_name
 
 # From the adapters and the most slots that start, the slots wanted.
 RULES: dict[str, Callable[[int, int], float]] = {
@@ -27,22 +26,18 @@ SAME_N, BEST_N = "at the measured optimum's N", "at the rule's own best N"
 
 
 def run(context: Context) -> Finding:
-    rows = []
-    for profile, measurements in context.require_measured():
-        for scenario, cells in measured_grids(measurements.runs).items():
-            name = {"model": short_name(profile), "rates": scenario.rates_text}
-            for (rule, adapters_from), cell in _choices(profile, scenario, cells).items():
-                choice = {"rule": rule, "adapters_from": adapters_from, **cell._asdict()}
-                rows.append(name | choice | {"decision": measured_decision(cell, cells)})
-    choices = pd.DataFrame(rows)
+    context.require_measured()
+    choices = pd.DataFrame(
+        {"model": short_name(profile), "rates": scenario.rates_text, "rule": rule}
+        | {"adapters_from": adapters_from, "adapters": cell.adapters, "slots": cell.slots}
+        | measured_decision(cell, cells)._asdict()
+        for profile, scenario, cells in context.measured_grids()
+        for (rule, adapters_from), cell in _choices(profile, scenario, cells).items()
+    )
     table = pd.DataFrame(
-        {"rule": rule, "adapters_from": source, "scenarios": len(part)}
-        | summarise(list(part.decision))
+        {"rule": rule, "adapters_from": source, "scenarios": len(part)} | summarise(part)
         for (rule, source), part in choices.groupby(["rule", "adapters_from"], sort=False)
     ).drop(columns="declined")
-    data = choices.drop(columns=["decision", "total_tok_s", "feasible"]).join(
-        pd.DataFrame(list(choices.decision))
-    )
     figure, (axis,) = new_figure()
     bars = {"x": "strict_share_pct", "y": "rule", "hue": "adapters_from"}
     sns.barplot(table, **bars, palette=list(PALETTE[:3]), ax=axis)
@@ -64,7 +59,7 @@ def run(context: Context) -> Finding:
         "unmeasured": "Unmeasured",
         "scenarios": "Scenarios",
     }
-    return Finding(figure, data, table, provenance, headings)
+    return Finding(figure, choices, table, provenance, headings)
 
 
 def _choices(
@@ -80,8 +75,7 @@ def _choices(
         by_adapters = {}
         for adapters in PAPER_GRID.adapters:
             limit = min(adapters, wanted(adapters, most))
-            slots = max((g for g in PAPER_GRID.slots if g <= limit), default=PAPER_GRID.slots[0])
-            by_adapters[adapters] = Prediction(adapters, slots, 0)
+            by_adapters[adapters] = Prediction(adapters, snap(limit, PAPER_GRID.slots, 1), 0)
         choices[name, SAME_N] = by_adapters[served.adapters[served.total_tok_s.idxmax()]]
         choices[name, BEST_N] = max(
             by_adapters.values(), key=lambda c: measured_decision(c, cells).strict_share

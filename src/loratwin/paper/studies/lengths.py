@@ -6,18 +6,16 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.model_selection import KFold
 
 from loratwin.core.profile import Profile
-from loratwin.core.search import best_cell
 from loratwin.core.search.criteria import Rerun
-from loratwin.core.theme import new_figure
+from loratwin.core.search.optimum import best_cell
 from loratwin.core.twin import ServerConfig, simulate
 from loratwin.core.workload import Scenario
 from loratwin.paper.learn.features import FEATURES, features_of
 from loratwin.paper.report.provenance import simulated
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context, Finding
+from loratwin.paper.studies import plots, study
+from loratwin.paper.studies.study import Context, Finding
 
 _ADDED = ["mean_prompt_tokens", "mean_output_tokens", "gap_cv"]
-_TARGETS = ["adapters", "slots", "total_tok_s"]
 # What each forest is trained on, what it is tested on, and its features.
 CASES: dict[str, tuple[str, str, list[str]]] = {
     "Nothing changes": ("usual", "usual", list(FEATURES)),
@@ -27,16 +25,16 @@ CASES: dict[str, tuple[str, str, list[str]]] = {
     "Both, retrained on 8 features": ("both", "both", list(FEATURES)),
     "Both, retrained on 11": ("both", "both", [*FEATURES, *_ADDED]),
 }
-_HEADINGS = {
-    "case": "Traffic",
+_ERRORS = {
     "adapters": "Error in N (%)",
     "slots": "Error in G (%)",
     "total_tok_s": "Error in throughput (%)",
 }
+_HEADINGS, _TARGETS = {"case": "Traffic", **_ERRORS}, list(_ERRORS)
 
 
 def run(context: Context) -> Finding:
-    scenarios = trials.sampled_scenarios(5 * context.scenarios)
+    scenarios = study.sampled_scenarios(5 * context.scenarios)
     labels = {
         kind: _labels(context, scenarios, kind) for kind in ("usual", "bursty", "lengths", "both")
     }
@@ -45,18 +43,15 @@ def run(context: Context) -> Finding:
         for case, (trained, tested, features) in CASES.items()
         for seed in context.seeds
     )
-    table = trials.with_intervals(runs, ["case"], _TARGETS)
-    figure, axes = new_figure(1, 3, 2.6, sharey=True)
-    for axis, target in zip(axes, _TARGETS, strict=True):
-        trials.draw_bars(axis, runs, target, "case")
-        axis.set(xlabel=_HEADINGS[target], ylabel="")
+    table = study.with_intervals(runs, ["case"], _TARGETS)
+    figure = plots.bar_panels(runs, _ERRORS, "case", None, 2.6)
     provenance = (
         f"{simulated(context.llama, 'Labels are simulated')} {len(scenarios)} of the paper's "
         "scenarios, with mean prompts of 50 to 400 tokens, outputs of 50 to 600, and gaps whose "
         "coefficient of variation is 1 to 6. Errors are a forest's MAPE in 5 folds, over feasible "
-        f"scenarios; a seed draws the folds and the forest. {trials.seeds_note(context)}"
+        f"scenarios; a seed draws the folds and the forest. {context.seeds_note()}"
     )
-    return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
+    return Finding(figure, runs, table, provenance, _HEADINGS)
 
 
 def _labels(context: Context, scenarios: list[Scenario], kind: str) -> pd.DataFrame:

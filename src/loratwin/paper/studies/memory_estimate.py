@@ -12,7 +12,7 @@ from loratwin.core.profile import Profile
 from loratwin.core.profile.shapes import config_of
 from loratwin.core.theme import GREY, PALETTE, new_figure
 from loratwin.paper.report.provenance import measured
-from loratwin.paper.studies.frame import Context, Finding, short_name
+from loratwin.paper.studies.study import Context, Finding, short_name
 
 
 def run(context: Context) -> Finding:
@@ -54,13 +54,8 @@ def run(context: Context) -> Finding:
         "Estimated from the model's shape. Its constants come from other starts on the same GPU. "
         f"{measured(context.llama, 'Capacities measured')}"
     )
-    headings = dict(
-        zip(
-            table,
-            ("--max-num-seqs", "Model", "Mean error (%)", "Worst (%)", "Right verdicts", "Starts"),
-            strict=True,
-        )
-    )
+    names = "--max-num-seqs", "Model", "Mean error (%)", "Worst (%)", "Right verdicts", "Starts"
+    headings = dict(zip(table, names, strict=True))
     return Finding(figure, data, table, provenance, headings)
 
 

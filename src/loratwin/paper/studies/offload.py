@@ -3,10 +3,10 @@
 from loratwin.core.theme import new_figure
 from loratwin.core.twin.mechanisms.offload import Offload
 from loratwin.paper.report.provenance import simulated
-from loratwin.paper.studies import trials
+from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.capacity import at_best_slots, capacity_by_slots
-from loratwin.paper.studies.frame import Context, Finding
 from loratwin.paper.studies.logs import Mix
+from loratwin.paper.studies.study import Context, Finding
 
 VARIANTS = {
     "On the GPU": (),
@@ -30,18 +30,16 @@ _HEADINGS = {
 
 def run(context: Context) -> Finding:
     runs = capacity_by_slots(context, MIX, VARIANTS, SLOTS, lambda run: run.status == "ok")
-    table = trials.with_intervals(
-        at_best_slots(runs, ["variant"]), ["variant"], list(_HEADINGS)[1:]
-    )
+    table = study.with_intervals(at_best_slots(runs, ["variant"]), ["variant"], _HEADINGS)
     figure, axes = new_figure(1, 2, 2.9)
     for axis, column in zip(axes, ("total_tok_s", "mean_tpot_ms"), strict=True):
-        trials.draw_lines(axis, runs, "slots", column, "variant")
+        plots.draw_lines(axis, runs, "slots", column, "variant")
         axis.set(xlabel="Slots", ylabel=_HEADINGS[column], ylim=(0, None))
-    trials.share_legend(figure, axes)
+    plots.share_legend(figure, axes)
     provenance = (
         f"{simulated(context.llama)} No real system backs the offload: 512 GiB of remote KV cache, "
         "the link and the attention speed (the GPU's is 1) as named, and no overlap. 384 equal "
         f"adapters of rank 32, at the highest rate that does not starve; {SLOTS[-1]} slots nearly "
-        f"fill the GPU. {trials.seeds_note(context)}"
+        f"fill the GPU. {context.seeds_note()}"
     )
-    return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
+    return Finding(figure, runs, table, provenance, _HEADINGS)

@@ -12,9 +12,9 @@ from loratwin.core.theme import new_figure
 from loratwin.core.twin.mechanisms.admission import Admission
 from loratwin.core.workload import Replay
 from loratwin.paper.report.provenance import simulated
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context, Finding
+from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.logs import Mix
+from loratwin.paper.studies.study import Context, Finding
 
 MIX = Mix(200, 40, zipf=0.7)
 LOADS = {"Drifting": 1.0, "Drifting and bursty": 4.0}  # each with its gap_cv
@@ -59,21 +59,21 @@ def run(context: Context) -> Finding:
                     | {"in_time_pct": 100 * good / traffic.expected_requests}
                 )
     runs = pd.DataFrame(rows)
-    table = trials.with_intervals(runs, ["load", "method", "slots"], ["in_time_pct"])
+    table = study.with_intervals(runs, ["load", "method", "slots"], ["in_time_pct"])
     headings = {"load": "Load", "method": "Method", "slots": "Slots at the start"}
     headings["in_time_pct"] = "Requests served in time (%)"
     figure, axes = new_figure(height_in=2.8)
-    trials.draw_bars(axes[0], runs, "load", "in_time_pct", "method")
+    plots.draw_bars(axes[0], runs, "load", "in_time_pct", "method")
     axes[0].set(xlabel="", ylabel=headings["in_time_pct"])
-    trials.share_legend(figure, axes, columns=5)
+    plots.share_legend(figure, axes, columns=5)
     provenance = (
         f"{simulated(profile)} No real system backs the controller. 200 adapters whose popularity "
         "turns over three times, at 10 to 40 requests/s. In time means TTFT ≤ 2 s and TPOT ≤ "
         "100 ms; a refused request is not. Each method's slots and limits are tuned on another "
         f"seed. A restart loses {_RESTART_S} s and {_RESTART_S_PER_SLOT} s a slot. "
-        + trials.seeds_note(context, duration_s)
+        + context.seeds_note(duration_s)
     )
-    return Finding(figure, runs, table, provenance, trials.interval_headings(headings, table))
+    return Finding(figure, runs, table, provenance, headings)
 
 
 def drifting_traffic(profile: Profile, duration_s: float, gap_cv: float, seed: int) -> Replay:
@@ -123,8 +123,8 @@ def _in_phase(
     requests = requests._replace(arrival_s=requests.arrival_s - start_s)
     phase = Replay.of(requests, traffic.ranks, end_s - start_s)
     mechanisms = [] if method == "Admit all" else [_controller(phase, method, setting)]
-    done = trials.run_warm(profile, phase, setting.slots, mechanisms=mechanisms).requests
-    is_late = (done["ttft_ms"] > trials.SLO.ttft_ms) | (done["tpot_ms"] > trials.SLO.tpot_ms)
+    done = study.run_warm(profile, phase, setting.slots, mechanisms=mechanisms).requests
+    is_late = (done["ttft_ms"] > study.SLO.ttft_ms) | (done["tpot_ms"] > study.SLO.tpot_ms)
     return int((~is_late).sum())
 
 

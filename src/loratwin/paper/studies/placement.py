@@ -10,8 +10,8 @@ from loratwin.core.search.slo import Slo
 from loratwin.core.theme import GREY, PALETTE, new_figure
 from loratwin.core.traces import TrafficLog
 from loratwin.paper.report.provenance import simulated
-from loratwin.paper.studies.frame import Context, Finding
 from loratwin.paper.studies.logs import Mix
+from loratwin.paper.studies.study import Context, Finding
 from loratwin.plan import make_plan
 from loratwin.plan.baselines import BASELINES
 from loratwin.plan.demand import DEFAULT_WINDOW_S, Demand

@@ -5,10 +5,10 @@ import pandas as pd
 from loratwin.core.theme import new_figure
 from loratwin.core.twin.mechanisms.pool import Pool
 from loratwin.paper.report.provenance import simulated
-from loratwin.paper.studies import trials
+from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.capacity import at_best_slots, capacity_by_slots
-from loratwin.paper.studies.frame import Context, Finding
 from loratwin.paper.studies.logs import Mix
+from loratwin.paper.studies.study import Context, Finding
 
 STOCK = "Fixed slots"
 VARIANTS = {
@@ -34,7 +34,7 @@ _HEADINGS = {
 def run(context: Context) -> Finding:
     runs = pd.concat(
         [
-            capacity_by_slots(context, mix, VARIANTS, SLOTS, trials.SLO.is_met_by).assign(
+            capacity_by_slots(context, mix, VARIANTS, SLOTS, study.SLO.is_met_by).assign(
                 workload=name
             )
             for name, mix in WORKLOADS.items()
@@ -47,16 +47,16 @@ def run(context: Context) -> Finding:
     best = best.join(stock.rename("stock_req_s"), on=["workload", "seed"])
     best = best.join(uncapped.rename("uncapped_req_s"), on=keys)
     best["gain_pct"] = 100 * (best.offered_req_s / best.stock_req_s - 1)
-    table = trials.with_intervals(best, keys[:2], list(_HEADINGS)[2:])
+    table = study.with_intervals(best, keys[:2], _HEADINGS)
     figure, axes = new_figure(1, 2, 2.9, sharey=True)
     for axis, name in zip(axes, WORKLOADS, strict=True):
-        trials.draw_lines(axis, runs[runs.workload == name], "slots", "offered_req_s", "variant")
-        trials.log_slots(axis, (16, 32, 64, 128, 256, 384))
+        plots.draw_lines(axis, runs[runs.workload == name], "slots", "offered_req_s", "variant")
+        plots.log_slots(axis, (16, 32, 64, 128, 256, 384))
         axis.set(title=name, ylabel="Most requests/s within the target")
-    trials.share_legend(figure, axes)
+    plots.share_legend(figure, axes)
     provenance = (
         f"{simulated(context.llama)} No real system backs the pool: paging is free, and kernels "
-        f"still work at the largest rank. 384 adapters, with {trials.SLO_WORDS}; rates are found "
-        f"to 4%. A line ends where the server will not start. {trials.seeds_note(context)}"
+        f"still work at the largest rank. 384 adapters, with {study.SLO_WORDS}; rates are found "
+        f"to 4%. A line ends where the server will not start. {context.seeds_note()}"
     )
-    return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
+    return Finding(figure, runs, table, provenance, _HEADINGS)

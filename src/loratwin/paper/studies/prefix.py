@@ -7,15 +7,15 @@ from itertools import product
 import pandas as pd
 
 from loratwin.core.estimate import estimate_profile
+from loratwin.core.search.steady_state import Case
 from loratwin.core.theme import new_figure
 from loratwin.core.workload import Scenario
 from loratwin.core.workload.requests import Requests
-from loratwin.paper.general.case import Case
 from loratwin.paper.general.frontier import Frontier
 from loratwin.paper.general.sampling import PAPERS_RUN_S, scaled_lengths, with_run_length
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context, Finding
+from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.logs import as_conversations
+from loratwin.paper.studies.study import Context, Finding
 
 GPU_TYPES, MODEL, RANK = ("l40s", "h100-sxm"), "llama-3.1-8b", 32
 # The tokens of each adapter's system prompt, and the turns of a conversation.
@@ -51,22 +51,22 @@ def run(context: Context) -> Finding:
                 if slots <= case.most_slots and (most := frontier.most_adapters(slots)) >= slots:
                     curves.append(names | {"slots": slots, "adapters": most})
             rows.append(names | _at_best(frontier))
-    table = trials.with_intervals(pd.DataFrame(rows), list(_HEADINGS)[:3], list(_HEADINGS)[3:])
+    table = study.with_intervals(pd.DataFrame(rows), list(_HEADINGS)[:3], _HEADINGS)
     data = pd.DataFrame(curves)
     figure, axes = new_figure(1, len(GPU_TYPES), 3.0)
     for axis, gpu_type in zip(axes, GPU_TYPES, strict=True):
-        trials.draw_lines(axis, data[data.gpu_type == gpu_type], "slots", "adapters", "traffic")
-        trials.log_slots(axis, _SLOTS)
+        plots.draw_lines(axis, data[data.gpu_type == gpu_type], "slots", "adapters", "traffic")
+        plots.log_slots(axis, _SLOTS)
         axis.set(title=f"{gpu_type}, prefix caching on", ylabel="Most adapters", ylim=(0, None))
-    trials.share_legend(figure, axes)
+    plots.share_legend(figure, axes)
     provenance = (
         f"Simulated by the twin of estimated profiles of {MODEL}, vLLM "
-        f"{case.profile.engine.vllm_version}, at rank {RANK} and {trials.SLO_WORDS}. Each adapter "
+        f"{case.profile.engine.vllm_version}, at rank {RANK} and {study.SLO_WORDS}. Each adapter "
         "has a system prompt of its own before ShareGPT's lengths. A conversation has 4 turns, "
         f"each with all earlier ones in its prompt. {len(context.seeds)} seeds; bands span them, "
         "and ± is the 95% interval of their mean."
     )
-    return Finding(figure, data, table, provenance, trials.interval_headings(_HEADINGS, table))
+    return Finding(figure, data, table, provenance, _HEADINGS)
 
 
 def _case(
@@ -76,9 +76,7 @@ def _case(
     profile = estimate_profile(gpu_type, MODEL, max_model_len=16_384)
     scenario = Scenario(_RATES_PER_S, (RANK,), system_tokens)
     lengths = scaled_lengths(1, 1, system_tokens)
-    case = Case(
-        profile.with_prefix_caching(is_caching), scenario, lengths, trials.SLO, PAPERS_RUN_S
-    )
+    case = Case(profile.with_prefix_caching(is_caching), scenario, lengths, study.SLO, PAPERS_RUN_S)
     return with_run_length(case), partial(
         as_conversations, system_tokens=system_tokens, turns=turns
     )

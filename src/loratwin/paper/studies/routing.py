@@ -12,9 +12,9 @@ from loratwin.core.theme import new_figure
 from loratwin.core.traces import TrafficLog
 from loratwin.paper.general.sampling import scaled_lengths
 from loratwin.paper.report.provenance import simulated
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context, Finding
+from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.logs import Mix, as_conversations
+from loratwin.paper.studies.study import Context, Finding
 from loratwin.plan.planner import Goal, Planner
 
 # Each with the tokens of its adapters' system prompts, and the turns of a conversation.
@@ -48,15 +48,15 @@ def run(context: Context) -> Finding:
     table = pd.DataFrame(rows).convert_dtypes()
     data = table.melt("workload", list(GOALS), "layout", "gpus")
     figure, (axis,) = new_figure(height_in=3.2)
-    trials.draw_bars(axis, data.astype({"gpus": float}), "workload", "gpus", "layout")
+    plots.draw_bars(axis, data.astype({"gpus": float}), "workload", "gpus", "layout")
     for bars in axis.containers:
         axis.bar_label(bars, size=6)
     axis.set(xlabel="", ylabel="GPUs")
     axis.yaxis.set_major_locator(MaxNLocator(integer=True))
-    trials.share_legend(figure, [axis], columns=5)
+    plots.share_legend(figure, [axis], columns=5)
     provenance = (
         f"{simulated(profile)} {duration_s:,.0f} s of made-up traffic at rank 16 on one seed, at "
-        f"{trials.SLO_WORDS} with {Slo().headroom:.0%} headroom, and with the best slots for each "
+        f"{study.SLO_WORDS} with {Slo().headroom:.0%} headroom, and with the best slots for each "
         f"layout. One without a count needs over {_MOST_GPUS} GPUs. No router was compared with a "
         "running gateway."
     )

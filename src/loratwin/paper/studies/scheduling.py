@@ -11,9 +11,9 @@ from loratwin.core.twin.mechanisms.ageing import Ageing
 from loratwin.core.twin.mechanisms.feedback import Feedback
 from loratwin.core.twin.mechanisms.resident_first import ResidentFirst
 from loratwin.paper.report.provenance import simulated
-from loratwin.paper.studies import trials
-from loratwin.paper.studies.frame import Context, Finding
+from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.logs import Mix
+from loratwin.paper.studies.study import Context, Finding
 
 POLICIES = {
     "FCFS (vLLM)": (),
@@ -42,24 +42,24 @@ def run(context: Context) -> Finding:
         # To the last request, so that none hides unfinished.
         traffic = MIX.workload(profile.lengths, context.duration_s, seed).to_replay(to_the_end=True)
         for slots, (policy, mechanisms) in product(SLOTS, POLICIES.items()):
-            outcome = trials.run_warm(profile, traffic, slots, mechanisms=mechanisms)
+            outcome = study.run_warm(profile, traffic, slots, mechanisms=mechanisms)
             rows.append({"slots": slots, "policy": policy, "seed": seed} | _figures(outcome))
     runs = pd.DataFrame(rows)
     tabled = runs[runs.slots.isin(TABLED_SLOTS)]
-    table = trials.with_intervals(tabled, ["slots", "policy"], list(_HEADINGS)[2:])
+    table = study.with_intervals(tabled, ["slots", "policy"], _HEADINGS)
     figure, axes = new_figure(2, 2, 4.8, sharex=True)
     for axis, column in zip(axes, list(_HEADINGS)[2:6], strict=True):
-        trials.draw_lines(axis, runs, "slots", column, "policy")
+        plots.draw_lines(axis, runs, "slots", column, "policy")
         axis.set(xlabel="Slots", ylabel=_HEADINGS[column])
         if column.endswith("_s"):
-            trials.log_values(axis, _HEADINGS[column])
-    trials.share_legend(figure, axes, columns=3)
+            plots.log_values(axis, _HEADINGS[column])
+    plots.share_legend(figure, axes, columns=3)
     provenance = (
         f"{simulated(profile)} No real system backs any policy but FCFS. 128 adapters of rank 16 "
         "under Zipf's law, at 12 requests/s. Preemption recomputes, and swaps nothing. "
-        + trials.seeds_note(context)
+        + context.seeds_note()
     )
-    return Finding(figure, runs, table, provenance, trials.interval_headings(_HEADINGS, table))
+    return Finding(figure, runs, table, provenance, _HEADINGS)
 
 
 def _figures(outcome: Outcome) -> dict[str, float]:

@@ -7,21 +7,23 @@ from pathlib import Path
 from loratwin.core.errors import InputError
 from loratwin.core.profile import Profile, slot_rank
 from loratwin.core.profile.margin import Margin, Verdict, margin_of
-from loratwin.core.search import Criterion, Grid, ServedShare, best_cell, grid_for
+from loratwin.core.search import Criterion, ServedShare
 from loratwin.core.search.bisection import most_slower
 from loratwin.core.search.cautions import (
     outside_calibration,
-    slow_first_token,
     uncached_prefixes,
     unmeasured_attention,
 )
 from loratwin.core.search.criteria import Rerun, rerun_of
+from loratwin.core.search.optimum import Grid, best_cell
 from loratwin.core.twin import Outcome
+from loratwin.core.units import format_ms
 from loratwin.core.workload import Scenario
 from loratwin.paper.learn.model import load_model
+from loratwin.paper.scale import grid_for
 
 _SMALL_STEPS = (1, 2, 3, 4, 6, 8, 12)
-_DURATION_S = 3600
+_DURATION_S, _SLOW_TTFT_MS = 3600, 5000
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,11 @@ def advise(
             "--paper-rule if the model was trained for that."
         )
     outcome, max_rank = rerun_when(0)(1, 0), slot_rank(max(scenario.ranks))
-    if isinstance(criterion, ServedShare):
-        warnings += slow_first_token(outcome)
+    if isinstance(criterion, ServedShare) and outcome.ttft.p99_ms > _SLOW_TTFT_MS:
+        warnings.append(
+            f"p99 TTFT is {format_ms(outcome.ttft.p99_ms)}: the throughput rule lets requests "
+            "queue. Leave out --paper-rule if they must start sooner."
+        )
     warnings += outside_calibration(profile, adapters, slots, max_rank, outcome.offered_req_s)
     warnings += unmeasured_attention(profile, profile.lengths.prompt_tokens)
     warnings += uncached_prefixes(profile, scenario.shared_prefix_tokens > 0)

@@ -2,9 +2,10 @@ import pytest
 from support.toy import LLAMA, QWEN, toy_profile
 
 from loratwin.core.profile import StepCosts, load_profile
-from loratwin.core.search import PAPER_GRID, Scale, grid_for, scale_for
+from loratwin.core.search.optimum import PAPER_GRID
 from loratwin.core.workload import Scenario
-from loratwin.paper.learn.advice import advise
+from loratwin.paper.recommend import advise
+from loratwin.paper.scale import Scale, grid_for, scale_for
 
 
 def llama_with(section, **changes):
