@@ -59,7 +59,7 @@ def test_studys_simulated_figures_are_compared(tmp_path, table, verdict):
 
 
 def test_study_with_other_settings_is_named_as_left_out(tmp_path):
-    wider = {"general": {"scenarios": 999}}
+    wider = {"general": default_config()["general"] | {"scenarios": 999}}
     found = study_snapshot(tmp_path / "found", "general", STUDY[:1], **wider)
     verdict = compare_snapshots(found, study_snapshot(tmp_path / "expected", "general", STUDY))
     assert verdict.startswith("Reproduced")

@@ -29,7 +29,8 @@ except InputError as error:
 
 EXPECTED = own_or_shipped("results/expected")
 CONDA_ENV = str(own_or_shipped("envs/loratwin.yaml").absolute())
-os.environ["LORATWIN_PINS"] = str(own_or_shipped("envs/requirements.txt"))  # for its post-deploy
+# For the post-deploy script, which runs from a copy and cannot find the pins beside it.
+os.environ.update(LORATWIN_PINS=str(own_or_shipped("envs/requirements.txt")))
 TESTBEDS = [testbed.name for testbed in CONFIG.testbeds]
 PUBLISHED = [testbed.name for testbed in CONFIG.testbeds if testbed.is_shipped and CONFIG.published]
 MEASURED = PUBLISHED + [
@@ -90,22 +91,13 @@ def measurements(wildcards):
     return str(own_or_shipped(folder)) if folder else []
 
 
-def validation(wildcards):
-    """The testbed's real runs beside the twin's, or [] if it has none."""
-    return VALIDATION.format(**wildcards) if wildcards.testbed in MEASURED else []
-
-
 def stored_profile(wildcards):
     return str(settings(wildcards).profile or SHIPPED_FOLDER / f"{wildcards.testbed}.json")
 
 
-def estimate_settings(wildcards):
-    return settings(wildcards).estimate
-
-
 def estimate_files(wildcards):
     """The files on this machine that describe an estimated testbed's GPU and model."""
-    paths = [Path(estimate_settings(wildcards)[key]).expanduser() for key in ("gpu_type", "model")]
+    paths = [Path(settings(wildcards).estimate[key]).expanduser() for key in ("gpu_type", "model")]
     return [path for path in (*paths, paths[1] / "config.json") if path.is_file()]
 
 
@@ -122,10 +114,6 @@ def papers_runs(wildcards):
     if not PUBLISHED:
         sys.exit("This target needs the paper's runs too: add --config published=download.")
     return [f"{IMPORTED}/{name}" for name in PUBLISHED]
-
-
-def public_runs_digest(wildcards):
-    return source_digest(public_runs(wildcards))
 
 
 def any_of(names):
@@ -153,10 +141,6 @@ def code_of(script, *modules):
     """Changes with workflow/scripts/`script`, the package code that it imports, and `modules`."""
     path = Path("workflow", "scripts", script)
     return code_digest(ROOT / path if (ROOT / path).exists() else path, modules)
-
-
-def published_digest():
-    return "" if CONFIG.published == DOWNLOAD else source_digest(Path(CONFIG.published))
 
 
 def for_testbeds(files):

@@ -34,7 +34,7 @@ rule fit_estimates:
     conda:
         CONDA_ENV
     params:
-        runs=public_runs_digest,
+        runs=lambda wildcards: source_digest(public_runs(wildcards)),
         code=code_of("fit_estimates.py"),
     script:
         "../scripts/fit_estimates.py"
@@ -55,7 +55,7 @@ rule table_estimates:
     conda:
         CONDA_ENV
     params:
-        runs=public_runs_digest,
+        runs=lambda wildcards: source_digest(public_runs(wildcards)),
         code=code_of("table_estimates.py"),
     script:
         "../scripts/table_estimates.py"

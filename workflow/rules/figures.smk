@@ -43,7 +43,7 @@ rule write_table1:
     input:
         COMPILED,
         profile=PROFILE,
-        validation=validation,
+        validation=lambda wildcards: VALIDATION if wildcards.testbed in MEASURED else [],
     output:
         **table_files("table1", "Twin against real"),
     log:

@@ -79,10 +79,13 @@ rule score_models:
 rule draw_fig8:
     input:
         tree=MODEL_FILES["tree"],
+        tree_sizes=rules.train_models.output.tree_sizes,
+        cross_validation=rules.train_models.output.cross_validation,
         profile=PROFILE,
     output:
         **figure_files("fig8", "Models"),
         words=in_report(f"{TESTBED}/figures/fig8_rules.md", "fig8_rules", "Models"),
+        sizes=list(figure_files("fig8_sizes", "Models").values()),
     log:
         f"{TESTBED_LOGS}/fig8.log",
     conda:
@@ -93,26 +96,9 @@ rule draw_fig8:
         "../scripts/fig8.py"
 
 
-rule draw_fig8_sizes:
-    input:
-        tree_sizes=rules.train_models.output.tree_sizes,
-        cross_validation=rules.train_models.output.cross_validation,
-        profile=PROFILE,
-    output:
-        **figure_files("fig8_sizes", "Models"),
-    log:
-        f"{TESTBED_LOGS}/fig8_sizes.log",
-    conda:
-        CONDA_ENV
-    params:
-        code=code_of("fig8_sizes.py"),
-    script:
-        "../scripts/fig8_sizes.py"
-
-
 rule fig8:
     input:
-        for_testbeds([*rules.draw_fig8.output, *rules.draw_fig8_sizes.output]),
+        for_testbeds(rules.draw_fig8.output),
 
 
 rule table2:

@@ -30,7 +30,7 @@ rule estimate_profile:
     conda:
         CONDA_ENV
     params:
-        settings=estimate_settings,
+        settings=lambda wildcards: settings(wildcards).estimate,
         code=code_of("estimate_profile.py"),
     script:
         "../scripts/estimate_profile.py"

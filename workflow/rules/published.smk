@@ -29,7 +29,7 @@ rule import_published:
         CONDA_ENV
     params:
         # Snakemake misses a change deep in a folder, and an archive replaced by an older one.
-        source=published_digest(),
+        source="" if CONFIG.published == DOWNLOAD else source_digest(Path(CONFIG.published)),
         code=code_of("import_published.py"),
     script:
         "../scripts/import_published.py"

@@ -14,7 +14,7 @@ STUDIES = ["general", *(name for name in STUDY_MODULES if PUBLISHED or name not 
 
 rule run_study:
     input:
-        COMPILED,
+        rules.compile_mechanisms.output,
         profiles=[study_profile(name) for name in PUBLISHED_TESTBEDS],
         measurements=[f"{IMPORTED}/{name}" for name in PUBLISHED],
     output:

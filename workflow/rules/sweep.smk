@@ -14,6 +14,15 @@ rule compile_twin:
         "../scripts/compile_twin.py"
 
 
+use rule compile_twin as compile_mechanisms with:
+    input:
+        COMPILED,
+    output:
+        touch(f"{RESULTS}/mechanisms_compiled.flag"),
+    log:
+        f"{LOGS}/compile_mechanisms.log",
+
+
 rule sweep_shard:
     input:
         COMPILED,

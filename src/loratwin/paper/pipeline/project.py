@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -15,18 +16,16 @@ SHIPPED = _PACKAGE / "checkout" if (_PACKAGE / "checkout").is_dir() else _PACKAG
 WORKFLOW = SHIPPED / "Snakefile"
 SET_ASIDE = "before-upgrade"
 
+_BATCH_SCRIPT = "workflow/one_node.sbatch"
 _USERS_FILES = [
-    *("config.yaml", "workflow/quick.yaml", "workflow/one_node.sbatch"),
+    *("config.yaml", "workflow/quick.yaml", _BATCH_SCRIPT),
     *("profiles/default/config.yaml", "profiles/slurm/config.yaml"),
     *("examples/adapters.csv", "examples/requests.csv.gz"),
 ]
 # The checksum and the name of every file that an earlier release wrote into a project.
 _RELEASED = Path(__file__).with_name("released.sha256")
 # What runs only with the release that wrote it.
-_CODE = (
-    "Snakefile",
-    *(f"workflow/{name}" for name in ("rules", "scripts", "captions", "one_node")),
-)
+_CODE = re.compile(r"Snakefile|workflow/(rules/|scripts/|captions/|one_node)")
 # A project's copy of one of these replaces the package's as a whole.
 _DATA_FOLDERS = ("results/expected/", "resources/cpu-micro-llama/", "resources/lora-kernels/")
 
@@ -51,37 +50,34 @@ def upgrade_project(folder: Path) -> tuple[list[str], list[str]]:
     """
     folder = folder.resolve()
     released = {tuple(line.split()) for line in _RELEASED.read_text().splitlines()}
-    released |= {
-        (_checksum(SHIPPED / name), name) for name in _USERS_FILES if name != "config.yaml"
-    }
+    released.add((_checksum(SHIPPED / _BATCH_SCRIPT), _BATCH_SCRIPT))  # from a run cut short
     paths = {name: folder / name for _, name in released}
     # What lies behind a link may serve another project too.
     found = {name for name, path in paths.items() if path.is_file() and path.resolve() == path}
     unchanged = {name for name in found if (_checksum(paths[name]), name) in released}
-    is_checkout = (folder / "src" / "loratwin").exists()
     if "Snakefile" in found and b"import WORKFLOW" in paths["Snakefile"].read_bytes():
         raise InputError(f"{folder} already takes the workflow from the installed loratwin.")
-    if "Snakefile" not in found or not unchanged or is_checkout:
+    if "Snakefile" not in found or not unchanged or (folder / "src" / "loratwin").exists():
         raise InputError(f"{folder} is no project that `loratwin init` wrote. Give that folder.")
 
     data = (path for top in _DATA_FOLDERS for path in (folder / top).rglob("*") if path.is_file())
     changed = (found | {path.relative_to(folder).as_posix() for path in data}) - unchanged
-    whole = tuple(
-        top for top in (*_DATA_FOLDERS, "envs/") if any(n.startswith(top) for n in changed)
-    )
-    moved = sorted(name for name in changed if name.startswith(_CODE))
+    moved = sorted(filter(_CODE.match, changed))
+    # One changed file keeps its whole folder, if that is used as a whole.
+    wholes = (*_DATA_FOLDERS, "envs/")
+    kept = {next(filter(name.startswith, wholes), name) for name in changed.difference(moved)}
     for name in moved:
         aside = folder / SET_ASIDE / name
         if aside.exists() and _checksum(aside) != _checksum(paths[name]):
             raise InputError(f"{aside} would be overwritten. Rename {SET_ASIDE}/ first.")
         _copy(paths[name], aside)
     for name in {*moved, *unchanged} - {"Snakefile"}:
-        if not name.startswith(whole):
+        if not name.startswith(tuple(kept)):
             paths[name].unlink()
             with suppress(OSError):  # it holds more
                 os.removedirs(paths[name].parent)
     write_project(folder)
-    return sorted({*whole, *(n for n in changed if not n.startswith(whole + _CODE))}), moved
+    return sorted(kept), moved
 
 
 def _checksum(path: Path) -> str:

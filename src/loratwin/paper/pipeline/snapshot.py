@@ -109,7 +109,7 @@ def take_snapshot(results: str | Path, settings: dict[str, Any], folder: str | P
                     table = table[table[extract.keep[0]] == extract.keep[1]]
                 table = table[[*extract.keys, *extract.values]]
                 table.to_csv(scratch / testbed / f"{name}.csv", index=False, float_format="%.5g")
-        for study in (entry["name"] for entry in settings.get("studies", ())):
+        for study in (entry["name"] for entry in settings["studies"]):
             (scratch / "studies").mkdir(exist_ok=True)
             figures = _study_figures(
                 Path(results, _STUDY_EXTRACT.source.format(study=study)), study
@@ -137,7 +137,7 @@ def compare_snapshots(found: str | Path, expected: str | Path) -> str:
         json.loads(Path(each, "settings.json").read_text()) for each in (found, expected)
     )
     testbeds, studies = (
-        [entry["name"] for entry in own.get(kind, ()) if entry in wanted.get(kind, ())]
+        [entry["name"] for entry in own[kind] if entry in wanted.get(kind, ())]
         for kind in ("testbeds", "studies")
     )
     if not (all(own[key] == wanted.get(key) for key in ("seed", "learn")) and testbeds):
@@ -160,7 +160,7 @@ def compare_snapshots(found: str | Path, expected: str | Path) -> str:
         else f"{REPRODUCED}: the simulated results of {subjects} are as expected."
     )
     head = ["| Testbed | Result | Rows | Outside tolerance | Allowed |", "|---|---|--:|--:|--:|"]
-    names = [entry["name"] for entry in (*own["testbeds"], *own.get("studies", ()))]
+    names = [entry["name"] for entry in (*own["testbeds"], *own["studies"])]
     if others := [name for name in names if name not in testbeds + studies]:
         rows += ["", f"Nothing is expected with these settings for {', '.join(others)}."]
     return "\n".join([verdict, "", *head, *rows, ""])
