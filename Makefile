@@ -38,8 +38,10 @@ quick: $(ENV)
 report: all
 	$(BIN)/snakemake $(ARGS) --report report.html
 
-# The workers fill the cores, so further threads would only spin. conftest.py orders the files.
+# After an edit of the twin, each worker would compile it. They fill the cores, so further threads
+# would only spin. conftest.py orders the files.
 test: lint
+	$(BIN)/python -m loratwin.cli.precompile
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # One test at a time: a live profile needs the machine to itself. See docs/maintaining.md.
