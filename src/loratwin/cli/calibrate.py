@@ -78,8 +78,7 @@ def calibrate(
 def finish(measurements: "Measurements", out: Path, as_json: bool) -> None:
     """Calibrate on observations, save the profile, and say how far it can be trusted."""
     from loratwin.measure.calibrate.calibration import calibrate_and_compare
-    from loratwin.measure.calibrate.from_latencies import errors_on_held_out
-    from loratwin.measure.calibrate.validation import ERROR_NAMES, costs_text
+    from loratwin.measure.calibrate.validation import OUTSIDE_ERRORS, costs_text, errors_on_held_out
     from loratwin.measure.output_folders import save_calibration
 
     profile, compared = calibrate_and_compare(measurements)
@@ -90,7 +89,9 @@ def finish(measurements: "Measurements", out: Path, as_json: bool) -> None:
         output.print_json({"cost_basis": profile.cost_basis, **errors})
     else:
         output.print_pairs({kind.capitalize(): text for kind, text in costs_text(profile).items()})
-        rows = [(ERROR_NAMES[key], f"{before[key]:.1f}%", f"{after[key]:.1f}%") for key in after]
+        rows = [
+            (OUTSIDE_ERRORS[key][0], f"{before[key]:.1f}%", f"{after[key]:.1f}%") for key in after
+        ]
         if rows:
             print()
             output.print_table([("Error on held-out runs", "Estimate", "Calibrated"), *rows])

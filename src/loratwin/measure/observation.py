@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loratwin.core.profile import Profile
-from loratwin.core.twin import ServerConfig, simulate
+from loratwin.core.twin import Outcome, ServerConfig, simulate
 from loratwin.core.workload import Replay
 
 THROUGHPUT = "output_tok_s"
@@ -32,9 +32,7 @@ class Observation(NamedTuple):
     def simulated(self, profile: Profile) -> dict[str, float]:
         """The twin's figures, which are NaN if it serves nothing."""
         rows = slice(self.judged.start, self.judged.stop) if self.judged else slice(None)
-        requests = simulate(profile, self.traffic, self.config).requests
-        requests = requests[np.argsort(requests["arrival_s"], kind="stable")][rows]
-        timings = Timings(*(requests[name] for name in Timings._fields))
+        timings = Timings.of(simulate(profile, self.traffic, self.config)).take(rows)
         return timings.figures(self.figures, self.traffic.requests.output_tokens[rows].sum())
 
 
@@ -45,6 +43,15 @@ class Timings(NamedTuple):
     ttft_ms: NDArray
     tpot_ms: NDArray
     e2e_ms: NDArray
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Timings":
+        """In order of arrival."""
+        order = np.argsort(outcome.requests["arrival_s"], kind="stable")
+        return cls(*(outcome.requests[name][order] for name in cls._fields))
+
+    def take(self, rows: slice) -> "Timings":
+        return Timings(*(column[rows] for column in self))
 
     @property
     def end_s(self) -> NDArray:

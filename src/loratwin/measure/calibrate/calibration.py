@@ -1,7 +1,6 @@
 """Calibration from start to finish, whatever was measured. The estimate fills in the rest."""
 
 import re
-from typing import NamedTuple
 
 import pandas as pd
 
@@ -16,22 +15,18 @@ from loratwin.core.profile import MemoryModel, Profile, Setup, Testbed
 from loratwin.core.profile.engine import flags_of
 from loratwin.core.profile.memory import SlotTensors
 from loratwin.core.profile.observed_cache import with_kv_tokens
-from loratwin.core.profile.physics import Physics
 from loratwin.core.profile.shapes import config_of
 from loratwin.core.progress import note
 from loratwin.core.workload import ShareGptShape
 from loratwin.measure import Measurements
 from loratwin.measure.calibrate import regression
-from loratwin.measure.calibrate.from_latencies import (
-    comparison,
-    corrected,
-    errors_on_held_out,
-    observations_of_runs,
-)
+from loratwin.measure.calibrate.from_latencies import corrected, observations_of_runs
 from loratwin.measure.calibrate.from_steps import refine_costs, with_first_use
 from loratwin.measure.calibrate.parts import COSTS
 from loratwin.measure.calibrate.validation import (
+    comparison,
     describe_errors,
+    errors_on_held_out,
     held_out_errors,
     validate,
     with_statement,
@@ -40,17 +35,6 @@ from loratwin.measure.calibrate.validation import (
 # The memory model has three numbers, so it would fit three starts even if it were wrong. With so
 # few, the estimate is moved to them instead, if it then agrees with each within this share.
 _FEW_STARTS, _AGREEMENT = 3, 0.02
-
-
-class StartingPoint(NamedTuple):
-    """What the estimate knows the form of. A part is None where it does not apply."""
-
-    slot_tensors: SlotTensors | None = None
-    estimate: Profile | None = None
-
-    @property
-    def physics(self) -> Physics | None:
-        return self.estimate.physics if self.estimate else None
 
 
 def calibrate(measurements: Measurements) -> Profile:
@@ -77,13 +61,13 @@ def fit_profile(measurements: Measurements, gpu: Gpu | None = None) -> Profile:
     usable = runs[~runs.client_behind & (runs.finished > 0)]
     steps, loads = measurements.steps, measurements.loads
     started = measurements.capacity.dropna(subset="kv_tokens")
-    start = StartingPoint(estimate=measurements.estimate)
-    if start.estimate is None:
-        start = starting_point(measurements.testbed, gpu)
-    if start.estimate is None:
+    estimate, tensors = measurements.estimate, None
+    if estimate is None:
+        estimate, tensors = _starting_point(measurements.testbed, gpu)
+    if estimate is None:
         _require_every_table(measurements, started, usable)
-    fields = dict(start.estimate or {}) | dict(_as_run(measurements.testbed, runs, usable))
-    fields["memory"] = _memory(started, start)
+    fields = dict(estimate or {}) | dict(_as_run(measurements.testbed, runs, usable))
+    fields["memory"] = _memory(started, estimate, tensors)
     if not loads.empty:
         fields["load"] = regression.fit_loads(loads)
     if steps.empty:
@@ -94,9 +78,8 @@ def fit_profile(measurements: Measurements, gpu: Gpu | None = None) -> Profile:
         fields |= {"estimate": None, "physics": None}
         fields["step"] = regression.fit_steps(steps, fields["engine"].graph_tokens)
         fields["calibrated"] = None if usable.empty else regression.calibrated_range(usable)
-        profile = refine_costs(
-            with_first_use(Profile(**fields), usable), steps, usable, start.physics
-        )
+        guess = with_first_use(Profile(**fields), usable)
+        profile = refine_costs(guess, steps, usable, estimate.physics if estimate else None)
         observed = regression.costs_in_steps(steps) | (set() if usable.empty else {"frontend"})
     observed |= set() if loads.empty else {"cpu_load", "disk_load"}
     basis = {cost: "observed" if cost in observed else "estimated" for cost in COSTS}
@@ -139,29 +122,31 @@ def _as_run(testbed: Testbed, runs: pd.DataFrame, usable: pd.DataFrame) -> Testb
     )
 
 
-def _memory(started: pd.DataFrame, start: StartingPoint) -> MemoryModel:
+def _memory(
+    started: pd.DataFrame, estimate: Profile | None, tensors: SlotTensors | None
+) -> MemoryModel:
     table = started[["slots", "max_rank", "kv_tokens"]].drop_duplicates(["slots", "max_rank"])
     starts = list(table.itertuples(index=False))
-    if start.estimate and len(starts) <= _FEW_STARTS:
-        memory = with_kv_tokens(start.estimate, starts).memory
+    if estimate and len(starts) <= _FEW_STARTS:
+        memory = with_kv_tokens(estimate, starts).memory
         if all(abs(memory.room_tokens(g, rank) / kv - 1) < _AGREEMENT for g, rank, kv in starts):
             return memory
-    return regression.fit_memory(started, start.slot_tensors)
+    return regression.fit_memory(started, tensors)
 
 
-def starting_point(setup: Setup, gpu: Gpu | None = None) -> StartingPoint:
+def _starting_point(setup: Setup, gpu: Gpu | None) -> tuple[Profile | None, SlotTensors | None]:
     """Any NVIDIA GPU has the allocator's rounding, but only a known one has estimated costs."""
     gpu = gpu or _known_gpu(setup.device)
     if not (gpu or re.search("nvidia|tesla", setup.device, re.IGNORECASE)):
-        return StartingPoint()
+        return None, None
     try:
         server = _server(setup, gpu or gpu_with_memory(setup.device_memory_gib))
         estimate = profile_of(server, shipped_constants()) if gpu else None
     except InputError:  # a flag that the estimate does not cover
-        return StartingPoint()
+        return None, None
     if estimate:
         estimate = estimate.model_copy(update={"server_args": setup.server_args})
-    return StartingPoint(gpu_memory.slot_tensors(server), estimate)
+    return estimate, gpu_memory.slot_tensors(server)
 
 
 def _known_gpu(device: str) -> Gpu | None:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from loratwin.core.profile import Profile, StepCosts
 from loratwin.core.profile.physics import Physics
-from loratwin.core.progress import note
-from loratwin.measure.calibrate.descent import descend
+from loratwin.core.progress import ticking
 from loratwin.measure.calibrate.regression import fit_terms, measured_shape, measured_terms, rounded
 from loratwin.measure.calibrate.validation import simulate_run
+from loratwin.measure.least_squares import Problem
 
 # The log error that counts as one unit of misfit, about the noise of each figure.
 _RUN_TOLERANCES = {
@@ -30,6 +30,9 @@ _FACTORS = ["curve", "lora", "launch"]
 _LAUNCH_FACTORS = (0, 0.5, 0.7, 1, 1.4, 2)
 # A step that takes less than this many times its launches is taken to wait for them.
 _LAUNCH_BOUND_SHARE = 1.1
+# The fit counts each cost as a share of a step. It may be this far from the first guess.
+_DOUBT, _PROBE = 0.5, 0.02
+_ROUNDS, _LEAST_GAIN = 3, 0.03
 _FIRST_USE_MS = (0, *np.geomspace(25, 1600, 25).round().tolist())
 
 
@@ -54,7 +57,7 @@ def refine_costs(
     step_tolerance = np.clip(3 * step_scatter, *_STEP_TOLERANCES)
 
     def misfits(point: NDArray) -> NDArray:
-        trial = _with_costs(profile, point * units, physics)
+        trial = _with_costs(profile, (point * units).map(rounded), physics)
         run_errors = np.log(_simulated_figures(trial, runs) / measured_figures)
         step_ms = trial.step_ms(shape)
         return np.append(
@@ -62,14 +65,14 @@ def refine_costs(
             np.log(step_ms / steps.step_ms) / step_tolerance,
         )
 
-    start = costs[units.index] / units
-    lowest = np.where(units.index == "base_ms", start["base_ms"] / 10, 0)
-    for round_number, (point, loss) in enumerate(
-        descend(misfits, weights, start.to_numpy(), lowest)
-    ):
-        note(f"Calibrating {profile.name}: round {round_number}, misfit {loss:.3f}")
-        costs = (point * units).map(rounded)
-    return _with_costs(profile, costs, physics)
+    guess = (costs[units.index] / units).to_numpy()
+    lowest = np.where(units.index == "base_ms", guess / 10, 0)
+    problem = Problem(
+        misfits, guess, _DOUBT**2 * np.eye(len(guess)), _PROBE, weights, lowest, cliffs=1
+    )
+    with ticking(lambda: f"Calibrating {profile.name}"):
+        point = problem.solve(guess, _ROUNDS, _LEAST_GAIN)
+    return _with_costs(profile, (point * units).map(rounded), physics)
 
 
 def _starting_from(

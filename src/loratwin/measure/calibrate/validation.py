@@ -1,7 +1,7 @@
 """The twin beside each measured run, its errors on those held out, and what is said of them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from loratwin.core.profile import Profile
 from loratwin.core.twin import Outcome, compile_now, simulate_scenario
 from loratwin.core.workload import Scenario
 from loratwin.measure import Measurements
+from loratwin.measure.observation import THROUGHPUT, Observation
 
 _FIGURES = [
     "status",
@@ -35,11 +36,13 @@ _LIMITS = {
     "kv_capacity_pct": ("KV capacity", 5),
     "wrong_verdict_pct": ("wrong verdicts", 20),
 }
-ERROR_NAMES = {
-    "throughput_pct": "throughput",
-    "tpot_pct": "TPOT",
-    "ttft_pct": "mean TTFT",
-    "p50_ttft_pct": "median TTFT",
+# The errors that observations from outside give: the name and the figure of each, and how the
+# errors of several runs are joined.
+OUTSIDE_ERRORS = {
+    "throughput_pct": ("throughput", THROUGHPUT, "mean"),
+    "tpot_pct": ("TPOT", "mean_tpot_ms", "mean"),
+    "ttft_pct": ("mean TTFT", "mean_ttft_ms", "median"),
+    "p50_ttft_pct": ("median TTFT", "p50_ttft_ms", "median"),
 }
 
 
@@ -78,30 +81,27 @@ class _Row(NamedTuple):
     column: str
     runs_kept: str
     statistic: str = "mean"
-    # The paper's twin reports one token latency, and a mean TTFT.
-    paper_column: str | None = None
 
 
 ERROR_ROWS = [
-    _Row("throughput_pct", "Throughput", "total_tok_s", "clean", "mean", "paper_total_tok_s"),
-    _Row(
-        "starved_throughput_pct",
-        "Throughput",
-        "total_tok_s",
-        "starved, client kept up",
-        "mean",
-        "paper_total_tok_s",
-    ),
-    _Row("all_throughput_pct", "Throughput", "total_tok_s", "all", "mean", "paper_total_tok_s"),
-    _Row("tpot_pct", "Mean TPOT", "mean_tpot_ms", "clean", "mean", "paper_itl_ms"),
-    _Row("all_tpot_pct", "Mean TPOT", "mean_tpot_ms", "all", "mean", "paper_itl_ms"),
-    _Row("ttft_pct", "Mean TTFT", "mean_ttft_ms", "clean", "median", "paper_ttft_ms"),
-    _Row("all_ttft_pct", "Mean TTFT", "mean_ttft_ms", "all", "median", "paper_ttft_ms"),
+    _Row("throughput_pct", "Throughput", "total_tok_s", "clean"),
+    _Row("starved_throughput_pct", "Throughput", "total_tok_s", "starved, client kept up"),
+    _Row("all_throughput_pct", "Throughput", "total_tok_s", "all"),
+    _Row("tpot_pct", "Mean TPOT", "mean_tpot_ms", "clean"),
+    _Row("all_tpot_pct", "Mean TPOT", "mean_tpot_ms", "all"),
+    _Row("ttft_pct", "Mean TTFT", "mean_ttft_ms", "clean", "median"),
+    _Row("all_ttft_pct", "Mean TTFT", "mean_ttft_ms", "all", "median"),
     _Row("p50_ttft_pct", "p50 TTFT", "p50_ttft_ms", "clean", "median"),
     _Row("p99_ttft_pct", "p99 TTFT", "p99_ttft_ms", "clean", "median"),
     _Row("kv_capacity_pct", "KV capacity", "kv_tokens", "all"),
     _Row("wrong_verdict_pct", "Verdict", "status", "client kept up, and refusals", "share wrong"),
 ]
+# The paper's twin reports one token latency, and a mean TTFT.
+_PAPERS_COLUMNS = {
+    "total_tok_s": "paper_total_tok_s",
+    "mean_tpot_ms": "paper_itl_ms",
+    "mean_ttft_ms": "paper_ttft_ms",
+}
 _COLUMNS = "split figure runs_kept runs statistic error_pct paper_smape_pct paper_twin_pct"
 
 
@@ -133,8 +133,34 @@ def _errors(runs: pd.DataFrame, row: _Row) -> tuple[int, str, float, float, floa
         return 100 * errors.agg(row.statistic) if len(errors) else np.nan
 
     smape_pct = 100 * ((twin - measured).abs() / (twin + measured)).mean()
-    paper_pct = error_pct(kept[row.paper_column]) if row.paper_column else np.nan
+    papers = _PAPERS_COLUMNS.get(row.column)
+    paper_pct = error_pct(kept[papers]) if papers else np.nan
     return len(kept), row.statistic, error_pct(twin), smape_pct, paper_pct
+
+
+def comparison(
+    estimate: Profile, profile: Profile, observations: Sequence[Observation]
+) -> pd.DataFrame:
+    """A row for each figure: as measured, and as the twin gives it before and after."""
+    rows = []
+    for each in observations:
+        before, after = each.simulated(estimate), each.simulated(profile)
+        rows += [
+            (each.name, each.split, name, measured, before[name], after[name])
+            for name, measured in each.figures.items()
+        ]
+    columns = ["observation", "split", "figure", "measured", "estimated", "calibrated"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def errors_on_held_out(compared: pd.DataFrame, column: str = "calibrated") -> dict[str, float]:
+    tests = compared[compared.split == "test"]
+    errors_pct = 100 * (tests[column].fillna(0) / tests.measured - 1).abs()
+    return {
+        key: round(float(errors_pct[tests.figure == figure].agg(statistic)), 2)
+        for key, (_, figure, statistic) in OUTSIDE_ERRORS.items()
+        if (tests.figure == figure).any()
+    }
 
 
 def costs_text(profile: Profile) -> dict[str, str]:
@@ -150,7 +176,9 @@ def with_statement(profile: Profile) -> Profile:
     if not (profile.estimate and profile.calibrated):
         return profile
     errors = profile.held_out_errors
-    stated = ", ".join(f"{name} {errors[k]:.0f}%" for k, name in ERROR_NAMES.items() if k in errors)
+    stated = ", ".join(
+        f"{OUTSIDE_ERRORS[k][0]} {errors[k]:.0f}%" for k in OUTSIDE_ERRORS if k in errors
+    )
     sentences = [
         "This profile is an estimate that measurements of one server corrected.",
         f"Its errors on held-out runs are: {stated}."

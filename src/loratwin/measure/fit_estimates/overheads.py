@@ -1,22 +1,20 @@
 """Fitting what no kernel table holds, so that the twin reproduces whole public runs."""
 
 from collections import Counter
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import least_squares
 
 from loratwin.core.estimate.constants import Constants, Fitted, GpuFactors, Overheads
 from loratwin.core.estimate.profile import profile_of
 from loratwin.core.estimate.server import Server
 from loratwin.core.profile import Profile
 from loratwin.measure.fit_estimates.public_runs import FIT, Figures, PublicRun
+from loratwin.measure.least_squares import Problem
 
 # The log error that counts as one unit of misfit, about the scatter of each figure.
 _TOLERANCES = Figures(tpot_ms=0.05, ttft_ms=0.15, output_tok_s=0.05, tail_ttft_ms=0.3)
-# Beyond this many units, a misfit pulls ever less, so that a run near a cliff cannot rule the fit.
-_OUTLIER = 2.0
 # A site's runs share their errors, so together they count as this many independent figures.
 _FIGURES_PER_SITE = 10
 # A source of several machines counts as more sites, and one that states little as less.
@@ -30,12 +28,11 @@ _OVERHEAD_SPREAD, _FACTOR_SPREAD, _GPU_SPREAD = 0.5, 0.1, 0.15
 # Its tables are from a far older vLLM than the others, so runs may correct them.
 _OLD_TABLES = ("a100-sxm-80gb",)
 # The twin is chaotic at small scales, so slopes are taken over this many spreads each way.
-_PROBE = 0.5
-_MOVES, _FIRST_DAMPING, _LEAST_MOVE = 15, 0.5, 0.1
+_SLOPE_SPREADS, _PROBE = 0.5, 0.1
 
 
 class OverheadFit:
-    """Least squares with priors. A point holds each constant's distance from its prior, in spreads.
+    """A point of the fit holds each constant's distance from its prior, in spreads.
 
     Only runs of the `fit` split are looked at.
     """
@@ -56,35 +53,18 @@ class OverheadFit:
         return list(dict.fromkeys(run.site for run in self._runs))
 
     def fitted(self, without_site: str = "") -> Fitted:
-        """Damped Gauss-Newton from the priors. Slopes are costly, so each move corrects them."""
+        """Slopes are costly, so each run's are measured once, whichever site is left out."""
         runs = [run for run in self._runs if run.site != without_site]
-        weights, slopes = _weights(runs), np.vstack(list(map(self._slopes, runs)))
-
-        def residuals(at: NDArray, its_misfits: NDArray) -> NDArray:
-            sizes = _OUTLIER * np.sqrt(weights * np.log1p((its_misfits / _OUTLIER) ** 2))
-            return np.append(np.sign(its_misfits) * sizes, at)
-
-        def foreseen(move: NDArray) -> NDArray:
-            return np.append(residuals(point + move, misfits + slopes @ move), damping**0.5 * move)
-
-        point, damping = np.zeros(len(self._spreads)), _FIRST_DAMPING
-        misfits = self._misfits(runs, point)
-        for _ in range(_MOVES):
-            move = least_squares(foreseen, 0 * point).x
-            found, felt = self._misfits(runs, point + move), (slopes != 0) * move
-            surprise = found - misfits - slopes @ move
-            slopes += felt * (surprise / (felt**2).sum(axis=1).clip(_LEAST_MOVE**2))[:, None]
-            if sum(residuals(point + move, found) ** 2) < sum(residuals(point, misfits) ** 2):
-                point, misfits, damping = point + move, found, damping / 2
-            else:
-                damping *= 6
-        return self._fitted_at(point)
+        priors, slopes = np.zeros(len(self._spreads)), np.vstack(list(map(self._slopes, runs)))
+        misfits = partial(self._misfits, runs)
+        problem = Problem(misfits, priors, np.eye(len(priors)), _PROBE, _weights(runs))
+        return self._fitted_at(problem.descend(priors, misfits(priors), slopes)[0])
 
     def _slopes(self, run: PublicRun) -> NDArray:
         """At the priors."""
-        probes = _PROBE * np.eye(len(self._spreads))
+        probes = _SLOPE_SPREADS * np.eye(len(self._spreads))
         changes = [self._misfits([run], probe) - self._misfits([run], -probe) for probe in probes]
-        return np.column_stack(changes) / (2 * _PROBE)
+        return np.column_stack(changes) / (2 * _SLOPE_SPREADS)
 
     def _fitted_at(self, point: NDArray) -> Fitted:
         ratios = iter(np.exp(point * self._spreads))
