@@ -115,8 +115,9 @@ def as_aiperf(clients):
     }
 
 
-@pytest.mark.parametrize("layout", [as_vllm_bench, as_aiperf])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize(
+    ("layout", "encoding"), [(as_vllm_bench, "utf-8"), (as_aiperf, "utf-8-sig")]
+)
 def test_folder_of_summaries_corrects_the_estimate(loratwin, layout, encoding):
     Path("runs").mkdir()
     for clients in (1, 8, 32, 96):

@@ -17,7 +17,7 @@ from loratwin.core.storage.outputs import (
     with_contents,
 )
 from loratwin.core.storage.stored_tables import read_stored_table
-from loratwin.measure.live.journal import read_json
+from loratwin.measure.live.journal import read_result
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.live.start_plan import plan_starts
 from loratwin.measure.measurements import COLUMNS, FILES
@@ -57,7 +57,7 @@ def _read_testbed(folder: Path) -> Testbed:
 
 
 def _is_finished_start(path: Path) -> bool:
-    result = read_json(path)
+    result = read_result(path)
     return isinstance(result, dict) and {"digest", "capacity"} <= result.keys()
 
 

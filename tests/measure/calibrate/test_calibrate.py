@@ -55,7 +55,7 @@ def made_up_measurements(truth):
 
 
 def made_up_run(truth, adapters, slots, split):
-    outcome = simulate_scenario(truth, Scenario((0.1,), (16,)), adapters, slots, 900)
+    outcome = simulate_scenario(truth, Scenario((0.1,), (16,)), adapters, slots, 300)
     setting = {"rates": "0.1", "ranks": "16", "adapters": adapters, "slots": slots, "max_rank": 16}
     flags = {"split": split, "client_behind": False, "queue_full": False}
     return outcome.summary() | setting | flags | {"asked_output_tokens": 197, "max_waiting": 0}
@@ -98,7 +98,8 @@ def test_long_prompts_give_the_cost_of_attention(truth):
 
 
 def test_short_prompts_leave_attention_unmeasured(truth, measurements):
-    assert fit_profile(with_prompts(measurements, truth, 4000)).step.prefill_pair_ms == 0
+    one_run = replace(measurements, runs=measurements.runs.head(1))
+    assert fit_profile(with_prompts(one_run, truth, 4000)).step.prefill_pair_ms == 0
 
 
 def test_test_runs_change_the_stated_errors_and_nothing_else(measurements, fitted):

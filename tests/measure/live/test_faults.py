@@ -10,7 +10,7 @@ from support.fake_session import START
 
 from loratwin.core.errors import InputError
 from loratwin.measure.live import collect, vllm_process
-from loratwin.measure.live.journal import read_json
+from loratwin.measure.live.journal import read_result
 
 
 def wait_for(condition):
@@ -54,7 +54,7 @@ def test_rerun_after_a_death_measures_only_what_is_missing(fake):
 def test_refusal_for_memory_is_a_result_until_the_settings_change(fake):
     fake.measure("no memory")
     fake.measure("no memory")
-    result = read_json(fake.work / f"{START}.json")
+    result = read_result(fake.work / f"{START}.json")
     assert fake.starts == 1
     assert result["capacity"] == [{"slots": 2, "max_rank": 32, "starts": False, "kv_tokens": None}]
     assert [run["status"] for run in result["runs"]] == ["no_memory"]

@@ -18,7 +18,7 @@ def test_long_prompts_are_measured_but_the_profile_keeps_the_usual_limit(long_fa
     long_fake.measure()
     measured = collect(long_fake.settings(), long_fake.work)
     assert measured.steps.prefill_pairs.max() == 8128**2 / 2
-    assert measured.testbed.engine.max_model_len == 1024
+    assert measured.testbed.engine.max_model_len == 1024 and measured.testbed.engine.prefix_caching
     assert measured.testbed.server_args[:2] == ("--max-model-len", "1024")
 
 
@@ -50,7 +50,7 @@ def test_only_the_first_start_gets_a_longer_limit(tmp_path, config, server_args,
 
 @pytest.mark.parametrize(
     ("words", "is_on"),
-    [([], True), (["--enable-prefix-caching"], True), (["--no-enable-prefix-caching"], False)],
+    [(["--enable-prefix-caching"], True), (["--no-enable-prefix-caching"], False)],
 )
 def test_cache_is_off_while_measuring_and_the_users_in_the_profile(fake, words, is_on):
     fake.measure(server_args=words)

@@ -13,7 +13,7 @@ from loratwin.core.estimate.costs import load_costs, step_costs
 from loratwin.core.estimate.gpus import find_gpu
 from loratwin.core.estimate.lora_modules import adapter_modules
 from loratwin.core.estimate.model_files import ModelSource, find_model
-from loratwin.core.estimate.server import Options, Server
+from loratwin.core.estimate.server import OPTION_NAMES, Options, Server
 from loratwin.core.profile import Profile
 from loratwin.core.profile.schema import EstimateBasis
 from loratwin.core.storage.files import first_problem
@@ -39,22 +39,8 @@ def estimate_profile(
     specialize_active_lora: bool = False,
 ) -> Profile:
     """A profile of `model` on `gpu_type`, without measuring. None is vLLM's default."""
-    options = Options(
-        tensor_parallel=tensor_parallel,
-        quantization=quantization,
-        kv_dtype=kv_dtype,
-        vllm_version=vllm_version,
-        max_num_seqs=max_num_seqs,
-        max_num_batched_tokens=max_num_batched_tokens,
-        max_model_len=max_model_len,
-        gpu_memory_utilization=gpu_memory_utilization,
-        async_scheduling=async_scheduling,
-        enforce_eager=enforce_eager,
-        dtype=dtype,
-        lora_target_modules=lora_target_modules,
-        fully_sharded_loras=fully_sharded_loras,
-        specialize_active_lora=specialize_active_lora,
-    )
+    given = locals()
+    options = Options(**{name: given[name] for name in OPTION_NAMES})
     server = Server(find_gpu(gpu_type), find_model(model), options)
     if server.refusal:
         raise InputError(f"vLLM would not start: {server.refusal}")

@@ -31,12 +31,11 @@ def reports_waiting_adapters(version: str) -> bool:
 
     From 0.11.1, the API server learns of a request's adapter only with its first token.
     """
-    return bool(_RELEASE.fullmatch(version)) and release(version) < (0, 11, 1)
+    return release_or_newest(version) < (0, 11, 1)
 
 
 def has_async_by_default(version: str) -> bool:
-    position = _position(version)
-    return position is None or position >= 14
+    return release_or_newest(version) >= (0, 14)
 
 
 def version_warning(version: str) -> str | None:
@@ -59,15 +58,11 @@ def warn_once_if_unchecked(version: str) -> None:
 
 @cache
 def _nearest_checked(version: str) -> str:
-    position = _position(version)
-    if position is None:
-        return CHECKED_VERSIONS[-1]
-    return min(CHECKED_VERSIONS, key=lambda checked: abs((_position(checked) or 0) - position))
+    def position(of: str) -> int:
+        major, minor, _ = release_or_newest(of)
+        return 1000 * major + minor
 
-
-def _position(version: str) -> int | None:
-    found = re.match(r"v?(\d{1,4})\.(\d{1,4})", version)
-    return 1000 * int(found[1]) + int(found[2]) if found else None
+    return min(CHECKED_VERSIONS, key=lambda checked: abs(position(checked) - position(version)))
 
 
 def release(version: str) -> tuple[int, ...]:

@@ -95,13 +95,11 @@ class PublicRun:
         if self.chats is not None:
             traffic = self._as_chatted(profile, _listed(traffic), self.chats)
         outcome = self._run(profile, traffic)
-        requests = outcome.requests
+        timings = Timings.of(outcome).take(slice(self.warm_up_requests, None))
         if traffic.duration_s:
             tokens = outcome.output_tok_s * outcome.duration_s
         else:
-            requests = _in_order(requests)[self.warm_up_requests :]
             tokens = _listed(traffic).requests.output_tokens[self.warm_up_requests :].sum()
-        timings = Timings(*(requests[name] for name in Timings._fields))
         figures = timings.figures(self.figure_names, tokens)
         return Figures(*(figures[name] for name in self.figure_names))
 
@@ -117,16 +115,12 @@ class PublicRun:
         sent, due_s = due, due.requests.arrival_s
         sent_s, reply_s = due_s.copy(), np.empty(len(due_s))
         for _ in range(_CHAT_ROUNDS):
-            replies = _in_order(self._run(profile, sent).requests)
-            reply_s[np.argsort(sent_s, kind="stable")] = replies["e2e_ms"] / 1e3
+            replies = Timings.of(self._run(profile, sent))
+            reply_s[np.argsort(sent_s, kind="stable")] = replies.e2e_ms / 1e3
             for before, turn in zip(earlier, later, strict=True):
                 sent_s[turn] = max(due_s[turn], sent_s[before] + reply_s[before])
             sent = Replay.of(due.requests._replace(arrival_s=sent_s), due.ranks)
         return sent
-
-
-def _in_order(requests: NDArray) -> NDArray:
-    return requests[np.argsort(requests["arrival_s"], kind="stable")]
 
 
 def _listed(traffic: Replay | Workload) -> Replay:

@@ -10,9 +10,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import pynvml
 
 from loratwin.core.errors import InputError
+from loratwin.core.estimate.gpu_memory import GIB
 from loratwin.core.progress import note
 
 _RETRY_S = 0.5
@@ -60,7 +62,7 @@ def compute_capability(gpu: Gpu) -> tuple[int, int]:
 def free_gib(gpu: Gpu) -> float | None:
     with _nvml(), suppress(pynvml.NVMLError):
         handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.number)
-        return pynvml.nvmlDeviceGetMemoryInfo(handle).free / 2**30
+        return pynvml.nvmlDeviceGetMemoryInfo(handle).free / GIB
     return None
 
 
@@ -92,9 +94,9 @@ def _visible_gpus() -> list[Gpu]:
 def _gpu(number: int) -> Gpu:
     handle = pynvml.nvmlDeviceGetHandleByIndex(number)
     try:
-        memory_gib = pynvml.nvmlDeviceGetMemoryInfo(handle).total / 2**30
+        memory_gib = pynvml.nvmlDeviceGetMemoryInfo(handle).total / GIB
     except pynvml.NVMLError:  # a GPU that shares the host's memory reports none of its own
-        memory_gib = _host_memory_gib()
+        memory_gib = psutil.virtual_memory().total / GIB
     name, uuid = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle)
     return Gpu(name, round(memory_gib, 2), number, uuid)
 
@@ -113,7 +115,7 @@ def _chosen(gpus: list[Gpu], allowed: str) -> list[Gpu]:
 def usable_devices(gpus: int) -> list[Gpu]:
     """The GPUs like the first, since a testbed has one kind; or the processor, if `gpus` is 0."""
     if gpus == 0:
-        return [Gpu(_processor_name(), round(_host_memory_gib(), 2), uuid="cpu")]
+        return [Gpu(_processor_name(), round(psutil.virtual_memory().total / GIB, 2), uuid="cpu")]
     visible = _visible_gpus()
     alike = [gpu for gpu in visible if gpu.name == visible[0].name]
     if len(alike) < gpus:
@@ -173,10 +175,6 @@ def _open_lock(device: Gpu) -> int:
         return os.open(path, os.O_RDONLY if path.exists() else os.O_RDONLY | os.O_CREAT, 0o644)
     except OSError as error:
         raise InputError(f"Cannot open the lock {path}: {error.strerror}. Set TMPDIR.") from error
-
-
-def _host_memory_gib() -> float:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
 
 
 def _processor_name() -> str:

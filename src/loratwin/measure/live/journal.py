@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from loratwin.core.errors import InputError
 from loratwin.core.profile import EngineSettings, Testbed
 from loratwin.core.profile.engine import caches_prefixes
 from loratwin.core.profile.versions import scheduler_behaviour
-from loratwin.core.storage.files import MAX_DOCUMENT_BYTES, read_bytes, write_text
+from loratwin.core.storage.files import read_json, write_text
 from loratwin.measure.live.models import model_config, model_shape
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.live.start_plan import effort_of, plan_starts
@@ -38,11 +37,8 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1) + "\n")
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_bytes(path, MAX_DOCUMENT_BYTES))
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is damaged. Delete it, and profile again.") from error
+def read_result(path: Path) -> Any:
+    return read_json(path, "Delete it, and profile again.")
 
 
 class Journal:
@@ -53,25 +49,18 @@ class Journal:
         return (self.folder / f"{name}.json").exists()
 
     def __getitem__(self, name: str) -> Any:
-        return read_json(self.folder / f"{name}.json")
+        return read_result(self.folder / f"{name}.json")
 
     def __setitem__(self, name: str, value: Any) -> None:
         write_json(self.folder / f"{name}.json", value)
 
     def get(self, name: str) -> Any:
-        if name not in self:
-            return None
-        return self[name]
-
-    def once(self, name: str, measure: Callable[[], Any]) -> Any:
-        if name not in self:
-            self[name] = measure()
-        return self[name]
+        return self[name] if name in self else None  # noqa: SIM401
 
 
 def collect(settings: ProfilingSettings, work_folder: str | Path) -> Measurements:
     paths = [Path(work_folder) / f"{start.name}.json" for start in plan_starts(settings)]
-    results = [_read_result(settings, path) for path in paths]
+    results = [_finished_start(settings, path) for path in paths]
     tables = {}
     for name, required in COLUMNS.items():
         columns = required | OPTIONAL_COLUMNS.get(name, {})
@@ -80,10 +69,10 @@ def collect(settings: ProfilingSettings, work_folder: str | Path) -> Measurement
     return Measurements(_testbed(settings, results, work_folder), **tables)
 
 
-def _read_result(settings: ProfilingSettings, path: Path) -> dict[str, Any]:
+def _finished_start(settings: ProfilingSettings, path: Path) -> dict[str, Any]:
     if not path.exists():
         raise InputError(f"{path} is missing. Measure that start first.")
-    result = read_json(path)
+    result = read_result(path)
     if not isinstance(result, dict) or result.get("digest") != settings_digest(settings):
         raise InputError(f"{path} was measured with other settings. Measure that start again.")
     return result

@@ -141,8 +141,9 @@ def _measure(bench: Bench, journal: Journal) -> None:
     for number, run in enumerate(start.runs):
         if f"run{number}" in journal:
             continue
-        capacity_per_s = journal.once("probe", lambda: timed_runs.probe_capacity(bench))
-        journal[f"run{number}"] = tables = timed_runs.measure_run(bench, run, capacity_per_s)
+        if "probe" not in journal:
+            journal["probe"] = timed_runs.probe_capacity(bench)
+        journal[f"run{number}"] = tables = timed_runs.measure_run(bench, run, journal["probe"])
         row = tables["runs"][0]
         note(
             f"{start.name}: run {number + 1} of {len(start.runs)} at {row['offered_req_s']:.3g} "

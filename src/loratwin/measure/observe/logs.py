@@ -70,11 +70,11 @@ def _of_one_server(
 def _observation(
     log: TrafficLog, timings: Timings, rows: range, config: ServerConfig, name: str
 ) -> Observation:
-    judged = Timings(*(column[rows.start : rows.stop] for column in timings))
+    judged = timings.take(slice(rows.start, rows.stop))
     last_s = np.nanmax([*judged.end_s, judged.arrival_s[-1]])
     first = max(0, rows.start - _MOST_AROUND)
     end = min(rows.stop + _MOST_AROUND, int(timings.arrival_s.searchsorted(last_s, "right")))
-    around = Timings(*(column[first:end] for column in timings))
+    around = timings.take(slice(first, end))
     clients = _clients(around, slice(rows.start - first, rows.stop - first))
     if clients:  # what came long before may have had other clients
         first = max(first, rows.start - 2 * clients)

@@ -172,7 +172,7 @@ class Prober:
         requests = traffic.requests.take(slice(count))
         if probe.clients is None:
             requests = requests._replace(arrival_s=timings.arrival_s)
-        judged = Timings(*(column[first:] for column in timings))
+        judged = timings.take(slice(first, None))
         wanted: tuple[str, ...] = _LONE_FIGURES if probe.clients == 1 else _RUN_FIGURES
         if probe.clients and not probe.lengths:
             wanted = (*_RUN_FIGURES, THROUGHPUT)

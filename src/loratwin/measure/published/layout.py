@@ -3,7 +3,9 @@
 import re
 from typing import NamedTuple
 
-from loratwin.core.profile import EngineSettings, ModelShape, Testbed
+from loratwin.core.estimate.built_in import BUILT_IN
+from loratwin.core.profile import EngineSettings, Testbed
+from loratwin.core.profile.shapes import shape_of
 
 REPOSITORY_URL = "https://github.com/FerranAgulloLopez/GPULLMAdapterOptimization"
 COMMIT = "bae36e2dad9615d851ff32d10a96633d21615647"
@@ -31,54 +33,28 @@ _TEST_RUN = rf"rate_{_RATE}(?:-{_RATE})*_size_{_N}(?:-{_N})*/{_CELL}"
 _SETTINGS = r"_[\d_]+"
 
 
-def _testbed(name: str, max_model_len: int, model: ModelShape) -> Testbed:
+def _testbed(name: str, model: str) -> Testbed:
+    hub_id, config = BUILT_IN[model]
     return Testbed(
         name=name,
         origin=ORIGIN,
         device="NVIDIA H100 64 GB",
         device_memory_gib=63.43,
-        model=model,
+        model=shape_of(config, hub_id),
         engine=EngineSettings(
             vllm_version="0.8.5",
             block_tokens=BLOCK_TOKENS,
             max_batched_tokens=BATCHED_TOKENS,
             max_sequences=2048,
-            max_model_len=max_model_len,
-            graph_tokens=512,
+            max_model_len=config["max_position_embeddings"],
         ),
     )
 
 
 # By the name of the model's folder in the authors' repository.
 TESTBEDS = {
-    "llama-3.1-8b-instruct": _testbed(
-        "h100-64gb-llama-3.1-8b",
-        131_072,
-        ModelShape(
-            name="meta-llama/Llama-3.1-8B-Instruct",
-            layers=32,
-            hidden_size=4096,
-            intermediate_size=14_336,
-            heads=32,
-            kv_heads=8,
-            head_size=128,
-            vocab_size=128_256,
-        ),
-    ),
-    "qwen-2.5-7b-instruct": _testbed(
-        "h100-64gb-qwen-2.5-7b",
-        32_768,
-        ModelShape(
-            name="Qwen/Qwen2.5-7B-Instruct",
-            layers=28,
-            hidden_size=3584,
-            intermediate_size=18_944,
-            heads=28,
-            kv_heads=4,
-            head_size=128,
-            vocab_size=152_064,
-        ),
-    ),
+    "llama-3.1-8b-instruct": _testbed("h100-64gb-llama-3.1-8b", "llama-3.1-8b"),
+    "qwen-2.5-7b-instruct": _testbed("h100-64gb-qwen-2.5-7b", "qwen2.5-7b"),
 }
 PUBLISHED_TESTBEDS = tuple(testbed.name for testbed in TESTBEDS.values())
 
