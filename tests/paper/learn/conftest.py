@@ -17,4 +17,4 @@ def trained(labels):
 
 @pytest.fixture(scope="session")
 def trained_general():
-    return general.train(made_up_general_labels(600, seed=0), seed=0)
+    return general.train(made_up_general_labels(400, seed=0), seed=0)

@@ -41,7 +41,8 @@ def test_quick_rulefit_is_the_librarys_rulefit(labels):
     assert ours == pytest.approx(theirs)
 
 
-def test_held_out_labels_and_their_near_copies_change_nothing(labels):
+def test_held_out_labels_and_their_near_copies_change_nothing():
+    labels = made_up_labels((4, 1, 0.4, 0.1, 0.05))
     held_out = [Scenario((1, 0.4, 0.1), (8, 8, 32))]
     changed = labels.copy()
     copies = (labels["rates"] == "1 0.4 0.1") & labels["ranks"].str.endswith("32")

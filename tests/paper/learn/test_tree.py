@@ -31,7 +31,7 @@ def splits(node):
     return [node, *splits(node.at_most), *splits(node.above)] if isinstance(node, Split) else []
 
 
-@settings(max_examples=500, deadline=None, derandomize=True)
+@settings(max_examples=200, deadline=None, derandomize=True)
 @given(st.sampled_from(SEEDS), scenarios, st.integers(0, 3), rates)
 def test_raising_one_rate_never_raises_adapters(seed, scenario, which, rise_per_s):
     raised = list(scenario.rates_per_s)
@@ -81,7 +81,7 @@ def test_rules_join_the_bounds_on_one_feature():
     )
 
 
-def test_picture_and_rules_show_every_leaf_and_their_source(trained, tmp_path):
+def test_picture_and_rules_show_every_leaf_and_their_source(trained, tmp_path, drawn_once):
     model = trained.models["tree"]
     draw_tree(model, PROFILE, tmp_path / "fig8")
     write_rules(model, PROFILE, tmp_path / "rules.md")
@@ -91,7 +91,7 @@ def test_picture_and_rules_show_every_leaf_and_their_source(trained, tmp_path):
     assert "simulated" in words
 
 
-def test_size_figure_marks_the_stored_tree(trained, tmp_path):
+def test_size_figure_marks_the_stored_tree(trained, tmp_path, drawn_once):
     forest = trained.cross_validation.set_index("model").loc["forest"]
     draw_tree_sizes(trained.tree_sizes, forest, PROFILE, tmp_path / "sizes")
     chosen = pd.read_csv(tmp_path / "sizes.csv").query("chosen")

@@ -15,7 +15,7 @@ def live(inputs):
     return replace(inputs, measurements=Measurements.load(CPU_MEASUREMENTS))
 
 
-def test_live_runs_are_drawn_against_load_with_a_line_for_each_server(live, tmp_path):
+def test_live_runs_are_drawn_against_load_with_a_line_for_each_server(live, tmp_path, drawn_once):
     draw_twin_against_real(live, tmp_path / "fig7.pdf")
     data = pd.read_csv(tmp_path / "fig7.csv")
     assert (data.groupby("series")["source"].nunique() == 2).all()

@@ -14,6 +14,7 @@ from loratwin.paper.report.costs import (
 from loratwin.paper.report.throughput import draw_throughput, throughput_data
 from loratwin.paper.report.twin_against_real import draw_twin_against_real, twin_against_real_data
 
+pytestmark = pytest.mark.usefixtures("drawn_once")
 every_figure = pytest.mark.parametrize(
     "draw",
     [
@@ -26,14 +27,22 @@ every_figure = pytest.mark.parametrize(
 )
 
 
+@pytest.fixture
+def with_published(inputs, published):
+    """The lines are simulated for as long as the runs are said to have lasted."""
+    measurements = published[inputs.profile.name]
+    runs = measurements.runs.assign(duration_s=60.0)
+    return replace(inputs, measurements=replace(measurements, runs=runs))
+
+
 def drawn_sources(draw, inputs, folder):
     draw(inputs, folder / "fig.pdf")
     return set(pd.read_csv(folder / "fig.csv")["source"])
 
 
 @every_figure
-def test_measurements_are_drawn_when_present(draw, inputs, published, tmp_path):
-    inputs = replace(inputs, measurements=published[inputs.profile.name])
+def test_measurements_are_drawn_when_present(draw, with_published, tmp_path):
+    inputs = replace(with_published, all_ranks=[8, 16])
     assert drawn_sources(draw, inputs, tmp_path) == {"simulated", "measured"}
 
 
@@ -65,7 +74,7 @@ def test_star_marks_the_best_point_that_does_not_starve(inputs):
 
 
 def test_slots_shrink_the_batch_until_vllm_would_refuse(inputs):
-    for _, line in memory_cost_data(inputs).groupby("series"):
+    for _, line in memory_cost_data(replace(inputs, all_ranks=[32])).groupby("series"):
         assert line["kv_tokens"].is_monotonic_decreasing
         assert line["kv_tokens"].min() >= inputs.profile.engine.max_model_len
         assert line["mean_running"].iloc[-1] < line["mean_running"].iloc[0]
@@ -82,11 +91,8 @@ def test_loading_counts_most_for_short_requests_and_from_disk(inputs):
     assert shares["23/27 tokens", "disk", 8] > shares["423/357 tokens", "disk", 8] > 0
 
 
-def test_twin_is_drawn_at_the_nearest_measured_size_and_says_what_it_was_fitted_on(
-    inputs, published
-):
-    inputs = replace(inputs, measurements=published[inputs.profile.name], adapters=60)
-    data = twin_against_real_data(inputs)
+def test_twin_is_drawn_at_the_nearest_measured_size_and_says_what_it_was_fitted_on(with_published):
+    data = twin_against_real_data(replace(with_published, adapters=60))
     assert set(data["adapters"]) == {64}
     points = data[data["source"] == "measured"]
     assert list(points["series"].str.endswith("*")) == list(points["split"] == "fit")

@@ -67,7 +67,7 @@ SMALLER = {
 
 @pytest.mark.parametrize("name", ORDERED)
 def test_small_study_gives_a_labelled_figure_and_a_table_with_intervals(
-    name, tmp_path, monkeypatch
+    name, tmp_path, monkeypatch, drawn_once
 ):
     small = Context(load_profile(LLAMA), load_profile(QWEN), {}, (0, 1), 180, scenarios=3)
     study = import_module(f"loratwin.paper.studies.{name}")

@@ -47,10 +47,10 @@ def draw_memory_cost(inputs: FigureInputs, path: str | Path) -> None:
     """Slots take memory from the KV cache, which shrinks the batch and the throughput."""
     data = memory_cost_data(inputs)
     figure = panel_figure(data, "slots", "Slots (G)", _MEMORY_PANELS, 2.7)
-    floor = figure.axes[0].axhline(inputs.profile.engine.max_model_len, **_DOTTED)
-    keys = [*series_keys(figure.axes[0]), *point_keys(data), floor]
-    floor.set_label("least cache that vLLM starts with")
-    legend_above(figure, keys)
+    keys = series_keys(figure.axes[0]) + point_keys(data)
+    label = "least cache that vLLM starts with"
+    floor = figure.axes[0].axhline(inputs.profile.engine.max_model_len, label=label, **_DOTTED)
+    legend_above(figure, [*keys, floor])
     setting = (
         f"(b) and (c) drain a backlog of {_backlog_requests(inputs.profile):,} requests for one "
         "adapter, so the other slots lie unused; they cost memory, and time in every step."

@@ -44,6 +44,7 @@ def run(context: Context) -> Finding:
         axis.plot([x.min(), x.max()], [x.min(), x.max()], color=GREY, linewidth=0.8)
         axis.set(xlabel=f"Twin, {label}", ylabel=f"Closed form, {label}")
     axes[0].set_title("Throughput at the model's optimum")
+    axes[0].locator_params(nbins=5)
     axes[1].set(title="Mean wait at the twin's optimum", xscale="log", yscale="log")
     real = f" {measured(profile, 'Measured rows')}" if context.measurements else ""
     provenance = (
