@@ -140,7 +140,8 @@ def rules_page(leaves: list[tuple[Box, float]]) -> str:
 def _condition(name: str, interval: Interval) -> str:
     if name == "has_latency_target":
         return f"you have {'a' if interval.above > 0 else 'no'} latency target"
-    return f"`{WORDS[name][0]}` is {interval.in_words()}"
+    rounded = Interval(*(float(f"{bound:.3g}") for bound in interval))
+    return f"`{WORDS[name][0]}` is {rounded.in_words()}"
 
 
 def _is_offered(formula_adapters: Any, most_adapters: Any) -> Any:
