@@ -28,7 +28,6 @@ from loratwin.core.traces.adapters import read_adapters, require_servable
 from loratwin.core.twin import ServerConfig
 from loratwin.paper.studies.logs import Mix
 from loratwin.plan import make_plan
-from loratwin.plan.check import config_of
 from loratwin.plan.demand import Demand
 from loratwin.plan.deploy import deploy_files
 from loratwin.plan.earlier import groups_of
@@ -88,7 +87,7 @@ def earlier_plan(path):
     log = path.with_name("log.csv")
     log.write_text("time,adapter,prompt_tokens,output_tokens\n0,a,5,5\n1,b,5,5\n")
     describe_traffic(TrafficChoice([log], rank=8).read(PROFILE, plan))
-    return list(map(config_of, plan.gpus)), deploy_files(plan, PROFILE)
+    return [gpu.config for gpu in plan.gpus], deploy_files(plan, PROFILE)
 
 
 def lines_of(name):

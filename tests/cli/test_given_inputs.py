@@ -12,7 +12,7 @@ from support.faults import FAULTS, H, L, P, Q, is_refused
 from loratwin import ServerConfig, load_plan, load_profile
 from loratwin.measure.live.client import Client, calls_of
 from loratwin.measure.observe.summaries import read_summaries
-from loratwin.plan.rehearsal import load_requests
+from loratwin.plan.requests_file import load_requests
 
 
 @pytest.fixture(autouse=True)

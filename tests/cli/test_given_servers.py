@@ -128,7 +128,8 @@ VALUES = {
     "max_num_seqs": "2", "max_num_batched_tokens": "128 --max-num-seqs 128",
     "gpu_memory_utilization": "0.8", "async_scheduling": "no", "enforce_eager": "",
     "lora_target_modules": "o_proj", "fully_sharded_loras": "", "specialize_active_lora": "",
-    "gpus": "3", "layout": "placement", "name": "mine",
+    "gpus": "3", "layout": "placement", "name": "mine", "host_memory": "1GiB", "compare": "",
+    "verbose": None, "whole_log_rule": "",
 }  # fmt: skip
 
 

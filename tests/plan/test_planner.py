@@ -12,10 +12,11 @@ from loratwin.core.twin import ServerConfig, simulate
 from loratwin.core.workload import Replay, Requests
 from loratwin.paper.studies.logs import Mix
 from loratwin.paper.studies.placement import fewest_gpus_exhaustive
-from loratwin.plan import load_plan, make_plan, placement
+from loratwin.plan import load_plan, make_plan
 from loratwin.plan.demand import Demand
 from loratwin.plan.shares import AdapterShare
 from loratwin.plan.verdict import Verdict
+from loratwin.plan.wording import verdict_lines
 
 PROFILE = load_profile(LLAMA)
 LOG = Mix(80, 45, zipf=0.8, ranks=(8, 16, 64)).log(PROFILE, 300)
@@ -23,7 +24,7 @@ LOG = Mix(80, 45, zipf=0.8, ranks=(8, 16, 64)).log(PROFILE, 300)
 
 @pytest.fixture(scope="module")
 def plan():
-    return make_plan(PROFILE, LOG)
+    return make_plan(PROFILE, LOG, compare=True)
 
 
 def with_lengths(log, **columns):
@@ -65,7 +66,8 @@ def test_plan_lies_between_the_bound_and_every_simple_rule(plan):
 
 def test_plan_opens_whole_and_is_the_same_each_time(plan, tmp_path):
     plan.save(tmp_path / "plan.json")
-    assert load_plan(tmp_path / "plan.json") == plan == make_plan(PROFILE, LOG)
+    assert load_plan(tmp_path / "plan.json") == plan
+    assert plan.gpus == make_plan(PROFILE, LOG).gpus
 
 
 def test_small_case_is_within_one_gpu_of_exhaustive_search():
@@ -110,13 +112,16 @@ def test_requests_too_long_for_any_gpu_are_named(prompt_tokens, reason):
     assert reason in plan.limit.reason
 
 
-def test_max_model_len_is_lowered_only_where_the_slots_need_it():
+def test_max_model_len_is_lowered_only_where_that_saves_a_gpu():
     light, crowded = (
-        make_plan(PROFILE, Mix(adapters, rate, ranks=(128,)).log(PROFILE, 300)).gpus
+        make_plan(PROFILE, Mix(adapters, rate, ranks=(128,)).log(PROFILE, 300))
         for adapters, rate in ((4, 2), (36, 4))
     )
-    assert [gpu.max_model_len for gpu in light] == [None]
-    assert [gpu.max_model_len for gpu in crowded] == [2048]
+    assert [gpu.max_model_len for gpu in light.gpus] == [None]
+    (gpu,) = crowded.gpus
+    assert gpu.max_model_len < PROFILE.engine.max_model_len and crowded.gpus_at_own_length == 2
+    assert not PROFILE.starts(gpu.max_loras, 128, 2 * gpu.max_model_len + 4000)
+    assert f"lowers max_model_len to {gpu.max_model_len:,}" in verdict_lines(crowded, PROFILE)[1]
 
 
 def test_each_group_is_judged_on_its_own_busiest_window():
@@ -126,21 +131,17 @@ def test_each_group_is_judged_on_its_own_busiest_window():
         Requests(arrival_s, adapter, tokens, tokens), ("day", "night"), adapter[:2], 3600
     )
     demand = Demand(replace(log, ranks=np.int32([8, 8])), PROFILE, 600)
-    night = (AdapterShare(1),)
-    assert (demand.peak.window.start_s, demand.peak_window(night).window.start_s) == (1200, 3000)
-    assert len(demand.requests(night, demand.peak_window(night).window).adapter) == 90
+    night = (AdapterShare(demand.log.names.index("night")),)
+    assert (demand.peak(demand.everything).start_s, demand.peak(night).start_s) == (1200, 3000)
+    assert len(demand.requests(night, 3000, 3600).adapter) == 90
 
 
-def test_fleet_that_the_whole_log_refutes_gets_more_gpus(plan, monkeypatch):
-    # As when bursts bind, planning for more traffic gives the same placement.
-    monkeypatch.setattr(placement, "RETRY_MARGINS", (1.0,))
-    true_ratio, refuted = Verdict.slo_ratio.fget, len(plan.gpus)
-    refuting = property(lambda self: 2.0 if len(self.routes) == refuted else true_ratio(self))
-    monkeypatch.setattr(Verdict, "slo_ratio", refuting)
+def test_fleet_that_its_last_check_refutes_gets_more_gpus(plan, monkeypatch):
+    holds, refuted = Verdict.holds.fget, len(plan.gpus)
+    refuting = property(lambda self: len(self.fleet) != refuted and holds(self))
+    monkeypatch.setattr(Verdict, "holds", refuting)
     retried = make_plan(PROFILE, LOG)
     assert retried.meets_target and len(retried.gpus) == refuted + 1
-    kept = make_plan(PROFILE, LOG, gpus=refuted)
-    assert (kept.meets_target, kept.growth) == (False, None)
 
 
 def test_quiet_gpu_keeps_most_of_its_room_to_grow():
@@ -163,7 +164,9 @@ def test_few_long_prompts_raise_the_lower_bound_and_a_warning():
     prompt_tokens[0] = 100_000
     log = with_lengths(log, prompt_tokens=prompt_tokens)
     free = PROFILE.with_changes(step={"prefill_pair_ms": 1e-15})
-    work, work_if_free = (Demand(log, each, 600).peak.work for each in (PROFILE, free))
+    work, work_if_free = (
+        d.peak(d.everything).work for d in (Demand(log, p, 600) for p in (PROFILE, free))
+    )
     attention_s = PROFILE.prefill_attention.pair_ms * (100_000 - 2048) ** 2 / 2 / 1e3
     assert (work - work_if_free) * log.span_s == pytest.approx(attention_s, rel=0.01)
     warnings = make_plan(PROFILE, log, Slo(ttft_ms=60_000)).warnings

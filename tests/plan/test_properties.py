@@ -4,11 +4,12 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from support.judge import replayed, uneven_log, worst_ratio
 from support.toy import LLAMA
 
-from loratwin import Slo, load_profile, make_plan
+from loratwin import Slo, load_profile, make_plan, read_traffic
 
 PROFILE = load_profile(LLAMA)
 SEEDS = range(4)
@@ -56,6 +57,42 @@ def test_looser_target_or_less_traffic_needs_no_more_gpus(seed):
     assert all(each.meets_target and len(each.gpus) <= len(plan.gpus) for each in easier)
 
 
+@pytest.mark.parametrize(("seed", "step_s"), [(0, 0.001), (1, 1), (2, 60), (3, None)])
+def test_names_the_order_of_rows_and_the_clock_change_nothing(seed, step_s, tmp_path):
+    log, generator = case(seed)[0], np.random.default_rng(seed)
+    table = pd.DataFrame(log.requests._asdict()).assign(rank=log.ranks[log.requests.adapter])
+    if step_s:
+        table = table.assign(time=table.pop("arrival_s") // step_s * step_s)
+    else:
+        rates = table.groupby(["adapter", "rank"]).size() / log.span_s
+        table = rates.round(1).rename("rate").reset_index()
+
+    def figures(numbers, rows, origin_s):
+        own = rows.assign(adapter=[f"lora-{numbers[each]}" for each in rows.adapter])
+        own = own.assign(time=own.time + origin_s) if step_s else own
+        own.to_csv(tmp_path / "log.csv", index=False, float_format="%.3f")
+        plan = plan_for(read_traffic(tmp_path / "log.csv", PROFILE))
+        return plan.verdict, plan.growth, [(g.max_loras, g.judged_p99_ttft_ms) for g in plan.gpus]
+
+    shuffled = table.sample(frac=1, random_state=seed)
+    count = len(log.names)
+    assert figures(range(count), table, 0) == figures(generator.permutation(count), shuffled, 1.8e9)
+
+
+@pytest.mark.parametrize("options", [{}, {"gpus": 2}, {"layout": "pool", "gpus": 2}, {"spare": 1}])
+def test_verdict_rows_and_worst_stretch_agree(options):
+    plan = plan_for(case(3)[0], Slo(tpot_ms=50), **options)
+    target, worst = plan.target, plan.worst_window
+
+    def ratio(ttft_ms, tpot_ms):
+        return max(ttft_ms / target.ttft_ms, tpot_ms / target.tpot_ms)
+
+    ratios = [ratio(gpu.judged_p99_ttft_ms, gpu.judged_mean_tpot_ms) for gpu in plan.gpus]
+    assert [each <= 1 for each in ratios] == [gpu.meets_target for gpu in plan.gpus]
+    assert plan.meets_target == (max(ratios) <= 1) == ("gpus" not in options)
+    assert ratio(worst.p99_ttft_ms, worst.mean_tpot_ms) == max(ratios)
+
+
 def test_dropping_a_thousandth_of_the_rows_keeps_the_count():
     counts = [
         (len(plan.gpus), len(plan_for(thinned(log, 0.999)).gpus)) for log, plan in map(case, SEEDS)
@@ -78,9 +115,12 @@ def test_pool_has_every_adapter_on_every_replica_and_holds(router):
     assert worst_ratio(pool, PROFILE, log, seed=0) <= 1
 
 
-def test_placement_says_what_a_pool_would_need():
+def test_other_layout_is_sized_only_for_a_comparison():
     log, plan = case(0)
-    assert plan.pool_gpus == len(plan_for(log, layout="pool").gpus)
+    assert (plan.pool_gpus, plan.baselines) == (None, {})
+    pool, compared = plan_for(log, layout="pool", compare=True), plan_for(log, compare=True)
+    assert (compared.pool_gpus, pool.search_gpus) == (len(pool.gpus), len(plan.gpus))
+    assert compared.gpus == plan.gpus
 
 
 @pytest.mark.parametrize("layout", ["placement", "pool"])

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -5,8 +6,9 @@ import pytest
 from support.toy import LLAMA
 
 from loratwin import Replay, ServerConfig, Slo, load_profile, make_plan, read_traffic, simulate
-from loratwin.plan import demand
-from loratwin.plan.demand import Demand
+from loratwin.plan import trial
+from loratwin.plan.fleet import Servers
+from loratwin.plan.planner import Goal
 
 PROFILE = load_profile(LLAMA)
 
@@ -36,10 +38,22 @@ def test_plan_whose_headroom_does_not_hold_misses_and_says_so(two_phases):
     assert "not with the headroom" in plan.limit.reason
 
 
-def test_long_log_is_run_in_parts_that_hold_every_request(two_phases, monkeypatch):
-    count = len(two_phases.requests.arrival_s)
-    monkeypatch.setattr(demand, "MAX_RUN_REQUESTS", count // 2)
-    traffic = Demand(two_phases, PROFILE, 60)
-    parts = [traffic.requests(traffic.everything, w) for w in traffic.parts(traffic.everything)]
-    assert len(parts) > 1
-    assert sum(len(part.arrival_s) for part in parts) == count
+def test_long_log_is_run_in_parts_that_agree_with_one_run(two_phases, monkeypatch):
+    problem = Goal(Slo(), stretch_s=60).problem(PROFILE, two_phases)
+    servers, group = (
+        Servers(PROFILE, ServerConfig(100, cold_start=False)),
+        problem.demand.everything,
+    )
+    whole = next(problem.trial(group, problem.stress).on_whole_log(servers))
+    monkeypatch.setattr(trial, "PART_REQUESTS", len(two_phases.requests.arrival_s) // 3)
+    parts = next(problem.trial(group, problem.stress).on_whole_log(servers))
+    assert parts.finished.arrival_s == pytest.approx(whole.finished.arrival_s)
+    assert parts.slo_ratio == pytest.approx(whole.slo_ratio, rel=0.05)
+    assert (parts.finished.ttft_ms != whole.finished.ttft_ms).any()
+
+
+def test_log_of_several_months_is_planned(two_phases):
+    requests = two_phases.requests.take(slice(None, None, 20))
+    times = 90 * 86_400 / two_phases.span_s
+    slow = requests._replace(arrival_s=times * requests.arrival_s)
+    assert make_plan(PROFILE, replace(two_phases, requests=slow, span_s=90 * 86_400)).meets_target

@@ -14,7 +14,7 @@ from loratwin.core.storage.files import read_document
 from loratwin.learn import load_model
 from loratwin.measure import Measurements
 from loratwin.plan.deploy import routing_csv, serve_script
-from loratwin.plan.rehearsal import load_requests
+from loratwin.plan.requests_file import load_requests
 from loratwin.plan.stored import Check
 
 RELEASED, SECOND = (Path(__file__).with_name(commit) for commit in ("5a4ea1d", "bf4be31"))

@@ -31,7 +31,9 @@ def replayed(plan, profile, log, load=1.0, lost=None, seed=12345):
     """The finished requests, routed as the plan says, without the server `lost`."""
     gpus = [gpu for number, gpu in enumerate(plan.gpus) if number != lost]
     servers = [
-        ServerConfig(g.max_loras, None, g.max_lora_rank, g.max_model_len, cold_start=False)
+        ServerConfig(
+            g.max_loras, g.max_cpu_loras, g.max_lora_rank, g.max_model_len, cold_start=False
+        )
         for g in gpus
     ]
     shares = [dict(zip(gpu.adapters, gpu.weights, strict=True)) for gpu in gpus]
@@ -46,12 +48,16 @@ def replayed(plan, profile, log, load=1.0, lost=None, seed=12345):
 
 
 def worst_ratio(plan, profile, log, **replay):
-    """Of a latency to its target: in any window, as logged or with the headroom."""
+    """Of a latency to its target, in stretches half a stretch apart.
+
+    The log is replayed as logged, and with a clock that is faster by half the headroom.
+    """
     ratios = []
-    for load in (1, 1 + plan.target.headroom):
+    for load in (1, 1 + plan.target.headroom / 2):
         requests = replayed(plan, profile, log, load, **replay)
-        numbers = requests["arrival_s"] * load // plan.stretch_s
-        windows = [requests[numbers == number] for number in np.unique(numbers)]
+        arrival_s, length_s = requests["arrival_s"] * load, plan.stretch_s
+        starts_s = np.arange(0, log.span_s - length_s, length_s / 2)
+        windows = [requests[(arrival_s >= s) & (arrival_s < s + length_s)] for s in starts_s]
         for window in [requests, *(w for w in windows if len(w) >= LEAST_REQUESTS)]:
             ratios.append(np.quantile(window["ttft_ms"], 0.99) / plan.target.ttft_ms)
             ratios.append(np.nanmean(window["tpot_ms"]) / plan.target.tpot_ms)

@@ -114,7 +114,7 @@ def _read(
 
     files = sorted(path.rglob("*.json*")) if path.is_dir() else [path]
     if summaries := [(file.name, each) for file in files for each in read_summaries(file)]:
-        naming = Naming(estimate.model.name, (), aliases=line.base_names if line else ())
+        naming = Naming(estimate.model.name, {}, aliases=line.base_names if line else ())
         names = {name for _, each in summaries for name in each.models}
         named = sum(not naming.means_base_model(name) for name in names)
         adapters = source.spread or (named if config.slots else 0)

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from loratwin.cli import options, output
+from loratwin.cli import options
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 from loratwin.cli.traffic_options import TrafficChoice, reads_traffic
 from loratwin.core.errors import InputError
 from loratwin.core.progress import note, stages
 
 if TYPE_CHECKING:
+    from loratwin.core.profile import Profile
     from loratwin.core.traces import TrafficLog
     from loratwin.core.twin import ServerConfig
     from loratwin.plan import Plan
@@ -38,13 +39,16 @@ def check(
     max_rank: options.MaxLoraRank = None,
     router: options.Router = None,
     spare: options.Spare = None,
-    scale: Annotated[float, typer.Option(help="Replay the log this many times as fast.")] = 1.0,
+    host_memory: options.HostMemory = None,
+    scale: Annotated[float, typer.Option(help="Check with this many times the requests.")] = 1.0,
     ttft_p99: options.TtftP99 = None,
     tpot: options.Tpot = None,
     headroom: options.Headroom = None,
     slower: options.Slower = None,
+    whole_log_rule: options.WholeLogRule = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the report.")] = Path("check"),
     as_json: options.AsJson = False,
+    verbose: options.Verbose = False,
     stretch: options.Stretch = None,
     prefix_caching: options.PrefixCaching = None,
 ) -> None:
@@ -52,6 +56,7 @@ def check(
 
     Give --plan, --slots or --serve. Exits with 1 if the target is missed, or if that is unsure.
     """
+    from loratwin.cli.answer import print_answer
     from loratwin.core.estimate.budget import longest_model_len
     from loratwin.core.estimate.lora_modules import (
         EMBEDDINGS_FLAG,
@@ -60,8 +65,6 @@ def check(
     )
     from loratwin.core.estimate.serve_line import LoraFlags, lora_flags
     from loratwin.core.profile import slot_rank
-    from loratwin.core.traces import describe_traffic
-    from loratwin.plan import wording
     from loratwin.plan.check import Checker
     from loratwin.plan.folder import open_plan, require_check_folder
 
@@ -72,7 +75,9 @@ def check(
     slo = options.slo_of(ttft_p99, tpot, headroom, plan.target if plan else None)
     layout = plan.layout if plan else "pool"
     margin = options.slower_of(slower, None if choice.is_of_a_server else plan)
-    goal = options.goal_of(plan, slo, stretch, router, spare, layout=layout, slower=margin)
+    goal = options.goal_of(
+        plan, slo, stretch, router, spare, host_memory, whole_log_rule, layout=layout, slower=margin
+    )
     profile, warnings, line = choice.load_served(serve, its_profile)
     flags = lora_flags(line, LoraFlags(slots, cpu_slots, max_rank), max_loras)._asdict()
     length = ((line.settings if line else {}) | choice.settings).get("max_model_len")
@@ -90,7 +95,6 @@ def check(
         log = log.noting(f"What if every adapter had rank {source.rank}, as --rank asks?")
         least = max_rank or slot_rank(source.rank)
         configs = [replace(c, max_rank=max_rank or max(least, c.max_rank or 0)) for c in configs]
-    output.print_pairs(describe_traffic(log), say)
     if line and line.adapters and not source.spread:  # whose adapters have made-up names
         _require_listed(line.adapters, log)
     if lacks_embedding_slots(profile, log.modules) and (line or max_loras or plan):
@@ -99,8 +103,13 @@ def check(
             f"{EMBEDDINGS_FLAG} to its --serve line, or plan again."
         )
     profile = with_slots_for(profile, log.modules)
+
+    def with_settings(settings: dict[str, Any]) -> "Profile":
+        other = replace(choice, settings=choice.settings | settings).load_served(serve, its_profile)
+        return with_slots_for(other[0].with_prefix_caching(prefix_caching), log.modules)
+
     with stages() as report:
-        checker = Checker(profile, log, goal, scale, report)
+        checker = Checker(profile, log, goal, scale, report, with_settings)
         if plan and plan.layout == "placement":
             found = checker.of_placement(plan, configs)
         else:
@@ -110,15 +119,7 @@ def check(
         from loratwin.plan.save import save_check
 
         save_check(found, profile, log, out)
-    say(f"\n{wording.basis(found, log)}")
-    say("\n".join([*wording.verdict_lines(found, profile), ""]))
-    if as_json:
-        output.print_json(found.model_dump())
-    else:
-        output.print_table([wording.gpu_headings(found), *wording.gpu_rows(found)])
-        print()
-        output.print_pairs(wording.findings(found))
-    output.print_warnings(found.warnings)
+    print_answer(found, profile, log, out, as_json, verbose)
     say(f"\nWrote check.json and report.html to {out}")
     raise typer.Exit(0 if found.meets_target else 1)
 
@@ -157,9 +158,8 @@ def _require_listed(listed: Iterable[str], log: "TrafficLog") -> None:
 def _configs(plan: "Plan | None", flags: dict[str, Any]) -> list["ServerConfig"]:
     """One for each server of the plan, or one for all. `flags` win over the plan."""
     from loratwin.core.twin import ServerConfig
-    from loratwin.plan.check import config_of
 
-    given = list(map(config_of, plan.gpus)) if plan else [ServerConfig(0)]
+    given = [gpu.config for gpu in plan.gpus] if plan else [ServerConfig(0)]
 
     def changed(config: "ServerConfig") -> "ServerConfig":
         cpu_slots = config.cpu_slots and max(config.cpu_slots, flags.get("slots", 0))

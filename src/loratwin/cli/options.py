@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from loratwin.core.units import parse_ms, parse_share
+from loratwin.core.units import parse_bytes, parse_ms, parse_share
 
 if TYPE_CHECKING:
     from loratwin.core.search import Slo
@@ -26,7 +26,11 @@ Encoding = Annotated[
 
 PrefixCaching = Annotated[
     bool | None,
-    typer.Option("--prefix-caching/--no-prefix-caching", help="By default, as in the profile."),
+    typer.Option(
+        "--prefix-caching/--no-prefix-caching",
+        "--enable-prefix-caching/--no-enable-prefix-caching",
+        help="By default, as in the profile.",
+    ),
 ]
 SharedPrefix = Annotated[
     int,
@@ -72,6 +76,21 @@ MaxLoraRank = Annotated[int | None, typer.Option("--max-lora-rank", help="Of a s
 Spare = Annotated[
     int | None, typer.Option(help="The target must hold after losing this many servers.")
 ]
+HostMemory = Annotated[
+    str | None,
+    typer.Option(
+        "--host-memory", metavar="128GiB", help="For each GPU.  [default: twice the GPU's memory]"
+    ),
+]
+WholeLogRule = Annotated[
+    bool | None,
+    typer.Option(
+        "--whole-log-rule/--adapter-rule",
+        help="Hold p99 TTFT over all requests alone, or for each adapter too.  [default: each]",
+        show_default=False,
+    ),
+]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Print all that the report says.")]
 Router = Annotated[
     str | None,
     typer.Option(
@@ -100,14 +119,25 @@ def goal_of(
     stretch: str | None,
     router: str | None,
     spare: int | None,
+    host_memory: str | None,
+    whole_log_rule: bool | None,
     **more: Any,
 ) -> "Goal":
     """What the flags leave out is the plan's, or else the default."""
     from loratwin.plan.planner import Goal
 
-    kept = {"stretch_s": plan.stretch_s, "router": plan.router, "spare": plan.spare} if plan else {}
-    stretch_s = None if stretch is None else parse_ms("--stretch", stretch) / 1e3
-    given = {"stretch_s": stretch_s, "router": router or None, "spare": spare}
+    given = {
+        "stretch_s": None if stretch is None else parse_ms("--stretch", stretch) / 1e3,
+        "router": router or None,
+        "spare": spare,
+        "whole_log_rule": whole_log_rule,
+        "host_memory_gib": parse_bytes("--host-memory", host_memory) / 2**30
+        if host_memory
+        else None,
+    }
+    kept = {key: getattr(plan, key, None) for key in given}
+    if plan and plan.format_version < 3:  # its rule was nobody's choice
+        del kept["whole_log_rule"]
     known: dict[str, Any] = {k: v for k, v in (*kept.items(), *given.items()) if v is not None}
     return Goal(slo, **known, **more)
 

@@ -1,22 +1,16 @@
 """`loratwin plan`: from traffic and a latency target to GPUs and their flags."""
 
-import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from loratwin.cli import options, output
+from loratwin.cli import options
 from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 from loratwin.cli.traffic_options import TrafficChoice, reads_traffic
 from loratwin.core.errors import InputError
 from loratwin.core.progress import note, stages
 
-if TYPE_CHECKING:
-    from loratwin.core.profile import Profile
-    from loratwin.plan import Plan
-
-_PRINTED_LINES, _PRINTED_ADAPTERS = 4, 6
 _FROM_HELP = "Keep this plan's servers, and move as few adapters as possible."
 
 
@@ -29,6 +23,7 @@ def plan(
     tpot: options.Tpot = None,
     headroom: options.Headroom = None,
     slower: options.Slower = None,
+    whole_log_rule: options.WholeLogRule = None,
     gpus: Annotated[int | None, typer.Option(help="Plan the best that this many can do.")] = None,
     layout: Annotated[
         str | None,
@@ -39,6 +34,10 @@ def plan(
     ] = None,
     router: options.Router = None,
     spare: options.Spare = None,
+    host_memory: options.HostMemory = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Also size the other layout, and some simple rules.")
+    ] = False,
     earlier_folder: Annotated[
         Path | None, typer.Option("--from", metavar="PLAN", help=_FROM_HELP)
     ] = None,
@@ -47,6 +46,7 @@ def plan(
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the plan's files.")] = Path("plan"),
     as_json: options.AsJson = False,
+    verbose: options.Verbose = False,
     stretch: options.Stretch = None,
     prefix_caching: options.PrefixCaching = None,
 ) -> None:
@@ -54,9 +54,8 @@ def plan(
 
     Exits with 1 if the target cannot be met, or if that is unsure.
     """
+    from loratwin.cli.answer import print_answer
     from loratwin.core.estimate.lora_modules import with_slots_for
-    from loratwin.core.traces import describe_traffic
-    from loratwin.plan import wording
     from loratwin.plan.folder import open_plan, require_plan_folder
     from loratwin.plan.gpu_types import GpuTypes
     from loratwin.plan.planner import Planner
@@ -66,7 +65,9 @@ def plan(
     layout = layout and layout.lower()
     margin = options.slower_of(slower, None if choice.is_of_a_server else earlier)
     more = {"gpus": gpus, "layout": layout, "earlier": earlier, "slower": margin, "name": name}
-    goal = options.goal_of(earlier, slo, stretch, router, spare, **more)
+    goal = options.goal_of(
+        earlier, slo, stretch, router, spare, host_memory, whole_log_rule, compare=compare, **more
+    )
     types, warnings = None, list[str]()
     if choice.prices:
         if gpus is not None or earlier:
@@ -84,7 +85,6 @@ def plan(
             "With --from, --rank is for new adapters, and there are none. To change ranks, give "
             "--adapters."
         )
-    output.print_pairs(describe_traffic(log), say)
     with stages() as report:
         if types:
             made, profile = types.cheapest(log, goal, report)
@@ -96,40 +96,9 @@ def plan(
         from loratwin.plan.save import save_plan
 
         folder = save_plan(made, profile, log, out)
-    say(f"\n{wording.basis(made, log)}")
-    say("\n".join([*wording.verdict_lines(made, profile), ""]))
-    if as_json:
-        output.print_json(made.model_dump())
-    else:
-        _print_plan(made, profile, folder)
-    output.print_warnings(made.warnings)
+    print_answer(made, profile, log, folder, as_json, verbose)
     files = ", the files that deploy it," if made.gpus else ""
     say(f"\nWrote plan.json{files} and report.html to {folder}")
     if folder != out:
         say(f"The plan in {out} meets its own target, so it is left as it was.")
     raise typer.Exit(0 if made.meets_target else 1)
-
-
-def _print_plan(made: "Plan", profile: "Profile", out: Path) -> None:
-    from loratwin.plan import wording
-    from loratwin.plan.deploy import serve_words
-    from loratwin.plan.warnings import NOT_MODELLED
-
-    if made.gpu_types:
-        output.print_table([wording.TYPE_HEADINGS, *wording.type_rows(made)])
-        print(*wording.type_notes(made), "", sep="\n")
-    if made.gpus:
-        output.print_table([wording.gpu_headings(made), *wording.gpu_rows(made)])
-        print()
-    output.print_pairs(wording.findings(made))
-    if counts := wording.other_ways(made):
-        print()
-        output.print_table([("Other ways to meet the target", "GPUs"), *counts.items()])
-    print(f"\n{NOT_MODELLED}")
-    for number, gpu in enumerate(made.distinct_gpus[:_PRINTED_LINES]):
-        line = serve_words(made, profile, number)
-        if len(gpu.adapters) <= _PRINTED_ADAPTERS:
-            print(f"\n{shlex.join(line)}")
-        else:
-            flags = shlex.join(line[: -len(gpu.adapters)])
-            print(f"\n{flags} ...  # {len(gpu.adapters):,} adapters, in {out / 'serve.sh'}")

@@ -33,7 +33,7 @@ def replay(
     from loratwin.measure.live.send_replay import send_replay
     from loratwin.plan import load_plan
     from loratwin.plan.deploy import FIRST_PORT
-    from loratwin.plan.rehearsal import load_requests, predict
+    from loratwin.plan.requests_file import load_requests, predict
 
     folder = folder.parent if folder.is_file() else folder
     plan, profile = load_plan(folder / "plan.json"), load_profile(folder / "profile.json")

@@ -1,13 +1,15 @@
 """An earlier plan's servers on today's traffic, and the fewest moves that mend them."""
 
-from bisect import bisect_left
 from collections.abc import Callable
+from dataclasses import replace
 
+from loratwin.core.search.bisection import lowest_count
 from loratwin.core.workload import BASE_MODEL
 from loratwin.plan.demand import Demand
-from loratwin.plan.evaluator import GpuEvaluator
-from loratwin.plan.packing import MAX_GPUS, fill_gpus, most_that_fit
+from loratwin.plan.fleet import MAX_SERVERS, Fleet, Route, Stress
+from loratwin.plan.placement import fill, most_that_fit, without
 from loratwin.plan.shares import AdapterShare, Group, Placement, group_of, routed
+from loratwin.plan.sizing import Sizer, surely_starts
 from loratwin.plan.stored import GpuPlan, Plan
 
 
@@ -37,64 +39,79 @@ def moved_adapters(earlier: Plan, plan: Plan) -> tuple[str, ...]:
 
 
 def mended(
-    evaluator: GpuEvaluator, groups: Placement, load: float, report: Callable[[str], None]
-) -> Placement | None:
+    sizer: Sizer, earlier: Plan, stress: Stress, report: Callable[[str], None]
+) -> Fleet | None:
     """Servers keep what they can. The rest goes where there is room, and then to new servers."""
-    demand, homeless = evaluator.demand, unplaced(groups, evaluator.demand)
-    kept, has_room = [], []
+    demand, gpus = sizer.demand, [gpu for gpu in earlier.gpus if not gpu.covers]
+    groups = groups_of(gpus, demand)
+    homeless, kept, has_room = unplaced(groups, demand), [], []
     for number, group in enumerate(groups):
         report("Trying the earlier plan")
-        leaving = set(_fewest_to_evict(evaluator, group, load))
+        is_fine = not group or _as_before(sizer, gpus[number], group, stress)
+        leaving = set() if is_fine else set(_fewest_to_evict(sizer, group, stress))
         kept.append(tuple(share for share in group if share not in leaving))
         homeless += sorted(leaving)
         has_room += [number] * bool(kept[-1])
-    homeless.sort(key=demand.size)
-    for number in sorted(has_room, key=lambda number: sum(map(demand.size, kept[number]))):
+    for number in sorted(has_room, key=lambda number: demand.size(*kept[number])):
         report("Moving adapters")
-        max_rank = evaluator.max_rank(kept[number])
+        max_rank = demand.max_rank(kept[number])
         # A higher rank enlarges every slot, so such adapters are tried last.
         homeless.sort(key=lambda share: (demand.rank(share) > max_rank, demand.size(share)))
-        size = sum(map(demand.size, homeless))
-        count = most_that_fit(evaluator, homeless, load, size, beside=kept[number])
-        kept[number], homeless = group_of([*kept[number], *homeless[:count]]), homeless[count:]
+        taken = most_that_fit(sizer, homeless, stress, demand.size(*homeless), kept[number])
+        kept[number], homeless = group_of([*kept[number], *taken]), without(homeless, taken)
     homeless.sort(key=lambda share: (demand.rank(share), demand.size(share)), reverse=True)
-    added = fill_gpus(
-        evaluator, homeless, load, MAX_GPUS - len(has_room), lambda: report("Placing")
+    added = fill(sizer, homeless, stress, MAX_SERVERS - len(has_room), lambda: report("Placing"))
+    if added is None:
+        return None
+    fleet = []
+    for number, group in enumerate(routed(_without_gaps([*kept, *added]))):
+        route = _as_before(sizer, gpus[number], group, stress) if number < len(gpus) else None
+        slots = None if route else sizer.slots_that_fit(group, stress)
+        fleet.append(route or sizer.route(group, slots or sizer.best_slots(group, stress)))
+    return fleet
+
+
+def _as_before(sizer: Sizer, gpu: GpuPlan, group: Group, stress: Stress) -> Route | None:
+    """The server with the flags that it has, if they still do, so that it need not restart."""
+    problem, fresh = sizer.problem, sizer.route(group, gpu.max_loras)
+    length = gpu.max_model_len or problem.profile.engine.max_model_len
+    needed = problem.cpu_slots(group)
+    has_all = needed == len(problem.demand.adapters(group))
+    cpu_slots = max(gpu.max_cpu_loras if has_all else gpu.max_loras, needed)
+    servers = fresh.servers._replace(config=replace(gpu.config, cpu_slots=cpu_slots or None))
+    suits = (
+        gpu.max_lora_rank >= problem.demand.max_rank(group)
+        and bool(gpu.max_loras) >= bool(needed)
+        and problem.demand.longest_tokens(group) <= length <= problem.profile.engine.max_model_len
+        and surely_starts(problem.profile, gpu.max_loras, gpu.max_lora_rank, length)
     )
-    return None if added is None else routed(_without_gaps([*kept, *added]))
+    does_pass = suits and sizer.trial(group, stress).first_miss(servers) is None
+    return Route(group, servers) if does_pass else None
 
 
-def _fewest_to_evict(evaluator: GpuEvaluator, group: Group, load: float) -> list[AdapterShare]:
+def _fewest_to_evict(sizer: Sizer, group: Group, stress: Stress) -> list[AdapterShare]:
     """The busiest go first, since each relieves the most. The last is the smallest that will do."""
 
     def fits_without(leaving: list[AdapterShare]) -> bool:
         gone = set(leaving)
         left = tuple(share for share in group if share not in gone)
-        return not left or evaluator.slots_that_fit(left, load) is not None
+        return not left or sizer.slots_that_fit(left, stress) is not None
 
     def fewest_of(order: list[AdapterShare]) -> int:
-        return _first_true(lambda count: fits_without(order[:count]), 1, len(order))
+        return lowest_count(lambda count: fits_without(order[:count]), 1, 1, len(order)) or 1
 
     if fits_without([]):
         return []
-    demand, usual = evaluator.demand, sorted(map(evaluator.demand.rank, group))[len(group) // 2]
+    demand, usual = sizer.demand, sorted(map(sizer.demand.rank, group))[len(group) // 2]
     busiest = sorted(group, key=demand.size, reverse=True)
     # A few adapters whose rank has grown may be what enlarges every slot.
     highest = sorted(busiest, key=lambda share: demand.rank(share) <= usual)
-    choices = []
-    for order in [busiest] if busiest == highest else [busiest, highest]:
-        count = fewest_of(order)
-        choices.append((order[: count - 1], order[count - 1 :][::-1]))
-    leaving, smallest_first = min(choices, key=lambda choice: len(choice[0]))
-    place = _first_true(
-        lambda place: fits_without([*leaving, smallest_first[place]]), 0, len(smallest_first) - 1
-    )
-    return [*leaving, smallest_first[place]]
-
-
-def _first_true(is_true: Callable[[int], bool], low: int, high: int) -> int:
-    """`high` is known to be true."""
-    return low + bisect_left(range(low, high), True, key=is_true)
+    order = min(busiest, highest, key=fewest_of)
+    count = fewest_of(order)
+    leaving, rest = order[: count - 1], order[count - 1 :][::-1]
+    last = len(rest) - 1
+    place = lowest_count(lambda place: fits_without([*leaving, rest[place]]), 0, last, last)
+    return [*leaving, rest[last if place is None else place]]
 
 
 def _without_gaps(groups: Placement) -> Placement:

@@ -1,69 +1,72 @@
-"""A fleet that may become the plan."""
+"""Servers, the traffic that each gets, and the conditions under which they are tried."""
 
-import math
-from collections.abc import Callable
-from functools import partial
-from itertools import product
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from loratwin.core.parallel import in_parallel
-from loratwin.core.search.slo import Slo
-from loratwin.plan.demand import Demand
-from loratwin.plan.search import highest_load
-from loratwin.plan.trial import Route, Trial
+from loratwin.core.profile import Profile
+from loratwin.core.twin import Outcome, ServerConfig, simulate, simulate_fleet
+from loratwin.core.twin.routers import Router
+from loratwin.core.workload import Replay
+from loratwin.plan.shares import Group
 
-# If a fleet fails its last check, the next is made for this much more traffic.
-RETRY_MARGINS = (1.0, 1.04, 1.1, 1.2, 1.5, 2.0)
+MAX_SERVERS = 1024
+# A plan lists every adapter for each replica of a pool.
+MAX_ADAPTERS_TIMES_REPLICAS = 500_000
 
 
-class Fleet(NamedTuple):
-    routes: list[Route]
-    load: float  # for which its slots were tuned
-    # What the remaining servers get when some are lost, where that differs from `routes`.
-    after_losses: tuple[Route, ...] = ()
-    # For each standby's number, the servers that it stands in for.
-    covers: dict[int, tuple[int, ...]] | None = None
-    # A last resort: only all requests together need meet the target, not those of each server.
-    is_judged_together: bool = False
+class Stress(NamedTuple):
+    load: float = 1.0  # times the logged traffic
+    slower: float = 0.0  # than the profile
 
-    def slowed(self, slower: float) -> "Fleet":
-        return self._replace(
-            routes=[route.slowed(slower) for route in self.routes],
-            after_losses=tuple(route.slowed(slower) for route in self.after_losses),
-        )
+    def times(self, factor: float) -> "Stress":
+        return Stress(self.load * factor, self.slower)
+
+
+class Servers(NamedTuple):
+    """One server, or several alike behind a router."""
+
+    profile: Profile
+    config: ServerConfig
+    replicas: int = 1
+    router: Router | None = None
+
+    def run(self, replay: Replay, slower: float = 0.0, draw: int = 0) -> Outcome:
+        profile = self.profile.slowed(slower)
+        if self.router is None:
+            return simulate(profile, replay, self.config)
+        router = self.router.model_copy(update={"seed": draw})
+        return simulate_fleet(profile, replay, [self.config] * self.replicas, router)
+
+    def with_config(self, **changes: Any) -> "Servers":
+        return self._replace(config=replace(self.config, **changes))
 
     @property
-    def servers(self) -> int:
-        return sum(route.servers.replicas for route in self.routes)
+    def start(self) -> bool:
+        config = self.config
+        return self.profile.starts(config.slots, config.max_rank or 1, config.max_model_len)
 
 
-def route_passes(demand: Demand, slo: Slo, route: Route, load: float) -> bool:
-    trial = Trial(demand, slo, route.group, load)
-    return (
-        trial.peak.work * load < route.servers.replicas
-        and trial.slo_ratio(route.servers, trial.first_probe) <= 1
-        and trial.worst(route.servers).slo_ratio <= 1
-    )
+class Route(NamedTuple):
+    """Some of the traffic, and the servers that get it. A pool is one route, a placement many."""
+
+    group: Group
+    servers: Servers
+    # What the same servers must carry, or what is left of them, when others are lost.
+    after_losses: tuple["Route", ...] = ()
+    covers: tuple[int, ...] = ()  # the servers that a standby stands in for
+
+    def surviving(self, lost: int) -> "Route":
+        """A pool that must also do without `lost` of its replicas."""
+        left = Route(self.group, self.servers._replace(replicas=self.servers.replicas - lost))
+        return self._replace(after_losses=(left,) * (lost > 0))
 
 
-def survives_losses(demand: Demand, slo: Slo, fleet: Fleet, scale: float = 1.0) -> bool:
-    cases = list(product(fleet.after_losses, {scale, scale * (1 + slo.headroom)}))
-    return all(in_parallel(lambda case: route_passes(demand, slo, *case), cases))
+Fleet = list[Route]
 
 
-def highest_fleet_load(
-    demand: Demand, slo: Slo, fleet: Fleet, known: float, report: Callable[[str], None]
-) -> float:
-    """The most traffic that every route carries with its flags. `known` is a load that passes."""
-    passes = partial(route_passes, demand, slo)
-    routes, most = [*fleet.after_losses, *fleet.routes], math.inf
-    while routes and most > known:
-        report("Finding the room to grow")
-        most = highest_load(
-            partial(passes, routes.pop(0)), min(fleet.load, most), known, 1.04, most
-        )
-        verdicts = in_parallel(partial(passes, load=most), routes) if most > known else []
-        routes = [
-            route for route, does_pass in zip(routes, verdicts, strict=False) if not does_pass
-        ]
-    return most
+def servers_in(fleet: Fleet) -> int:
+    return sum(route.servers.replicas for route in fleet)
+
+
+def most_replicas(adapters: int) -> int:
+    return min(MAX_SERVERS, MAX_ADAPTERS_TIMES_REPLICAS // max(1, adapters))

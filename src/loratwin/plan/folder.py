@@ -9,7 +9,7 @@ from loratwin.core.profile import Profile, load_profile
 from loratwin.core.storage.files import MAX_DOCUMENT_BYTES, read_bytes, read_document
 from loratwin.core.storage.outputs import OutputFolder, require_outside, with_contents
 from loratwin.plan.deploy import deploy_files
-from loratwin.plan.rehearsal import REQUESTS_SCHEMA
+from loratwin.plan.requests_file import REQUESTS_SCHEMA
 from loratwin.plan.stored import Check, Plan, load_plan
 
 PLAN_FILES = (

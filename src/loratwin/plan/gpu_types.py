@@ -1,7 +1,7 @@
 """The cheapest fleet over GPU types, tensor-parallel sizes and token budgets.
 
-Each set-up is first screened by how much of the busiest stretch one server carries. The best few
-of each type are then planned in full.
+Each type is planned in full as it would be alone. Its other set-ups are screened by how much of the
+busiest stretch one server carries, and the best few are planned in full too.
 """
 
 import math
@@ -20,10 +20,12 @@ from loratwin.core.parallel import in_parallel
 from loratwin.core.profile import Profile
 from loratwin.core.traces.log import TrafficLog
 from loratwin.plan.demand import Demand
-from loratwin.plan.evaluator import GpuEvaluator
-from loratwin.plan.limits import limit_on_any_gpus
-from loratwin.plan.packing import evenly_mixed, most_that_fit
-from loratwin.plan.planner import Goal, Planner, Report
+from loratwin.plan.limits import limit_on_any_gpus, limit_without_plan
+from loratwin.plan.placement import most_that_fit
+from loratwin.plan.planner import Goal, Planner
+from loratwin.plan.search import Report
+from loratwin.plan.shares import evenly_mixed
+from loratwin.plan.sizing import Sizer
 from loratwin.plan.stored import Plan, TypePlan
 
 HOURS_PER_MONTH = 730
@@ -84,7 +86,7 @@ class GpuTypes:
         del found
         assert planner is not None
         plan = planner.plan()
-        if plan.meets_target:  # a simple rule may have done better than the search
+        if plan.meets_target:  # the last check may have added a server
             rows[0] = _priced(row, planner.profile, plan.total_gpus, log)
         update = {
             "gpu_type": plan.gpu_type if plan.meets_target else None,
@@ -104,17 +106,21 @@ class GpuTypes:
             report("Comparing GPU types")
 
         finalists = _FINALISTS if len(log.requests.adapter) < _SMALL_LOG_REQUESTS else 1
-        best, fewest = None, None
-        for place, profile in enumerate(self._screened(gpu_type, busiest, goal, say)):
-            if place >= (finalists if fewest else _FINALISTS):
-                break
-            planner = Planner(profile, log, goal, say)
-            gpus = planner.fewest_gpus(fewest - 1 if fewest else None)
-            if gpus or best is None:
-                best, fewest = planner, gpus
-        assert best is not None
+        alone = self._starting[gpu_type][0]
+        best = Planner(alone, log, goal, say)
+        fewest = best.fewest_gpus()
+        is_least = fewest == alone.gpus_per_server * (1 + goal.spare)
+        screened = [] if is_least else self._screened(gpu_type, busiest, goal, say)
+        for place, profile in enumerate(screened):
+            if profile is not alone and place < (finalists if fewest else _FINALISTS):
+                planner = Planner(profile, log, goal, say)
+                if gpus := planner.fewest_gpus(fewest - 1 if fewest else None):
+                    best, fewest = planner, gpus
         if fewest is None:
-            return _Best(row.model_copy(update={"reason": best.limit_without_plan().reason}), best)
+            limit = limit_on_any_gpus(best.problem) or limit_without_plan(
+                best.problem, goal.is_pool
+            )
+            return _Best(row.model_copy(update={"reason": limit.reason}), best)
         return _Best(_priced(row, best.profile, fewest, log), best)
 
     def _screened(
@@ -153,7 +159,8 @@ class GpuTypes:
 
 
 def _busiest_stretch(log: TrafficLog, profile: Profile, goal: Goal) -> TrafficLog:
-    start_s, length_s = Demand(log, profile, goal.stretch_s).peak.window
+    demand = Demand(log, profile, goal.stretch_s)
+    start_s, length_s, *_ = demand.peak(demand.everything)
     rows = slice(*log.requests.arrival_s.searchsorted([start_s, start_s + length_s]))
     log = log.take(rows)
     requests = log.requests._replace(arrival_s=log.requests.arrival_s - start_s)
@@ -162,19 +169,18 @@ def _busiest_stretch(log: TrafficLog, profile: Profile, goal: Goal) -> TrafficLo
 
 def _screened_gpus(profile: Profile, busiest: TrafficLog, goal: Goal) -> float:
     """The GPUs needed if every server did as well as one with a typical mix of adapters."""
-    demand, load = Demand(busiest, profile, goal.stretch_s), 1 + goal.slo.headroom
-    evaluator = GpuEvaluator(profile, demand, goal.slo, goal.margin(profile, busiest).slower)
-    if limit_on_any_gpus(evaluator) or not evaluator.fits_when_idle(demand.everything):
+    problem = replace(goal.problem(profile, busiest), may_shorten=True)
+    demand, load = problem.demand, problem.stress.load
+    if limit_on_any_gpus(problem) or not problem.fits_when_idle(demand.everything):
         return math.inf
-    total = sum(map(demand.size, demand.everything))
+    total = demand.size(*demand.everything)
     piece_size = max(_PIECE_WORK / load, total / _MOST_PIECES)
     shares = [
         piece
         for whole in evenly_mixed(demand.busiest_first())
         for piece in whole.pieces(max(1, math.ceil(demand.size(whole) / piece_size)))
     ]
-    count = most_that_fit(evaluator, shares, load, 0.5 / load)
-    carried = sum(map(demand.size, shares[:count]))
+    carried = demand.size(*most_that_fit(Sizer(problem), shares, problem.stress, 0.5 / load))
     return profile.gpus_per_server * total / carried if carried else math.inf
 
 

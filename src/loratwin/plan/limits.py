@@ -3,30 +3,35 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from loratwin.core.estimate.budget import pinned_gib
 from loratwin.core.parallel import in_parallel
+from loratwin.core.profile import Profile
+from loratwin.core.search.slo import Slo
 from loratwin.core.traces.log import TrafficLog
-from loratwin.core.twin import Outcome
+from loratwin.core.traces.summary import clock_time
 from loratwin.core.units import format_ms
-from loratwin.core.workload import BASE_MODEL, Replay
-from loratwin.plan.baselines import lower_bound
-from loratwin.plan.evaluator import GpuEvaluator
-from loratwin.plan.long_requests import longest_rows, name_requests, without_rows
-from loratwin.plan.packing import MAX_GPUS
+from loratwin.core.workload import BASE_MODEL, Replay, Requests
+from loratwin.plan.demand import least_work_s
+from loratwin.plan.fleet import MAX_SERVERS, Servers
+from loratwin.plan.sizing import Problem, surely_starts
 from loratwin.plan.stored import Limit
-from loratwin.plan.trial import Probe, Route, Servers, Trial
-from loratwin.plan.verdict import Verdict
+from loratwin.plan.verdict import Case, Verdict
 from loratwin.plan.wording import counted
 
+FEW = (1, 3, 10)  # requests that are so long that they may set a fleet's size
+_NAMED = 3
+# Such a prompt is this many times the median, and its prefill takes this share of the target.
+_TIMES_THE_MEDIAN, _TARGET_SHARE = 10, 0.25
 _MOSTLY_IDLE = 0.3
-_FEW_GPUS = MAX_GPUS // 8
+_FEW_SERVERS = MAX_SERVERS // 8
 _MORE_MEMORY = 4
 # A limit binds if lifting it meets the target, or cuts the miss to this share.
 _RELIEF = 0.5
 
 
-def limit_on_any_gpus(evaluator: GpuEvaluator) -> Limit | None:
+def limit_on_any_gpus(problem: Problem) -> Limit | None:
     """A reason why no server could even start, or take the longest request."""
-    profile, log = evaluator.profile, evaluator.demand.log
+    profile, log = problem.profile, problem.demand.log
     tokens = log.requests.prompt_tokens + log.requests.output_tokens
     too_long = np.flatnonzero(tokens > profile.engine.max_model_len)
     if len(too_long):
@@ -38,22 +43,30 @@ def limit_on_any_gpus(evaluator: GpuEvaluator) -> Limit | None:
             advice="Raise --max-model-len if the model's context allows, or take those requests "
             "out of the log.",
         )
-    max_rank = evaluator.max_rank(evaluator.demand.everything)
-    if evaluator.most_slots_that_start(max_rank) > 0:
+    group, length = problem.demand.everything, problem.model_lengths()[-1]
+    max_rank, slots = problem.demand.max_rank(group), min(1, len(log.names))
+    if problem.cpu_slots(group) < slots:
+        return Limit(
+            binds="host_memory",
+            reason=f"One adapter of rank {max_rank} pins {pinned_gib(profile, [max_rank]):.3g} GiB "
+            f"of host memory, and {problem.adapters_gib:.3g} GiB is left for adapters.",
+            advice="Give a larger --host-memory, or use a lower rank.",
+        )
+    if surely_starts(profile, slots, max_rank, length):
         return None
     return Limit(
         binds="kv_memory",
         reason=f"One slot of rank {max_rank} leaves {profile.kv_tokens(1, max_rank):,} KV tokens, "
-        f"too few for a max_model_len of {evaluator.max_model_len:,}.",
+        f"too few to start surely with a max_model_len of {length:,}.",
         advice="Use a GPU with more memory, a lower rank or shorter requests.",
     )
 
 
-def limit_without_plan(evaluator: GpuEvaluator) -> Limit:
+def limit_without_plan(problem: Problem, is_pool: bool) -> Limit:
     """Why the search found nothing, however many GPUs it used."""
-    demand, slo = evaluator.demand, evaluator.slo
+    demand, slo = problem.demand, problem.slo
     for group in (demand.everything, *((share,) for share in demand.busiest_first())):
-        idle = slo.assess(evaluator.run_idle(group))
+        idle = slo.assess(problem.run_idle(group))
         whose = "requests" if len(group) > 1 else f"requests to {demand.name(group[0])!r}"
         if idle.tpot_ms > slo.tpot_ms:
             return Limit(
@@ -66,83 +79,98 @@ def limit_without_plan(evaluator: GpuEvaluator) -> Limit:
                 binds="long_request",
                 reason=f"Even alone on a GPU, the longest {whose} take "
                 f"{format_ms(idle.tail_ttft_ms)} to prefill.",
-                advice="Raise --ttft-p99 well above that, shorten prompts, or use a faster GPU.",
+                advice="Raise --ttft-p99 well above that, shorten prompts, or use a faster GPU."
+                + " With --whole-log-rule, a few late adapters are allowed." * (len(group) == 1),
             )
-    if lower_bound(demand, 1 + slo.headroom) < _FEW_GPUS:
+    if demand.lower_bound(problem.stress.load) < _FEW_SERVERS:
         return Limit(
             binds="compute",
             reason="However the requests are divided, those that arrive together delay each "
             "other too much.",
-            advice="Relax the target, or use a faster GPU.",
+            advice=f"Relax the target, {'try --layout pool, ' * (not is_pool)}or use a faster GPU.",
         )
     return Limit(
         binds="compute",
         reason="The traffic or its bursts need more than "
-        f"{MAX_GPUS * evaluator.profile.gpus_per_server:,} GPUs at this target.",
+        f"{MAX_SERVERS * problem.profile.gpus_per_server:,} GPUs at this target.",
         advice="Check the log's time unit, relax the target, or plan parts of the log apart.",
     )
 
 
-def limit_of_fleet(evaluator: GpuEvaluator, verdict: Verdict, first_advice: str) -> Limit:
-    """What holds back the worst route of a fleet that misses the target."""
-    number, run = verdict.worst_route()
-    route, probe = verdict.routes[number], run.routes[number].worst.probe
-    limit = _limit_of_route(evaluator, route, run.load, probe)
-    reason = limit.reason
-    if run is not verdict.runs[0]:
-        margin = " and the margin" * bool(evaluator.slower)
-        reason = f"The traffic fits, but not with the headroom{margin}. {reason}"
-    return Limit(binds=limit.binds, reason=reason, advice=f"{first_advice}, {limit.advice}")
-
-
-def limit_after_losses(spare: int, first_advice: str) -> Limit:
-    reason = f"The target holds, but not after the loss of {counted(spare, 'server')}."
-    return Limit(binds="compute", reason=reason, advice=f"{first_advice}, or lower --spare.")
-
-
-def _limit_of_route(evaluator: GpuEvaluator, route: Route, load: float, probe: Probe) -> Limit:
-    """What holds back a route that misses in `probe`. Its advice continues a sentence.
-
-    The probe is run again with each limit lifted in turn. If none helps much, compute binds.
-    """
-    trial = Trial(evaluator.demand, evaluator.slo, route.group, load)
-    servers, replay = route.servers, trial.replay(probe)
-    rows = longest_rows(replay.requests, evaluator.profile, evaluator.slo)
-    lifted = {"kv_memory": (_with_more_memory(servers), replay)}
-    if 0 < servers.config.slots < len(trial.ranks):
-        lifted["slots"] = (servers, _without_slot_waits(replay, servers.config.slots))
-    if len(rows):
-        shorter = Replay.of(without_rows(replay.requests, rows), replay.ranks)
-        lifted["long_request"] = (servers, shorter)
-    outcome, *others = in_parallel(
-        lambda pair: pair[0].run(pair[1], probe.draw), [(servers, replay), *lifted.values()]
+def limit_of_fleet(verdict: Verdict, first_advice: str, spare: int) -> Limit:
+    """What holds back the worst route of a fleet that misses: as logged, if it misses there."""
+    missing = [case for case in verdict.cases if case.slo_ratio > 1]
+    if spare and all(case.is_after_loss for case in missing):
+        reason = f"The target holds, but not after the loss of {counted(spare, 'server')}."
+        return Limit(binds="compute", reason=reason, advice=f"{first_advice}, or lower --spare.")
+    case = max(
+        missing or verdict.cases,
+        key=lambda case: (not case.is_after_loss, case.stress == verdict.logged, case.slo_ratio),
     )
-    ratios = {
-        name: trial.ratio_of(other, probe) for name, other in zip(lifted, others, strict=True)
-    }
-    binds = min(ratios, key=ratios.__getitem__)
-    ratio = trial.ratio_of(outcome, probe)
-    if ratios[binds] >= ratio or ratios[binds] > max(1, _RELIEF * ratio):
-        return _compute_limit(trial, servers, outcome)
+    limit, before = _limit_of_case(verdict.problem, case), ""
+    if missing and case.stress != verdict.logged:
+        margin = " and the margin" * bool(case.stress.slower)
+        before = f"The traffic fits, but not with the headroom{margin}. "
+    if case.probe.laps > 1 and case.stretches and max(case.stretches).slo_ratio < case.slo_ratio:
+        before += "If this traffic goes on, the queue keeps growing. "
+    return Limit(
+        binds=limit.binds, reason=before + limit.reason, advice=f"{first_advice}, {limit.advice}"
+    )
+
+
+def _limit_of_case(problem: Problem, case: Case) -> Limit:
+    """Its advice continues a sentence.
+
+    The worst stretch is run again with each limit lifted in turn. If none helps, compute binds.
+    """
+    trial, probe, servers = (
+        problem.trial(case.route.group, case.stress),
+        case.probe,
+        case.route.servers,
+    )
+    replay, config = trial.replay(probe), servers.config
+    rows = longest_rows(replay.requests, problem.profile, problem.slo)
+    lifted = {"kv_memory": (_with_more_memory(servers), replay)}
+    if 0 < config.slots < len(trial.ranks):
+        lifted["slots"] = (servers, _without_slot_waits(replay, config.slots))
+    if len(rows):
+        others = replay.requests.take(np.delete(np.arange(replay.expected_requests), rows))
+        lifted["long_request"] = (servers, Replay.of(others, replay.ranks))
+    outcomes = in_parallel(
+        lambda pair: pair[0].run(pair[1], case.stress.slower, probe.draw),
+        [(servers, replay), *lifted.values()],
+    )
+    ratio, *ratios = (trial.judge([(probe, outcome)]).slo_ratio for outcome in outcomes)
+    least, binds = min(zip(ratios, lifted, strict=True))
+    if least >= ratio or least > max(1, _RELIEF * ratio):
+        work = trial.peak.work * case.stress.load / servers.replicas
+        reason = f"The tokens alone take {work:.0%} of a GPU's time, before any cost of adapters."
+        if work < _MOSTLY_IDLE and outcomes[0].tpot.mean_ms <= problem.slo.tpot_ms:
+            reason = (
+                f"Requests queue in bursts, though their tokens take {work:.0%} of a GPU's time."
+            )
+        return Limit(binds="compute", reason=reason, advice="relax the target, or use faster GPUs.")
     if binds == "kv_memory":
         return Limit(
             binds="kv_memory",
-            reason=f"The KV cache of {outcome.kv_tokens // servers.replicas:,} tokens fills, so "
-            "requests wait for room or are preempted.",
+            reason=f"The KV cache of {outcomes[0].kv_tokens // servers.replicas:,} tokens fills, "
+            "so requests wait for room or are preempted.",
             advice="lower the ranks, or use GPUs with more memory.",
         )
     if binds == "slots":
         return Limit(
             binds="slots",
-            reason=f"Requests wait for a slot, of which a server has {servers.config.slots:,}.",
+            reason=f"Requests wait for a slot, of which a server has {config.slots:,}.",
             advice="lower the ranks, or relax --ttft-p99.",
         )
-    arrival_s = replay.requests.arrival_s[rows] * load + probe.window.start_s - probe.lead_s
-    log, prompt_tokens = evaluator.demand.log, replay.requests.prompt_tokens[rows]
-    named = name_requests(log, _rows_in_log(log, arrival_s, prompt_tokens))
+    log, longest = problem.demand.log, replay.requests.take(rows)
+    longest = longest._replace(
+        arrival_s=(longest.arrival_s + trial.origin_s(probe)) % log.span_s,
+        adapter=np.append(trial.adapters, BASE_MODEL)[longest.adapter],
+    )
     return Limit(
         binds="long_request",
-        reason=f"Requests wait behind {named}.",
+        reason=f"Requests wait behind {name_requests(log, longest)}.",
         advice="shorten the longest prompts, or relax --ttft-p99.",
     )
 
@@ -161,18 +189,24 @@ def _without_slot_waits(replay: Replay, slots: int) -> Replay:
     return Replay.of(replay.requests._replace(adapter=folded), replay.ranks[:slots])
 
 
-def _rows_in_log(log: TrafficLog, arrival_s: NDArray, prompt_tokens: NDArray) -> NDArray:
-    """The log's rows with these lengths that are nearest in time. Laps repeat a row."""
-    rows = []
-    for time_s, tokens in zip(arrival_s % log.span_s, prompt_tokens, strict=True):
-        alike = np.flatnonzero(log.requests.prompt_tokens == tokens)
-        rows.append(alike[np.abs(log.requests.arrival_s[alike] - time_s).argmin()])
-    return np.array(list(dict.fromkeys(rows)))
+def longest_rows(requests: Requests, profile: Profile, slo: Slo) -> NDArray[np.intp]:
+    """At most ten, the longest prompt first."""
+    prompt_tokens = requests.prompt_tokens
+    rows = np.flatnonzero(prompt_tokens >= _TIMES_THE_MEDIAN * np.median(prompt_tokens))
+    rows = rows[np.argsort(-prompt_tokens[rows], kind="stable")[: FEW[-1]]]
+    prefills = requests.take(rows).with_prefixes(None)
+    prefill_s = least_work_s(prefills._replace(output_tokens=np.ones_like(rows)), profile)
+    return rows[1e3 * prefill_s >= _TARGET_SHARE * slo.ttft_ms]
 
 
-def _compute_limit(trial: Trial, servers: Servers, outcome: Outcome) -> Limit:
-    work = trial.peak.work * trial.load / servers.replicas
-    reason = f"The tokens alone take {work:.0%} of a GPU's time, before any cost of adapters."
-    if work < _MOSTLY_IDLE and outcome.tpot.mean_ms <= trial.slo.tpot_ms:
-        reason = f"Requests queue in bursts, though their tokens take {work:.0%} of a GPU's time."
-    return Limit(binds="compute", reason=reason, advice="relax the target, or use faster GPUs.")
+def name_requests(log: TrafficLog, requests: Requests) -> str:
+    """A copy or a later lap of a request is not named again."""
+    names: dict[tuple[int, int], str] = {}
+    for arrival_s, adapter, tokens, _ in zip(
+        *(column.tolist() for column in requests), strict=True
+    ):
+        whose = "the base model" if adapter == BASE_MODEL else repr(log.names[adapter])
+        text = f"the prompt of {tokens:,} tokens to {whose} at {clock_time(log, arrival_s)}"
+        names.setdefault((adapter, tokens), text)
+    more = f"; and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return "; ".join(list(names.values())[:_NAMED]) + more

@@ -1,151 +1,123 @@
-"""Fleets in which each server has adapters of its own."""
+"""Filling servers one after another, each with as much as the twin accepts.
 
-import math
-from collections.abc import Callable, Iterator
+Every token of a step pays for every slot, at the largest rank. So busy adapters do best together on
+a server with few slots, quiet ones together on one with many, and high ranks apart from low ones.
+The adapters are put in such an order, and a server takes a run of neighbours.
+"""
 
-from loratwin.core.parallel import in_parallel
-from loratwin.plan import earlier as earlier_plans
-from loratwin.plan.baselines import BASELINES, by_demand, lower_bound
-from loratwin.plan.evaluator import GpuEvaluator
-from loratwin.plan.fleet import RETRY_MARGINS, Fleet
-from loratwin.plan.packing import MAX_GPUS
-from loratwin.plan.search import Search
-from loratwin.plan.shares import Placement
-from loratwin.plan.standby import with_standbys
-from loratwin.plan.stored import Plan
+from collections.abc import Callable
 
-# Planning for more traffic changes nothing where bursts bind. Then these times the GPUs are tried.
-_RETRY_SIZES = (1.1, 1.3, 2.0)
-# The last resort tries up to this many times the lower bound, and this many more.
-_TOGETHER_TIMES, _TOGETHER_MORE = 8, 64
+import numpy as np
+
+from loratwin.core.profile.step_time import TILE_RANK
+from loratwin.core.search.bisection import highest_count
+from loratwin.plan.demand import Demand
+from loratwin.plan.fleet import Stress
+from loratwin.plan.shares import AdapterShare, Group, Placement, evenly_mixed, group_of
+from loratwin.plan.sizing import Sizer
+from loratwin.plan.trial import Probe
+
+Order = list[AdapterShare]
+# A server counts as full when this share more would not fit.
+_FULL_WITHIN = 0.02
+# An adapter is split into at least this many pieces, each about this share of a server.
+_LEAST_PIECES, _PIECE_SHARE, _LEAST_WEIGHT = 16, 0.04, 2**-12
+# The share of a server's time that its tokens usually take.
+_USUAL_WORK = 0.5
 
 
-class PlacementSearch:
-    def __init__(
-        self,
-        evaluator: GpuEvaluator,
-        spare: int,
-        earlier: Plan | None,
-        report: Callable[[str], None],
-    ) -> None:
-        self._evaluator, self._spare, self._report = evaluator, spare, report
-        self._earlier, self._search = earlier, Search(evaluator, report)
-        self._load = 1 + evaluator.slo.headroom
-        self._searched_up_to = 0
-        self.by_search: Placement | None = None
-        self.by_rule: dict[str, Placement | None] = {}
-        self.rules_up_to = 0
+def orders(demand: Demand, stress: Stress) -> list[Order]:
+    """By rank and then demand. The others may save a server where few adapters share each."""
 
-    def fewest(self, most: int = MAX_GPUS) -> Placement | None:
-        """Of the search, and of the simple rules if they have been tried."""
-        if self.by_search is None and most > self._searched_up_to:
-            self.by_search, self._searched_up_to = self._search.fewest_gpus(self._load, most), most
-        return min(filter(None, [self.by_search, *self.by_rule.values()]), key=len, default=None)
+    def rank(share: AdapterShare) -> int:
+        return max(TILE_RANK, demand.max_rank((share,)))
 
-    def try_rules(self) -> None:
-        fewest, evaluator = self.fewest(), self._evaluator
-        ours = len(fewest) if fewest else lower_bound(evaluator.demand, self._load)
-        self.rules_up_to = most = min(MAX_GPUS, 3 * ours + 4)
-        self._report("Trying simple rules")
-        found = in_parallel(lambda rule: rule.fewest_gpus(evaluator, self._load, most), BASELINES)
-        self.by_rule = {rule.name: groups for rule, groups in zip(BASELINES, found, strict=True)}
+    busiest_first, usual_size = demand.busiest_first(), _USUAL_WORK / stress.load
+    by_rank = sorted(busiest_first, key=rank, reverse=True)
+    is_large = lambda share: demand.size(share) > usual_size / 4  # noqa: E731
+    split = [_pieces(demand, each, usual_size) if is_large(each) else [each] for each in by_rank]
+    candidates = [
+        by_rank,
+        busiest_first,
+        sorted(evenly_mixed(busiest_first), key=rank, reverse=True),
+        [piece for pieces in split for piece in pieces],
+    ]
+    return [order for i, order in enumerate(candidates) if order not in candidates[:i]]
 
-    def fleets(self, size: int | None, is_roomy: bool, most: int = MAX_GPUS) -> Iterator[Fleet]:
-        """Ever safer ones, of the fewest servers or of at most `size`."""
-        most = size or most
-        fleets = (
-            self._mended() if self._earlier else self._fresh(size, is_roomy, most - self._spare)
-        )
-        for fleet in fleets:
-            whole = self._with_standbys(fleet) if self._spare else fleet
-            if whole and whole.servers <= most:
-                yield whole
 
-    def best_effort(self, size: int) -> Fleet:
-        """The roomiest on `size` servers, whether or not that meets the target."""
-        if found := self._roomiest(size):
-            return self._tuned(found[0], max(1.0, found[1]))
-        return self._tuned(self._balanced(size), 1.0)
+def fill(
+    sizer: Sizer, order: Order, stress: Stress, most_servers: int, on_server: Callable[[], None]
+) -> Placement | None:
+    """None if the shares need over `most_servers`, or if one of them fits no server."""
+    demand, shares, groups = sizer.demand, list(order), list[Group]()
+    usual_size = _USUAL_WORK / stress.load
+    while shares:
+        if len(groups) + 1 >= most_servers:  # the last takes all the rest, or nothing helps
+            rest = group_of(shares)
+            fits = most_servers > 0 and sizer.slots_that_fit(rest, stress) is not None
+            return [*groups, rest] if fits else None
+        taken = most_that_fit(sizer, shares, stress, usual_size)
+        if not taken:
+            adapter, weight, _ = shares[0]
+            if weight <= _LEAST_WEIGHT or not sizer.problem.fits_when_idle(
+                (AdapterShare(adapter),)
+            ):
+                return None
+            shares[:1] = _pieces(demand, shares[0], usual_size)
+            continue
+        shares, usual_size = without(shares, taken), demand.size(*taken) or usual_size
+        groups.append(group_of(taken))
+        on_server()
+    return groups
 
-    def _fresh(self, size: int | None, is_roomy: bool, most: int) -> Iterator[Fleet]:
-        fewest = self.fewest(most)
-        if size:
-            least = len(fewest) if fewest and self._spare else most
-            counts = range(most, max(1, least) - 1, -1)
-        else:
-            counts = range(len(fewest), len(fewest) + 1) if fewest and is_roomy else range(0)
-        for count in counts:
-            if (found := self._roomiest(count)) and found[1] >= self._load:
-                yield self._tuned(*found)
-        if fewest is None:
-            yield from self._judged_together(most)
-            return
-        for load in (self._load * margin for margin in RETRY_MARGINS):
-            groups = fewest if load == self._load else self._search.fewest_gpus(load, most)
-            if groups:
-                yield self._tuned(groups, load, is_roomy)
-        for count in sorted({math.ceil(len(fewest) * times) for times in _RETRY_SIZES}):
-            if count <= most:
-                yield self._tuned(self._balanced(count), self._load)
 
-    def _judged_together(self, most: int) -> Iterator[Fleet]:
-        """A very long request can spoil the p99 of any one server, and yet not the fleet's."""
-        evaluator = self._evaluator
-        if self._spare or not evaluator.fits_when_idle(evaluator.demand.everything):
-            return
-        count = lower_bound(evaluator.demand, self._load)
-        most = min(most, _TOGETHER_TIMES * count + _TOGETHER_MORE)
-        while count <= most:
-            fleet = self._tuned(self._balanced(count), self._load, is_roomy=False)
-            yield fleet._replace(is_judged_together=True)
-            count += 1 + count // 12
+def most_that_fit(
+    sizer: Sizer, shares: Order, stress: Stress, likely_size: float, beside: Group = ()
+) -> Order:
+    """The first `shares` that fit on one server `beside` what it has, and some that top it up."""
+    probes, most, step = list[Probe](), len(shares), _FULL_WITHIN
+    guess = int(np.cumsum(list(map(sizer.demand.size, shares))).searchsorted(likely_size, "right"))
 
-    def _mended(self) -> Iterator[Fleet]:
-        evaluator = self._evaluator
-        gpus = [gpu for gpu in self._earlier.gpus if not gpu.covers] if self._earlier else []
-        groups = earlier_plans.groups_of(gpus, evaluator.demand)
-        for load in (self._load * margin for margin in RETRY_MARGINS):
-            placement = earlier_plans.mended(evaluator, groups, load, self._report)
-            if placement is None:
-                return
-            slots = [gpu.max_loras for gpu in gpus]
-            yield self._tuned(placement, load, kept_slots=dict(enumerate(slots)))
+    def fits_probes(taken: Order) -> bool:
+        return sizer.fits_probes(group_of([*beside, *taken]), stress, probes)
 
-    def _with_standbys(self, fleet: Fleet) -> Fleet | None:
-        covers = [gpu.covers for gpu in self._earlier.gpus if gpu.covers] if self._earlier else []
-        covers_all = sorted(sum(covers, ())) == list(range(fleet.servers))
-        return with_standbys(self._evaluator, fleet, self._report, covers if covers_all else None)
+    while count := highest_count(lambda n: fits_probes(shares[:n]), 1, guess, most, _FULL_WITHIN):
+        for taken in _topped_up(sizer.demand, shares[:count], shares[count:], fits_probes)[::-1]:
+            if sizer.slots_that_fit(group_of([*beside, *taken]), stress, probes) is not None:
+                return taken
+        most = guess = min(count - 1, round(count * (1 - step)))
+        step = min(0.5, 1.5 * step)
+    return []
 
-    def _roomiest(self, servers: int) -> tuple[Placement, float] | None:
-        fewest, size = self.fewest(), self._evaluator.demand.size
-        if fewest is None:
-            return self._search.roomiest(servers, self._load)
-        # The last GPU is partly empty, and the one before it shows how much it could hold.
-        sizes = [sum(map(size, group)) for group in fewest[-2:]]
-        filled = len(fewest) - 1 + (min(1, sizes[1] / sizes[0]) if sizes[1:] and sizes[0] else 0.5)
-        known = (fewest, self._load) if len(fewest) <= servers else None
-        return self._search.roomiest(servers, self._load * servers / filled, known)
 
-    def _balanced(self, servers: int) -> Placement:
-        return [group for group in by_demand(self._evaluator.demand, servers) if group]
+def without(shares: Order, taken: Order) -> Order:
+    gone = set(taken)
+    return [share for share in shares if share not in gone]
 
-    def _tuned(
-        self,
-        groups: Placement,
-        load: float,
-        is_roomy: bool = True,
-        kept_slots: dict[int, int] | None = None,
-    ) -> Fleet:
-        """A server keeps its slots if they still do, so that it need not restart."""
-        evaluator = self._evaluator
 
-        def slots_of(number: int) -> int:
-            self._report("Choosing slots")
-            group, kept = groups[number], (kept_slots or {}).get(number)
-            if kept and kept <= evaluator.most_slots(group) and evaluator.passes(group, kept, load):
-                return kept
-            fitting = None if is_roomy else evaluator.slots_that_fit(group, load)
-            return evaluator.best_slots(group, load) if fitting is None else fitting
+def _pieces(demand: Demand, share: AdapterShare, usual_size: float) -> Order:
+    count = _LEAST_PIECES
+    while (
+        demand.size(share) > count * _PIECE_SHARE * usual_size
+        and share.weight > count * _LEAST_WEIGHT
+    ):
+        count *= 2
+    return share.pieces(count)
 
-        slots = in_parallel(slots_of, range(len(groups)))
-        return Fleet(list(map(evaluator.route, groups, slots)), load)
+
+def _topped_up(
+    demand: Demand, taken: Order, rest: Order, fits: Callable[[Order], bool]
+) -> list[Order]:
+    """Ever fuller servers. If the next share is too big, smaller ones of no higher rank may fit."""
+    fuller, least_gap = [taken], 2 * _FULL_WITHIN * demand.size(*taken)
+    if not rest or (gap := demand.size(rest[0])) <= 2 * least_gap:
+        return fuller
+    max_rank = demand.max_rank(group_of(taken))
+    small = [share for share in rest if share.weight == 1 and demand.rank(share) <= max_rank]
+    # Trying ever smaller shares bounds the runs, as in making change.
+    while gap > least_gap and (small := [s for s in small if 0 < demand.size(s) <= 0.6 * gap]):
+        share = max(small, key=demand.size)
+        gap = demand.size(share)
+        if fits([*fuller[-1], share]):
+            fuller.append([*fuller[-1], share])
+    return fuller

@@ -1,14 +1,17 @@
 """From traffic and a latency target to a plan.
 
-A search, for a placement or for a pool, proposes ever safer fleets. The plan is the first that
-meets the target on the whole log.
+A search orders the adapters and fills servers with them, or sizes a pool. The plan is the first of
+its fleets that meets the target on the whole log.
 """
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, get_args
+
+import numpy as np
 
 from loratwin.core.errors import InputError, require_between, require_whole
 from loratwin.core.estimate.lora_modules import with_slots_for
@@ -19,26 +22,29 @@ from loratwin.core.search.slo import Slo
 from loratwin.core.traces.log import TrafficLog
 from loratwin.core.twin import routers
 from loratwin.plan import limits
-from loratwin.plan.demand import DEFAULT_WINDOW_S, Demand
+from loratwin.plan.compare import simple_rules
+from loratwin.plan.demand import DEFAULT_STRETCH_S, Demand
 from loratwin.plan.document import plan_of, plan_without_servers
 from loratwin.plan.earlier import moved_adapters
-from loratwin.plan.evaluator import GpuEvaluator
-from loratwin.plan.fleet import Fleet, highest_fleet_load, survives_losses
-from loratwin.plan.long_requests import few_that_set_the_size, name_requests
-from loratwin.plan.margin import judged
-from loratwin.plan.packing import MAX_GPUS
-from loratwin.plan.placement import PlacementSearch
-from loratwin.plan.pool import DEFAULT_ROUTER, PoolSearch, most_replicas
+from loratwin.plan.fleet import MAX_SERVERS, Fleet, most_replicas, servers_in
+from loratwin.plan.search import (
+    PlacementSearch,
+    PoolSearch,
+    Report,
+    Search,
+    fewest_at_longest_length,
+)
+from loratwin.plan.sizing import Problem
 from loratwin.plan.stored import MOST_SPARE, NAME, Layout, Limit, Plan
 from loratwin.plan.verdict import Verdict
 from loratwin.plan.warnings import plan_warnings
 from loratwin.plan.wording import counted
 
-Report = Callable[[str], None]
-# Beside a placement, a pool is sized only up to this many times its servers, and this many more.
+DEFAULT_ROUTER = "scorers"
+# If a fleet fails its last check, the next is made for this much more traffic.
+_RETRY_LOADS = (1.04, 1.1, 1.2, 1.5, 2.0)
+# For a comparison, a pool is sized only up to this many times the servers, and this many more.
 _POOL_TIMES, _POOL_MORE = 4, 16
-# It starts from this many times the servers, since a size that fails takes longer to try.
-_POOL_GUESS = 1.25
 
 
 def make_plan(
@@ -46,21 +52,15 @@ def make_plan(
     log: TrafficLog,
     slo: Slo | None = None,
     gpus: int | None = None,
-    stretch_s: float = DEFAULT_WINDOW_S,
+    stretch_s: float = DEFAULT_STRETCH_S,
     report: Report = lambda stage: None,
-    *,
-    layout: str | None = None,
-    router: str = DEFAULT_ROUTER,
-    spare: int = 0,
-    earlier: Plan | None = None,
-    slower: float | None = None,
+    **options: Any,
 ) -> Plan:
     """The fewest GPUs that meet `slo`, or the best that `gpus` of them can do.
 
-    They are judged as `slower` than the profile, which by default is by the profile's own margin.
+    The `options` are the other fields of `Goal`.
     """
-    goal = Goal(slo or Slo(), gpus, stretch_s, layout, router, spare, earlier, slower)
-    return Planner(profile, log, goal, report).plan()
+    return Planner(profile, log, Goal(slo or Slo(), gpus, stretch_s, **options), report).plan()
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,15 @@ class Goal:
 
     slo: Slo
     gpus: int | None = None
-    stretch_s: float = DEFAULT_WINDOW_S
+    stretch_s: float = DEFAULT_STRETCH_S
     layout: str | None = None
     router: str = DEFAULT_ROUTER
     spare: int = 0
     earlier: Plan | None = None
-    slower: float | None = None
+    slower: float | None = None  # by default, the profile's own margin
+    host_memory_gib: float | None = None  # for each GPU
+    whole_log_rule: bool = False  # the target is not held for each adapter
+    compare: bool = False
     name: str | None = None
 
     def __post_init__(self) -> None:
@@ -84,6 +87,8 @@ class Goal:
             )
         require_between("The stretch in seconds", self.stretch_s, 10, 86_400)
         require_whole("--spare", self.spare, 0, MOST_SPARE)
+        if self.host_memory_gib is not None:
+            require_between("--host-memory in GiB", self.host_memory_gib, 1, 2**20)
         if routers.router(self.router).model_fields_set & {"seed", "weights", "base_weights"}:
             raise InputError(f"--router is {self.router!r}. Only the scorers take settings here.")
         if self.layout not in (None, *get_args(Layout)):
@@ -99,155 +104,148 @@ class Goal:
         if self.layout not in (None, self.earlier.layout):
             raise InputError(f"The plan of --from is a {self.earlier.layout}. Leave out --layout.")
 
-    def margin(self, profile: Profile, log: TrafficLog) -> Margin:
-        return margin_of(profile, bool(log.names), self.slower, len(log.requests[0]) / log.span_s)
-
     @property
     def is_pool(self) -> bool:
         return (self.layout or (self.earlier and self.earlier.layout)) == "pool"
+
+    def margin(self, profile: Profile, log: TrafficLog) -> Margin:
+        return margin_of(profile, bool(log.names), self.slower, len(log.requests[0]) / log.span_s)
+
+    def problem(self, profile: Profile, log: TrafficLog) -> Problem:
+        profile = with_slots_for(profile, log.modules)
+        demand, slower = Demand(log, profile, self.stretch_s), self.margin(profile, log).slower
+        return Problem(profile, demand, self.slo, slower, self.host_memory_gib, self.whole_log_rule)
+
+    def keys(self, profile: Profile, log: TrafficLog) -> dict[str, Any]:
+        """What a plan stores of it."""
+        return {
+            "stretch_s": self.stretch_s,
+            "spare": self.spare,
+            "router": routers.router(self.router).text,
+            "host_memory_gib": self.host_memory_gib,
+            "whole_log_rule": self.whole_log_rule,
+            "basis": self.margin(profile, log).basis,
+        }
 
 
 class Planner:
     """It counts in servers, each of which may take several GPUs."""
 
     def __init__(self, profile: Profile, log: TrafficLog, goal: Goal, report: Report) -> None:
-        profile = with_slots_for(profile, log.modules)
-        self.profile, self._log, self._goal, self._report = profile, log, goal, report
-        self._size = _servers_in(goal, profile, log)
-        self._margin, demand = goal.margin(profile, log), Demand(log, profile, goal.stretch_s)
-        self._evaluator = GpuEvaluator(profile, demand, goal.slo, self._margin.slower)
-        self._router = routers.router(goal.router)
-        self._pools = PoolSearch(self._evaluator, self._router, goal.spare, report)
-        self._placements = PlacementSearch(self._evaluator, goal.spare, goal.earlier, report)
-
-    def fewest_gpus(self, most_gpus: int | None = None) -> int | None:
-        """The size of a fleet that is known to meet the target, without the search for room."""
-        most = MAX_GPUS if most_gpus is None else most_gpus // self.profile.gpus_per_server
-        if limits.limit_on_any_gpus(self._evaluator):
-            return None
-        found = self._first_that_holds(is_roomy=False, most=min(most, MAX_GPUS))
-        return self._in_gpus(found[0].servers) if found else None
-
-    def limit_without_plan(self) -> Limit:
-        evaluator = self._evaluator
-        return limits.limit_on_any_gpus(evaluator) or limits.limit_without_plan(evaluator)
+        self.problem, self._log, self._goal, self._report = (
+            goal.problem(profile, log),
+            log,
+            goal,
+            report,
+        )
+        self.profile, self._size = self.problem.profile, _servers_in(goal, profile, log)
 
     def plan(self) -> Plan:
-        evaluator, goal = self._evaluator, self._goal
-        plan = plan_without_servers(evaluator)
-        if limit := limits.limit_on_any_gpus(evaluator):
-            return self._finished(plan, limit=limit)
-        pool_size = (lambda: None) if goal.is_pool else self._size_a_pool_meanwhile()
-        if not goal.is_pool:
-            self._placements.try_rules()
-        if found := self._first_that_holds(is_roomy=True):
-            plan = self._plan_of(*found, holds=True)
-        elif self._size and evaluator.fits_when_idle(evaluator.demand.everything):
-            plan = self._best_effort(self._size)
-        else:
-            plan = plan.model_copy(update={"limit": limits.limit_without_plan(evaluator)})
-        plan = self._with_gpus_as_estimated(plan)
-        plan = self._with_long_requests(plan)
-        self._report("Sizing a pool")
-        return self._finished(plan, pool_gpus=self._in_gpus(pool_size()), **self._comparisons())
+        problem, goal = self.problem, self._goal
+        if limit := limits.limit_on_any_gpus(problem):
+            return self._finished(plan_without_servers(problem), limit=limit)
+        _, fewest, at_own_length = self._fewest
+        bold = replace(problem, slower=0.0)
+        as_estimated = in_background(lambda: self._fewest_without_margin(bold, fewest))
+        verdicts = (Verdict(problem, fleet) for fleet in self._fleets(*self._fewest[:2]))
+        self._report("Checking the whole log")
+        verdict = next((each for each in verdicts if each.holds), None)
+        if verdict is None:  # a fleet that meets the target only without the margin is some help
+            fleets = self._fleets(*self._search(bold)[:2]) if problem.slower else iter(())
+            fleet = next((each for each in fleets if Verdict(bold, each).holds), None)
+            fleet = fleet or self._best_effort()
+            verdict = Verdict(problem, fleet) if fleet else None
+        self._report("Finding the room to grow")
+        plan = plan_of(verdict) if verdict else plan_without_servers(problem)
+        if goal.spare and plan.layout == "placement" and not any(gpu.covers for gpu in plan.gpus):
+            missed = {"verdict": "misses", "meets_target": False, "slower_tolerated": None}
+            plan = plan.model_copy(update=missed | {"growth": None})
+        counts = (as_estimated(), plan.total_gpus * (plan.verdict != "misses"))
+        fields: dict[str, Any] = {"gpus_as_estimated": min(filter(None, counts), default=None)}
+        fields["gpus_at_own_length"] = self._in_gpus(at_own_length)
+        if not plan.meets_target:
+            fields["limit"] = self._limit(verdict)
+        if goal.compare:
+            fields |= self._comparisons(fewest)
+        return self._finished(self._with_long_requests(plan.model_copy(update=fields)))
 
-    def _first_that_holds(
-        self, is_roomy: bool, most: int = MAX_GPUS
-    ) -> tuple[Fleet, Verdict] | None:
-        search = self._pools if self._goal.is_pool else self._placements
-        demand, slo = self._evaluator.demand, self._goal.slo
-        for fleet in search.fleets(self._size, is_roomy, most):
-            self._report("Checking the whole log")
-            verdict = Verdict(demand, slo, fleet.routes, 1.0, fleet.is_judged_together)
-            if verdict.slo_ratio <= 1 and survives_losses(demand, slo, fleet):
-                return fleet, verdict
-        return None
+    def fewest_gpus(self, most_gpus: int | None = None) -> int | None:
+        """Without the search for room, and the last check of the fleet as a whole."""
+        if limits.limit_on_any_gpus(self.problem):
+            return None
+        if most_gpus is None:
+            return self._in_gpus(self._fewest[1])
+        return self._in_gpus(
+            self._search(self.problem, most_gpus // self.profile.gpus_per_server)[1]
+        )
 
-    def _with_gpus_as_estimated(self, plan: Plan) -> Plan:
-        """A fleet that meets the target only without the margin is better than none."""
-        self._report("Planning without the margin")
-        goal = replace(self._goal, slower=0.0)
-        if plan.verdict == "misses" and self._margin.slower:
-            bold = Planner(self.profile, self._log, goal, self._report)
-            if found := bold._first_that_holds(is_roomy=True):
-                fleet = found[0].slowed(self._margin.slower)
-                demand, is_together = self._evaluator.demand, fleet.is_judged_together
-                verdict = Verdict(demand, goal.slo, fleet.routes, 1.0, is_together)
-                holds = verdict.slo_ratio <= 1 and survives_losses(demand, goal.slo, fleet)
-                limit = None if holds else plan.limit
-                plan = self._plan_of(fleet, verdict, holds).model_copy(update={"limit": limit})
-        fewest = plan.total_gpus if plan.verdict != "misses" else None
-        if goal.gpus or (self._margin.slower and len(plan.gpus) > 1):
-            bold = Planner(self.profile, self._log, replace(goal, gpus=None), self._report)
-            if not goal.is_pool:
-                bold._placements.try_rules()
-            found_gpus = bold.fewest_gpus(fewest)
-            fewest = min(filter(None, (found_gpus, fewest)), default=None)
-        return plan.model_copy(update={"gpus_as_estimated": fewest})
+    @cached_property
+    def _fewest(self) -> tuple[Search, Fleet | None, Fleet | None]:
+        return self._search(self.problem)
 
-    def _plan_of(self, fleet: Fleet, verdict: Verdict, holds: bool) -> Plan:
-        demand, slo = self._evaluator.demand, self._goal.slo
-        self._report("Tracing latency against slots")
-        plan = plan_of(self._evaluator, verdict, with_curves=fleet.routes)
-        plan = plan.model_copy(update=judged(verdict, fleet, holds))
-        if fleet.is_judged_together:
-            return plan
-        load = 1 + slo.headroom
-        most = highest_fleet_load(demand, slo, fleet, holds * load, self._report)
-        # Latency is not quite monotonic in traffic, so a higher load may pass where this misses.
-        growth = round(most / load - 1, 3) if (most >= load) == holds else None
-        covers = fleet.covers or {}
-        gpus = [g.model_copy(update={"covers": covers.get(n, ())}) for n, g in enumerate(plan.gpus)]
-        return plan.model_copy(update={"growth": growth, "gpus": tuple(gpus)})
+    def _search(
+        self, problem: Problem, most: int = MAX_SERVERS, is_pool: bool = False
+    ) -> tuple[Search, Fleet | None, Fleet | None]:
+        goal, report = self._goal, self._report
 
-    def _best_effort(self, size: int) -> Plan:
-        """A plan that misses, for the servers that the user has."""
-        evaluator, goal = self._evaluator, self._goal
-        if goal.is_pool:
-            fleet, fewest = next(self._pools.fleets(size, is_roomy=True)), self._pools.fewest()
-        else:
-            fleet, groups = self._placements.best_effort(size), self._placements.fewest()
-            fewest = len(groups) + goal.spare if groups else None
-        verdict = Verdict(evaluator.demand, goal.slo, fleet.routes)
-        if verdict.slo_ratio <= 1 and not goal.spare:
-            return self._plan_of(fleet, verdict, holds=True)
-        more = f"Use {self._in_gpus(fewest)} GPUs" if (fewest or 0) > size else "Use more GPUs"
-        plan = self._plan_of(fleet, verdict, holds=False)
-        if verdict.slo_ratio > 1:
-            plan = plan.model_copy(
-                update={"limit": limits.limit_of_fleet(evaluator, verdict, more)}
-            )
-        else:
-            plan = plan.model_copy(update={"limit": limits.limit_after_losses(goal.spare, more)})
-        if goal.spare and not fleet.after_losses:  # it has no standby, at any speed
-            return plan.model_copy(update={"verdict": "misses", "slower_tolerated": None})
-        return plan
+        def search_of(problem: Problem) -> Search:
+            if goal.is_pool or is_pool:
+                return PoolSearch(problem, goal.spare, routers.router(goal.router), report)
+            return PlacementSearch(problem, goal.spare, goal.earlier, report)
 
-    def _size_a_pool_meanwhile(self) -> Callable[[], int | None]:
-        servers = len(self._placements.fewest() or ()) + self._goal.spare
-        guess = round(_POOL_GUESS * servers)
-        quiet = PoolSearch(self._evaluator, self._router, self._goal.spare, lambda _: None)
-        return in_background(lambda: quiet.fewest(_POOL_TIMES * servers + _POOL_MORE, guess))
+        return fewest_at_longest_length(search_of, problem, min(most, MAX_SERVERS), self._size or 0)
+
+    def _fleets(self, search: Search, fewest: Fleet | None) -> Iterator[Fleet]:
+        """Ever safer ones, of the fewest servers or of those that the user has."""
+        most = self._size or MAX_SERVERS
+        if fewest is None or servers_in(fewest) > most:
+            return
+        if roomiest := search.roomiest(self._size or servers_in(fewest), fewest):
+            yield roomiest
+        yield fewest
+        retries = (search.fewest(search.problem.stress.times(x), most) for x in _RETRY_LOADS)
+        yield from filter(None, retries)
+
+    def _fewest_without_margin(self, bold: Problem, fewest: Fleet | None) -> int | None:
+        most = servers_in(fewest) - 1 if fewest else MAX_SERVERS
+        fewer = self._search(bold, most)[1] if most and self.problem.slower else None
+        return self._in_gpus(fewer or fewest)
+
+    def _best_effort(self) -> Fleet | None:
+        """A fleet that misses, of the servers that the user has."""
+        if not (self._size and self.problem.fits_when_idle(self.problem.demand.everything)):
+            return None
+        search, fewest, _ = self._fewest
+        return search.roomiest(self._size, fewest) or search.least_bad(self._size)
+
+    def _limit(self, verdict: Verdict | None) -> Limit:
+        needed = self._in_gpus(self._fewest[1]) or 0
+        more = f"Use {needed} GPUs" if needed > (self._goal.gpus or 0) else "Use more GPUs"
+        if verdict is None or not (needed or self._size):
+            return limits.limit_without_plan(self.problem, self._goal.is_pool)
+        return limits.limit_of_fleet(verdict, more, self._goal.spare)
 
     def _with_long_requests(self, plan: Plan) -> Plan:
         """Name the few requests, if any, without which fewer GPUs would do."""
-        goal, has_plan = self._goal, bool(plan.gpus)
+        goal, log, found = self._goal, self._log, None
         if goal.gpus or goal.earlier or len(plan.gpus) == 1 + goal.spare:
             return plan
-
-        def fewer_gpus(log: TrafficLog) -> int | None:
+        rows = limits.longest_rows(log.requests, self.profile, goal.slo)
+        for count in sorted({min(count, len(rows)) for count in limits.FEW} - {0}, reverse=True):
             self._report("Planning without the longest requests")
-            planner = Planner(self.profile, log, goal, lambda _: None)
-            return planner.fewest_gpus(plan.total_gpus - 1 if has_plan else None)
-
-        found = few_that_set_the_size(self._log, self.profile, goal.slo, fewer_gpus)
+            others = log.take(np.delete(np.arange(len(log.requests.adapter)), rows[:count]))
+            planner = Planner(self.profile, others, goal, lambda _: None)
+            most = found[1] if found else plan.total_gpus - 1 if plan.gpus else None
+            if (gpus := planner.fewest_gpus(most)) is None:
+                break
+            found = count, gpus
         if found is None:
             return plan
         text = (
-            f"Without {counted(len(found[0]), 'request')}, {counted(found[1], 'GPU')} would do: "
-            f"{name_requests(self._log, found[0])}."
+            f"Without {counted(found[0], 'request')}, {counted(found[1], 'GPU')} would do: "
+            f"{limits.name_requests(log, log.requests.take(rows[: found[0]]))}."
         )
-        if has_plan or plan.limit is None:
+        if plan.gpus or plan.limit is None:
             return plan.model_copy(update={"warnings": (text,)})
         limit = Limit(
             binds="long_request",
@@ -256,18 +254,27 @@ class Planner:
         )
         return plan.model_copy(update={"limit": limit})
 
-    def _comparisons(self) -> dict[str, Any]:
-        search = self._placements
+    def _comparisons(self, fewest: Fleet | None) -> dict[str, Any]:
+        self._report("Trying other ways")
+        problem, each = self.problem, self.profile.gpus_per_server
+        servers = servers_in(fewest) if fewest else problem.demand.lower_bound(problem.stress.load)
+        most, placed, pool = min(MAX_SERVERS, 3 * servers + 4), fewest, fewest
+        if self._goal.is_pool:
+            placing = replace(self._goal, layout="placement", earlier=None, spare=0)
+            placed = Planner(self.profile, self._log, placing, self._report)._fewest[1]
+        else:
+            pool = self._search(problem, _POOL_TIMES * servers + _POOL_MORE, is_pool=True)[1]
         return {
-            "search_gpus": self._in_gpus(len(search.by_search or ())),
-            "baselines": {n: self._in_gpus(len(g or ())) for n, g in search.by_rule.items()},
-            "baselines_up_to": self._in_gpus(search.rules_up_to) or 0,
+            "baselines": {name: n and each * n for name, n in simple_rules(problem, most).items()},
+            "baselines_up_to": each * most,
+            "search_gpus": self._in_gpus([route for route in placed or () if not route.covers]),
+            "pool_gpus": self._in_gpus(pool),
         }
 
     def _finished(self, plan: Plan, **fields: Any) -> Plan:
         goal = self._goal
-        fields |= {"spare": goal.spare, "layout": "pool" if goal.is_pool else "placement"}
-        fields |= {"router": self._router.text, "basis": self._margin.basis}
+        fields |= goal.keys(self.profile, self._log)
+        fields["layout"] = "pool" if goal.is_pool else "placement"
         if goal.earlier and plan.gpus:
             fields["moved_adapters"] = () if goal.is_pool else moved_adapters(goal.earlier, plan)
         fields["name"] = goal.name or (goal.earlier.name if goal.earlier else _name_of(plan))
@@ -275,8 +282,8 @@ class Planner:
         warnings = (*plan.warnings, *plan_warnings(plan, self.profile, self._log))
         return plan.model_copy(update={"warnings": warnings})
 
-    def _in_gpus(self, servers: int | None) -> int | None:
-        return servers * self.profile.gpus_per_server if servers else None
+    def _in_gpus(self, fleet: Fleet | None) -> int | None:
+        return servers_in(fleet) * self.profile.gpus_per_server if fleet else None
 
 
 def _name_of(plan: Plan) -> str:
@@ -288,10 +295,8 @@ def _name_of(plan: Plan) -> str:
 def _servers_in(goal: Goal, profile: Profile, log: TrafficLog) -> int | None:
     if goal.gpus is None:
         return None
-    each, most = (
-        profile.gpus_per_server,
-        most_replicas(len(log.names)) if goal.is_pool else MAX_GPUS,
-    )
+    each = profile.gpus_per_server
+    most = most_replicas(len(log.names)) if goal.is_pool else MAX_SERVERS
     label = "--gpus" if each == 1 else f"Each server takes {each} GPUs, and --gpus"
     label = f"The spares count too. {label}" if goal.spare else label
     require_whole(label, goal.gpus, each * (1 + goal.spare), each * most)

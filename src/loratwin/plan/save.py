@@ -9,7 +9,7 @@ from loratwin.core.traces import TrafficLog
 from loratwin.plan.deploy import deploy_files
 from loratwin.plan.folder import check_folder, plan_folder
 from loratwin.plan.page.render import report_html
-from loratwin.plan.rehearsal import save_requests
+from loratwin.plan.requests_file import save_requests
 from loratwin.plan.stored import Check, Plan
 
 

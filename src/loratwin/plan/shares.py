@@ -1,10 +1,14 @@
 """Which requests each server gets: shares of adapters, and groups of those."""
 
+import heapq
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-_DIGITS = 9
+# Its multiples, less their whole parts, cover 0 to 1 more evenly than those of any other number.
+GOLDEN_SHARE = 0.6180339887
+_DIGITS = 12
 
 
 class AdapterShare(NamedTuple):
@@ -60,6 +64,27 @@ def routed(groups: Iterable[Iterable[AdapterShare]]) -> Placement:
         return share
 
     return [tuple(map(laid, group)) for group in placement]
+
+
+def evenly_mixed(shares: list[AdapterShare]) -> list[AdapterShare]:
+    """Every run of neighbours gets the same mix."""
+    return [
+        shares[place] for place in sorted(range(len(shares)), key=lambda i: i * GOLDEN_SHARE % 1)
+    ]
+
+
+def dealt_by_size(group: Group, size: Callable[..., float], servers: int) -> Placement:
+    """As dLoRA starts: the busiest first, each to the least loaded server, split if too busy."""
+    fair_size = size(*group) / servers
+    counts = (max(1, math.ceil(size(whole) / fair_size - 1e-9)) for whole in group)
+    shares = [piece for pieces in map(AdapterShare.pieces, group, counts) for piece in pieces]
+    groups: list[list[AdapterShare]] = [[] for _ in range(servers)]
+    loads = [(0.0, 0, server) for server in range(servers)]
+    for share in sorted(shares, key=size, reverse=True):
+        load, count, server = loads[0]
+        groups[server].append(share)
+        heapq.heapreplace(loads, (load + size(share), count + 1, server))
+    return routed(groups)
 
 
 def _rounded(share: AdapterShare) -> AdapterShare:

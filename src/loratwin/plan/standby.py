@@ -5,36 +5,34 @@ When a server is lost, the router scales the remaining weights back up to 1.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from loratwin.plan.evaluator import GpuEvaluator
-from loratwin.plan.fleet import Fleet
+from loratwin.plan.fleet import Fleet, Route
 from loratwin.plan.shares import AdapterShare, Group, Placement, routed
-from loratwin.plan.trial import Route
+from loratwin.plan.sizing import Sizer
 
 _TRICKLE = 0.001
 Cover = tuple[int, ...]
 
 
 def with_standbys(
-    evaluator: GpuEvaluator,
-    fleet: Fleet,
-    report: Callable[[str], None],
-    earlier_covers: list[Cover] | None = None,
+    sizer: Sizer, fleet: Fleet, covers: list[Cover], report: Callable[[str], None]
 ) -> Fleet | None:
-    """One standby for all, if it can stand in for each. A standby that cannot becomes two."""
-    primaries = [route.group for route in fleet.routes]
-    slots = [route.servers.config.slots for route in fleet.routes]
-    by_rank = sorted(range(len(slots)), key=lambda n: (evaluator.max_rank(primaries[n]), slots[n]))
-    covers = earlier_covers or [tuple(by_rank)]
+    """One standby for all, if it can stand in for each. A standby that cannot becomes two.
+
+    `covers` are an earlier plan's, which are kept if they cover every server.
+    """
+    primaries, slots = [r.group for r in fleet], [r.servers.config.slots for r in fleet]
+    by_rank = sorted(range(len(fleet)), key=lambda n: (fleet[n].servers.config.max_rank, slots[n]))
+    if sorted(sum(covers, ())) != sorted(by_rank):
+        covers = [tuple(by_rank)]
     while True:
         placement = routed([*primaries, *(_standby_group(primaries, each) for each in covers)])
-        duties = duties_of(placement)
-        chosen = []
-        for cover, groups in zip(covers, duties[len(primaries) :], strict=True):
+        chosen = {}
+        for cover, groups in zip(covers, _duties_of(placement)[len(fleet) :], strict=True):
             report("Adding standby servers")
-            chosen.append(_slots_for_all(evaluator, groups, [slots[number] for number in cover]))
-        failing = [cover for cover, count in zip(covers, chosen, strict=True) if count is None]
+            chosen[cover] = _slots_for_all(sizer, groups, max(slots[number] for number in cover))
+        failing = [cover for cover, count in chosen.items() if count is None]
         if not failing:
             break
         if any(len(cover) == 1 for cover in failing):
@@ -42,16 +40,21 @@ def with_standbys(
         covers = [
             half for each in covers for half in (_halves(each) if each in failing else [each])
         ]
-    routes: list[list[Route]] = [
-        [evaluator.route(group, count or 0) for group in groups]
-        for groups, count in zip(duties, [*slots, *chosen], strict=True)
+    standbys = [
+        sizer.route(group, count or 0)._replace(covers=tuple(sorted(cover)))
+        for group, (cover, count) in zip(placement[len(fleet) :], chosen.items(), strict=True)
     ]
-    return Fleet(
-        [its[0] for its in routes],
-        fleet.load,
-        tuple(route for its in routes for route in its[1:]),
-        {number: tuple(sorted(cover)) for number, cover in enumerate(covers, len(primaries))},
-    )
+    kept = (route._replace(group=group) for route, group in zip(fleet, placement, strict=False))
+    return with_duties([*kept, *standbys])
+
+
+def with_duties(fleet: Fleet) -> Fleet:
+    """Each server with what it gets when any other is lost."""
+    duties = _duties_of([tuple(share for share in route.group if share.weight) for route in fleet])
+    return [
+        route._replace(after_losses=tuple(Route(group, route.servers) for group in groups[1:]))
+        for route, groups in zip(fleet, duties, strict=True)
+    ]
 
 
 def _standby_group(primaries: Placement, cover: Cover) -> list[AdapterShare]:
@@ -64,7 +67,7 @@ def _standby_group(primaries: Placement, cover: Cover) -> list[AdapterShare]:
     return [AdapterShare(adapter, weight) for adapter, weight in weights.items()]
 
 
-def duties_of(placement: Placement) -> list[list[Group]]:
+def _duties_of(placement: Placement) -> list[list[Group]]:
     """For each server: its group, and then those that it gets when another server is lost."""
     duties = [{group: None} for group in placement]
     for lost in range(len(placement)):
@@ -74,20 +77,17 @@ def duties_of(placement: Placement) -> list[list[Group]]:
     return [list(its) for its in duties]
 
 
-def _slots_for_all(evaluator: GpuEvaluator, groups: list[Group], likely: list[int]) -> int | None:
-    load = 1 + evaluator.slo.headroom
-    most = evaluator.most_slots(groups[0])
+def _slots_for_all(sizer: Sizer, groups: list[Group], likely: int) -> int | None:
+    stress = sizer.problem.stress
 
-    def candidates() -> Iterator[int | None]:
-        yield min(most, max(likely))
-        fitting = [evaluator.slots_that_fit(group, load) for group in groups]
-        if None not in fitting:
-            yield from sorted(set(filter(None, fitting)), reverse=True)
+    def serves_all(slots: int) -> bool:
+        return all(sizer.passes(group, slots, stress) for group in groups)
 
-    for slots in candidates():
-        if slots is not None and all(evaluator.passes(group, slots, load) for group in groups):
-            return slots
-    return None
+    if (likely := min(likely, sizer.most_slots(groups[0]))) >= 0 and serves_all(likely):
+        return likely
+    fitting = {sizer.slots_that_fit(group, stress) for group in groups}
+    candidates = [] if None in fitting else sorted(filter(None, fitting), reverse=True)
+    return next(filter(serves_all, candidates), None)
 
 
 def _halves(cover: Cover) -> list[Cover]:

@@ -9,11 +9,11 @@ from loratwin.core.profile.margin import Verdict
 from loratwin.core.profile.schema import MOST_SLOWER
 from loratwin.core.search.slo import SloInPlan
 from loratwin.core.storage.files import Frozen, read_document, write_document
-from loratwin.core.twin import routers
+from loratwin.core.twin import ServerConfig, routers
 from loratwin.core.workload.requests import MAX_ADAPTERS, MAX_RANK
 
 Layout = Literal["placement", "pool"]
-Binds = Literal["slots", "kv_memory", "compute", "long_request"]
+Binds = Literal["slots", "kv_memory", "compute", "long_request", "host_memory"]
 MOST_SPARE = 64
 NAME = r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?"  # as Kubernetes takes one, with room for endings
 _Name = Annotated[str, Field(max_length=10_000)]  # a limit makes pydantic refuse broken Unicode
@@ -48,6 +48,7 @@ class StretchFigures(Frozen):
     mean_tpot_ms: float
     has_headroom: bool
     server: int | None = None  # None is all of them together
+    adapters: tuple[str, ...] = ()  # if it is of their requests alone
 
 
 class SlotPoint(Frozen):
@@ -73,6 +74,9 @@ class GpuPlan(Frozen):
     # Of its worst stretch, at the logged traffic.
     p99_ttft_ms: float | None
     mean_tpot_ms: float | None
+    # The same in the worse of the two replays, and after any loss: what the target is held to.
+    judged_p99_ttft_ms: float | None = None
+    judged_mean_tpot_ms: float | None = None
     peak_kv_share: float
     stretch: LogWindow  # its busiest
     most_slots_that_start: int
@@ -85,6 +89,11 @@ class GpuPlan(Frozen):
         if self.max_cpu_loras < self.max_loras:
             raise ValueError("max_cpu_loras is under max_loras")
         return self
+
+    @property
+    def config(self) -> ServerConfig:
+        flags = (self.max_loras, self.max_cpu_loras or None, self.max_lora_rank, self.max_model_len)
+        return ServerConfig(*flags, cold_start=False)
 
 
 class AdapterPlan(Frozen):
@@ -132,6 +141,9 @@ class Plan(Frozen):
     basis: str = ""  # of that margin, in words
     slower_tolerated: float | None = None  # the most with which the target holds
     gpus_as_estimated: int | None = None  # the fewest without a margin
+    gpus_at_own_length: int | None = None  # the fewest without lowering max_model_len
+    host_memory_gib: float | None = Field(default=None, ge=1, le=2**20)  # for each GPU, if given
+    whole_log_rule: bool = False  # the target was not held for each adapter
     layout: Layout = "placement"
     router: str | None = None  # of the pool, or of the one that `pool_gpus` counts
     spare: int = Field(default=0, ge=0, le=MOST_SPARE)  # servers that may be lost
@@ -150,10 +162,11 @@ class Plan(Frozen):
     growth: float | None = None
     limit: Limit | None = None
     lower_bound_gpus: int
+    # The next four are only for a comparison.
     # Each simple rule's fewest GPUs; null if it needs more than `baselines_up_to`.
     baselines: dict[str, int | None] = Field(default_factory=dict)
     baselines_up_to: int = 0
-    search_gpus: int | None = None  # of the search alone, before it adopts a better rule
+    search_gpus: int | None = None  # what a placement needs without standbys
     pool_gpus: int | None = None  # what a pool would need
     moved_adapters: tuple[str, ...] | None = None  # from an earlier plan's servers
     gpu_type: str | None = None
@@ -163,9 +176,10 @@ class Plan(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _upgrade_formats_1_and_2(cls, fields: Any) -> Any:
-        """They were judged without a margin."""
+        """They were judged without a margin, and over all requests alone."""
         if isinstance(fields, dict) and fields.get("format_version") in (1, 2):
-            return {"verdict": "meets" if fields.get("meets_target") else "misses"} | fields
+            verdict = "meets" if fields.get("meets_target") else "misses"
+            return {"verdict": verdict, "whole_log_rule": True} | fields
         return fields
 
     @model_validator(mode="after")

@@ -1,140 +1,194 @@
 """A whole fleet on the whole log: as logged, and with the headroom on slower servers."""
 
 import math
-from collections import defaultdict
-from functools import cached_property, partial
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loratwin.core.parallel import in_parallel
-from loratwin.core.search.slo import Slo
-from loratwin.core.twin import Outcome
-from loratwin.core.workload import BASE_MODEL
+from loratwin.core.profile.schema import MOST_SLOWER
+from loratwin.core.search.bisection import highest_count
+from loratwin.core.twin.latency import tail_ms
 from loratwin.plan.demand import Demand
+from loratwin.plan.fleet import Fleet, Route, Stress
+from loratwin.plan.sizing import Problem
 from loratwin.plan.stored import Latencies
-from loratwin.plan.stretches import Stretch, stretches_of, upper_tail_ms
-from loratwin.plan.trial import Probe, Route, Trial, Worst
+from loratwin.plan.stretches import Finished, Stretch, stretches_in_turn, worst_stretches
+from loratwin.plan.trial import Probe
 
-_KEPT = np.dtype([("arrival_s", "f8"), ("adapter", "i4"), ("ttft_ms", "f4"), ("tpot_ms", "f4")])
-
-
-class ServerRun(NamedTuple):
-    stretches: list[Stretch]  # none if it does not finish every request
-    peak_kv_share: float
+_MOST_TIMELINE_POINTS = 1000
+# Growth is followed up to this many requests, or twice the log's, and to within this share.
+_MOST_GROWN_REQUESTS, _MOST_LOAD, _WITHIN = 4_000_000, 1000, 0.02
 
 
-class RouteRun(NamedTuple):
-    worst: Worst
-    servers: list[ServerRun]
+class Case(NamedTuple):
+    """One route under one stress, over all its draws."""
+
+    slo_ratio: float
+    number: int  # of the route in the fleet
+    route: Route  # that one, or what it is after a loss
+    stress: Stress
+    probe: Probe  # the worst
+    stretches: list[Stretch]  # none if some requests never finish
+    logged_stretches: list[Stretch]  # of the first draw alone
+    peak_kv_shares: NDArray
+    is_after_loss: bool
 
 
-class FleetRun(NamedTuple):
-    """At one load. Times are the log's own."""
+class Run(NamedTuple):
+    """The fleet under one stress. The figures are of all its requests together."""
 
-    load: float
-    routes: list[RouteRun]
-    stretches: list[Stretch]  # of all servers together
+    stress: Stress
+    cases: list[Case]
+    stretches: list[Stretch]  # the worst
+    timeline: list[Stretch]
     latencies: Latencies
     adapter_p99_ms: dict[int, float]
-    slo_ratio: float
-
-
-class Verdict:
-    """All requests together must meet the target in every stretch.
-
-    So must those of each route, unless the fleet `is_judged_together`.
-    """
-
-    def __init__(
-        self,
-        demand: Demand,
-        slo: Slo,
-        routes: list[Route],
-        scale: float = 1.0,
-        is_judged_together: bool = False,
-    ) -> None:
-        self.demand, self.slo, self.routes = demand, slo, routes
-        self.is_judged_together = is_judged_together
-        self._scale = scale
-
-    @cached_property
-    def runs(self) -> list[FleetRun]:
-        """As logged and profiled, and then with the headroom and the margin if there are any."""
-        cautious = (self._scale * (1 + self.slo.headroom), self.routes[0].servers.slower)
-        cases = list(dict.fromkeys([(self._scale, 0.0), cautious]))
-        if len(self.routes) == 1:
-            return in_parallel(lambda case: self._run_fleet(*case), cases)
-        return [self._run_fleet(*case) for case in cases]
-
-    def holds_when(self, slower: float) -> bool:
-        """Whether the target is met on servers that are so much slower than the profile."""
-        load = self._scale * (1 + self.slo.headroom)
-        return self.runs[0].slo_ratio <= 1 and self._run_fleet(load, slower).slo_ratio <= 1
 
     @property
     def slo_ratio(self) -> float:
-        return max(run.slo_ratio for run in self.runs)
+        of_cases = [case.slo_ratio for case in self.cases]
+        return max(of_cases + [stretch.slo_ratio for stretch in self.stretches])
 
-    def route_ratio(self, number: int) -> float:
-        return max(run.routes[number].worst.slo_ratio for run in self.runs)
 
-    def with_route(self, number: int, route: Route) -> "Verdict":
-        routes = [*self.routes[:number], route, *self.routes[number + 1 :]]
-        return Verdict(self.demand, self.slo, routes, self._scale, self.is_judged_together)
+class Verdict:
+    """Each route must meet the target in every stretch, and so must all requests together."""
 
-    def worst_route(self) -> tuple[int, FleetRun]:
-        """Its number, in the first run that misses, or else in the last."""
-        run = next((run for run in self.runs if run.slo_ratio > 1), self.runs[-1])
-        return max(range(len(run.routes)), key=lambda number: run.routes[number].worst), run
+    def __init__(self, problem: Problem, fleet: Fleet, scale: float = 1.0) -> None:
+        self.problem, self.fleet = problem, fleet
+        self.logged, self.loaded = Stress(scale), problem.stress.times(scale)
 
-    def _run_fleet(self, load: float, slower: float) -> FleetRun:
-        slowed = [route.slowed(slower) for route in self.routes]
-        routes, draws = zip(*in_parallel(partial(self._run_route, load), slowed), strict=True)
-        if not all(draws):
-            return FleetRun(load, list(routes), [], Latencies(), {}, math.inf)
-        ratios = [] if self.is_judged_together else [route.worst.slo_ratio for route in routes]
-        for draw in reversed(range(max(map(len, draws)))):  # the first gives the figures
-            requests = np.concatenate([its[draw % len(its)] for its in draws])
-            stretches = stretches_of(requests, self.slo, self.demand.window_s)
-            ratios += [stretch.slo_ratio for stretch in stretches]
-        del draws
-        latencies = latencies_of(requests["ttft_ms"], requests["tpot_ms"])
-        by_adapter = _p99_by_adapter(requests) if (load, slower) == (self._scale, 0) else {}
-        return FleetRun(load, list(routes), stretches, latencies, by_adapter, max(ratios))
+    @cached_property
+    def runs(self) -> list[Run]:
+        """As logged and profiled, and then with the headroom and the margin if there are any."""
+        stresses = list(dict.fromkeys([self.logged, self.loaded]))
+        is_one_route = len(self.fleet) == 1
+        return in_parallel(self._run, stresses) if is_one_route else list(map(self._run, stresses))
 
-    def _run_route(self, load: float, route: Route) -> tuple[RouteRun, list[NDArray]]:
-        """Also its requests in each draw that is needed, unless some never finish."""
-        trial, replicas = Trial(self.demand, self.slo, route.group, load), route.servers.replicas
-        worst, homes, kv_shares = Worst(0.0, trial.first_probe), [], np.zeros(replicas)
-        parts: dict[int, list[NDArray]] = defaultdict(list)
-        is_whole = True
-        for probe, outcome in trial.runs(route.servers):
-            worst = max(worst, trial.worst_in(outcome, probe))
-            if probe.in_laps or (probe.draw and not self.is_judged_together):
-                continue
-            is_whole &= outcome.status != "no_memory" and not outcome.unfinished
-            parts[probe.draw].append(_in_log_terms(outcome, trial, probe))
-            if outcome.per_replica is None:
-                kv_shares = np.maximum(kv_shares, outcome.peak_kv_share)
+    @property
+    def holds(self) -> bool:
+        return all(run.slo_ratio <= 1 for run in self.runs)
+
+    @property
+    def cases(self) -> list[Case]:
+        return [case for run in self.runs for case in run.cases]
+
+    @property
+    def worst(self) -> Case:
+        return max(self.cases, key=lambda case: case.slo_ratio)
+
+    def keys(self) -> dict[str, Any]:
+        """A plan's keys for the verdict, and for how much more the fleet would bear."""
+        (load, margin), holds = self.loaded, self.holds
+        margin_pct, most_pct = (
+            int(100 * margin + 1e-9),
+            int(100 * most_load(self.problem.demand) / load),
+        )
+        slower_range = (margin_pct + 1, int(100 * MOST_SLOWER)) if holds else (0, margin_pct - 1)
+        searches = [
+            (lambda pct: Stress(load, pct / 100), *slower_range),
+            (lambda pct: self.loaded.times(pct / 100), *((101, most_pct) if holds else (1, 99))),
+        ]
+        if self.runs[0].slo_ratio > 1:  # no speed that the margin covers would help
+            searches[0] = (searches[0][0], 0, -1)
+        slower_pct, traffic_pct = in_parallel(lambda search: self._highest(*search), searches)
+        is_unsure = slower_pct is not None
+        return {
+            "verdict": "meets" if holds else "unsure" if is_unsure else "misses",
+            "meets_target": holds,
+            "slower_tolerated": slower_pct / 100
+            if slower_pct is not None
+            else margin
+            if holds
+            else None,
+            "growth": round((traffic_pct or 100 * holds) / 100 - 1, 2),
+        }
+
+    def _highest(self, stress_at: Callable[[int], Stress], least: int, most: int) -> int | None:
+        """The most at which every route holds: sought on probes, and verified on the whole log."""
+        problem, is_rising = self.problem, self.holds
+        cases = sorted(self.runs[-1].cases, key=lambda case: -case.slo_ratio)
+        pending = [(case.route, [case.probe]) for case in cases]
+        found: int | None = most
+
+        def passes(route: Route, probes: list[Probe], pct: int) -> bool:
+            trial = problem.trial(route.group, stress_at(pct))
+            # The number of laps depends on the load.
+            own = dict.fromkeys(trial.busiest if probe.laps > 1 else probe for probe in probes)
+            return not trial.is_hopeless(route.servers.replicas) and all(
+                trial.ratio(route.servers, probe) <= 1 for probe in own
+            )
+
+        def first_miss(route: Route, pct: int) -> Probe | None:
+            return problem.trial(route.group, stress_at(pct)).first_miss(route.servers)
+
+        guess = least if is_rising else most
+        while True:
+            for route, probes in pending:
+                is_passed = lambda pct: passes(route, probes, pct)  # noqa: B023, E731
+                if (found := highest_count(is_passed, least, guess, most, _WITHIN)) is None:
+                    return None
+                most = guess = found
+            for place, (route, probes) in enumerate(pending):
+                if miss := first_miss(route, most):
+                    probes.append(miss)
+                    pending.insert(0, pending.pop(place))
+                    break
             else:
-                kv_shares = np.maximum(kv_shares, outcome.per_replica["peak_kv_share"])
-                homes.append(outcome.requests["replica"].astype(np.int16))
-        if not is_whole:
-            return RouteRun(worst, [ServerRun([], share) for share in kv_shares.tolist()]), []
-        draws = list(map(np.concatenate, parts.values()))
-        by_server = _split(draws[0], np.concatenate(homes), replicas) if homes else draws[:1]
-        stretches = [stretches_of(own, self.slo, self.demand.window_s) for own in by_server]
-        return RouteRun(worst, list(map(ServerRun, stretches, kv_shares.tolist()))), draws
+                return most
+            most = guess = most - math.ceil(_WITHIN * max(1, most))
+
+    def _run(self, stress: Stress) -> Run:
+        slo, stretch_s = self.problem.slo, self.problem.demand.stretch_s
+        duties = [
+            (number, each)
+            for number, route in enumerate(self.fleet)
+            for each in (route, *route.after_losses)
+        ]
+        tried = in_parallel(lambda duty: self._case(*duty, stress), duties)
+        cases, parts = (
+            [case for case, _ in tried],
+            [p for case, p in tried if not case.is_after_loss],
+        )
+        del tried
+        if any(part is None for part in parts):
+            return Run(stress, cases, [], [], Latencies(), {})
+        finished = Finished.merged(list(filter(None, parts)))
+        del parts
+        return Run(
+            stress,
+            cases,
+            worst_stretches(finished, slo, stretch_s) if len(self.fleet) > 1 else [],
+            _thinned(stretches_in_turn(finished, slo, stretch_s)),
+            latencies_of(finished.ttft_ms, finished.tpot_ms),
+            _p99_by_adapter(finished) if stress == self.logged else {},
+        )
+
+    def _case(self, number: int, route: Route, stress: Stress) -> tuple[Case, Finished | None]:
+        """Also the requests of the first draw, unless some never finish."""
+        results = self.problem.trial(route.group, stress).on_whole_log(route.servers)
+        first = next(results)
+        every = [first, *(result._replace(finished=None) for result in results)]
+        worst = max(every, key=lambda result: result.slo_ratio)
+        stretches = [each for result in every for each in result.stretches if worst.stretches]
+        figures = (worst.probe, stretches, first.stretches, first.peak_kv_shares)
+        is_after_loss = route is not self.fleet[number]
+        return Case(worst.slo_ratio, number, route, stress, *figures, is_after_loss), first.finished
+
+
+def most_load(demand: Demand) -> float:
+    return float(np.clip(_MOST_GROWN_REQUESTS / len(demand.log.requests.adapter), 2.4, _MOST_LOAD))
 
 
 def latencies_of(ttft_ms: NDArray, tpot_ms: NDArray) -> Latencies:
     """NaN is a latency that is not known."""
     ttft_ms, tpot_ms = ttft_ms[~np.isnan(ttft_ms)], tpot_ms[~np.isnan(tpot_ms)]
     return Latencies(
-        p50_ttft_ms=finite(upper_tail_ms(ttft_ms, 0.5)) if len(ttft_ms) else None,
-        p99_ttft_ms=finite(upper_tail_ms(ttft_ms)) if len(ttft_ms) else None,
+        p50_ttft_ms=finite(tail_ms(ttft_ms, 0, 0.5)) if len(ttft_ms) else None,
+        p99_ttft_ms=finite(tail_ms(ttft_ms, 0, 0.99)) if len(ttft_ms) else None,
         mean_tpot_ms=finite(float(tpot_ms.mean(dtype=float))) if len(tpot_ms) else None,
     )
 
@@ -143,20 +197,14 @@ def finite(latency_ms: float) -> float | None:
     return round(latency_ms, 2) if math.isfinite(latency_ms) else None
 
 
-def _in_log_terms(outcome: Outcome, trial: Trial, probe: Probe) -> NDArray:
-    requests, finished = np.empty(len(outcome.requests), _KEPT), outcome.requests
-    requests["arrival_s"] = finished["arrival_s"] * trial.load + probe.window.start_s
-    requests["adapter"] = trial.demand.numbers(trial.group)[finished["adapter"]]
-    requests["ttft_ms"], requests["tpot_ms"] = finished["ttft_ms"], finished["tpot_ms"]
-    return requests
+def _thinned(stretches: list[Stretch]) -> list[Stretch]:
+    """A long log keeps the worst of every few stretches."""
+    stride = len(stretches) // _MOST_TIMELINE_POINTS + 1
+    return [max(stretches[first : first + stride]) for first in range(0, len(stretches), stride)]
 
 
-def _p99_by_adapter(requests: NDArray) -> dict[int, float]:
-    keys = (requests["adapter"] - BASE_MODEL).astype(np.uint16)
-    by_adapter = enumerate(_split(requests["ttft_ms"], keys, int(keys.max()) + 1), BASE_MODEL)
-    return {adapter: upper_tail_ms(ttft_ms) for adapter, ttft_ms in by_adapter if len(ttft_ms)}
-
-
-def _split(values: NDArray, keys: NDArray, count: int) -> list[NDArray]:
-    ends = np.bincount(keys, minlength=count).cumsum()
-    return np.split(values[np.argsort(keys, kind="stable")], ends[:-1])
+def _p99_by_adapter(finished: Finished) -> dict[int, float]:
+    keys = (finished.adapter + 1).astype(np.uint16)
+    ttft_ms = finished.ttft_ms[np.argsort(keys, kind="stable")]
+    by_adapter = enumerate(np.split(ttft_ms, np.bincount(keys).cumsum()[:-1]), -1)
+    return {adapter: tail_ms(own_ms, 0, 0.99) for adapter, own_ms in by_adapter if len(own_ms)}

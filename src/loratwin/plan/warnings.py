@@ -11,7 +11,6 @@ from loratwin.core.search.cautions import (
 from loratwin.core.traces.log import TrafficLog
 from loratwin.core.traces.names import some_of
 from loratwin.core.units import format_duration, format_ms
-from loratwin.plan.demand import MAX_RUN_REQUESTS
 from loratwin.plan.stored import Check, Plan
 from loratwin.plan.stretches import LEAST_STRETCH_REQUESTS
 
@@ -64,20 +63,8 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
             f"The log is too short to show your traffic: {count:,} requests over "
             f"{format_duration(log.span_s)}. Give one that covers your busiest hour."
         )
-    stretches = [plan.stretch] if plan.layout == "pool" else [gpu.stretch for gpu in plan.gpus]
-    most = MAX_RUN_REQUESTS * (plan.scale if isinstance(plan, Check) else 1)
-    if any(stretch.rate_per_s * stretch.length_s > most for stretch in stretches):
-        warnings.append(
-            f"A server or pool gets over {MAX_RUN_REQUESTS:,} requests in its busiest stretch, "
-            "so it was judged on that many, where they come closest together."
-        )
-    if plan.meets_target and (missing := sum(not gpu.meets_target for gpu in plan.gpus)):
-        warnings.append(
-            f"All requests together meet the target, but those of {missing:,} of the servers do "
-            "not, and no placement was found in which they do. A pool may suit this log better."
-        )
     late = [a for a in plan.adapters if (a.p99_ttft_ms or 0) > plan.target.ttft_p99_ms]
-    if late and plan.meets_target:
+    if late and plan.meets_target and plan.whole_log_rule:
         warnings.append(
             f"The target holds for the requests as a whole, but p99 TTFT is above it for "
             f"{len(late):,} of the adapters."

@@ -5,16 +5,16 @@ from datetime import timedelta
 
 from loratwin.core.profile import Profile
 from loratwin.core.profile.margin import what_would_settle
-from loratwin.core.search.slo import Slo
 from loratwin.core.traces.log import TrafficLog
+from loratwin.core.traces.names import some_of
 from loratwin.core.traces.summary import describe_stretch
 from loratwin.core.units import format_duration, format_ms
-from loratwin.plan.baselines import BASELINES
+from loratwin.plan.compare import RULES
 from loratwin.plan.stored import Check, Latencies, Plan, StretchFigures
 
 _HEADINGS = (
     "Adapters", "max_loras", "max_lora_rank", "max_model_len",
-    "Requests/s", "p99 TTFT", "Mean TPOT",
+    "Requests/s", "Worst p99 TTFT", "Worst TPOT",
 )  # fmt: skip
 TYPE_HEADINGS = (
     "GPU type", "Price a GPU-hour", "GPUs", "Tensor parallel", "Batched tokens",
@@ -52,14 +52,30 @@ def verdict(plan: Plan) -> str:
 
 
 def verdict_lines(plan: Plan, profile: Profile) -> list[str]:
-    """The verdict, its basis, and for an unsure one the command that would settle it."""
-    lines = [f"{verdict(plan)} Latencies are simulated on {profile.name}.", plan.basis]
+    """The verdict, what it gives up, its basis, and if unsure the command that would settle it."""
+    lines = [f"{verdict(plan)} Latencies are simulated on {profile.name}."]
+    own = profile.engine.max_model_len
+    shortest = min((gpu.max_model_len or own for gpu in plan.gpus), default=own)
+    if shortest < own and not isinstance(plan, Check):
+        needed = plan.gpus_at_own_length
+        gain = (
+            f"which would take {counted(needed, 'GPU')}" if needed else "with which none was found"
+        )
+        lines.append(
+            f"The plan lowers max_model_len to {shortest:,}, so vLLM refuses longer requests. "
+            f"The model's own is {own:,}, {gain}."
+        )
+    lines.append(plan.basis)
     return [*lines, what_would_settle(profile)] if plan.verdict == "unsure" else lines
 
 
-def target_text(target: Slo) -> str:
+def target_text(plan: Plan) -> str:
+    target, each = (
+        plan.target,
+        " for each adapter" * (bool(plan.adapters) and not plan.whole_log_rule),
+    )
     return (
-        f"p99 TTFT ≤ {format_ms(target.ttft_p99_ms)}, mean TPOT ≤ "
+        f"p99 TTFT ≤ {format_ms(target.ttft_p99_ms)}{each}, mean TPOT ≤ "
         f"{format_ms(target.tpot_ms)} and a stable queue, with {target.headroom:.0%} headroom"
     )
 
@@ -77,8 +93,8 @@ def basis(plan: Plan, log: TrafficLog) -> str:
     return f"Judged on the whole log{scale}. Its busiest stretch is {busiest}, with {rate}."
 
 
-def findings(plan: Plan) -> dict[str, str]:
-    pairs = {"Target": target_text(plan.target)}
+def findings(plan: Plan, in_full: bool = True) -> dict[str, str]:
+    pairs = {"Target": target_text(plan)}
     if plan.layout == "pool" and len(plan.gpus) > 1:
         pairs["Layout"] = f"every server has every adapter, behind the router {plan.router}"
     if plan.spare and plan.meets_target:
@@ -93,18 +109,22 @@ def findings(plan: Plan) -> dict[str, str]:
         pairs["Simulated"] = _latencies(plan)
     if isinstance(plan, Check) and plan.measured:
         pairs["Measured in the log"] = _latencies(plan.measured)
-    if plan.with_headroom and plan.with_headroom.p99_ttft_ms is not None and caution(plan):
+    if in_full and caution(plan) and plan.with_headroom and plan.with_headroom.p99_ttft_ms:
         pairs[caution(plan).capitalize()] = _latencies(plan.with_headroom)
     if plan.worst_window:
         pairs["Worst stretch"] = _stretch_text(plan, plan.worst_window)
     for adapter in plan.adapters:
-        if adapter.name == plan.worst_adapter:
+        is_late = (adapter.p99_ttft_ms or 0) > plan.target.ttft_ms
+        if adapter.name == plan.worst_adapter and (in_full or is_late):
             pairs["Worst adapter"] = f"{adapter.name}, p99 TTFT {latency(adapter.p99_ttft_ms)}"
     if plan.slower_tolerated is not None:
         pairs["Tolerates"] = f"servers up to {plan.slower_tolerated:.0%} slower than the profile"
     if plan.meets_target and plan.slower and 0 < (plan.gpus_as_estimated or 0) < plan.total_gpus:
         fewer = counted(plan.gpus_as_estimated or 0, "GPU")
         pairs["Without the margin"] = f"{fewer} would do. A more exact profile needs less margin"
+    if short := sum(gpu.max_cpu_loras < len(gpu.adapters) for gpu in plan.gpus):
+        why = "" if isinstance(plan, Check) else ", since more would not fit --host-memory"
+        pairs["From disk"] = f"{counted(short, 'server')} must load some adapters from disk{why}"
     if plan.growth is not None:
         fits = f"{plan.growth:.0%} more"
         if plan.growth < 0:
@@ -116,7 +136,7 @@ def findings(plan: Plan) -> dict[str, str]:
     if isinstance(plan, Check) and (change := plan.best_change):
         where = "" if change.server is None else f" on {unit(plan)} {change.server}"
         outcome = "meets the target" if change.meets_target else "still misses the target"
-        pairs["Best single change"] = (
+        pairs["Best change"] = (
             f"{change.flag}{where}, which {outcome}. As logged: {_latencies(change)}"
         )
     return pairs
@@ -129,8 +149,8 @@ def caution(plan: Plan) -> str:
 
 
 def failing_first(plan: Plan) -> list[int]:
-    """The servers' numbers."""
-    return sorted(range(len(plan.gpus)), key=lambda number: plan.gpus[number].meets_target)
+    """The servers' numbers. A pool's first stands for all."""
+    return sorted(range(len(plan.distinct_gpus)), key=lambda number: plan.gpus[number].meets_target)
 
 
 def gpu_rows(plan: Plan) -> list[tuple[str, ...]]:
@@ -141,12 +161,12 @@ def other_ways(plan: Plan) -> dict[str, str]:
     """The GPUs that each needs."""
     if not plan.baselines:
         return {}
-    words, over = {rule.name: rule.in_words for rule in BASELINES}, f"over {plan.baselines_up_to}"
-    counts = {"The search alone": str(plan.search_gpus or "none found")}
-    counts |= {words.get(name, name): str(gpus or over) for name, gpus in plan.baselines.items()}
-    bare = " (with no spare)" * bool(plan.spare)
-    pool = {f"A pool behind the router {plan.router}": str(plan.pool_gpus or "none found")}
-    return pool | {way + bare: count for way, count in counts.items()}
+    bare, over = " (with no spare)" * bool(plan.spare), f"over {plan.baselines_up_to}"
+    return {
+        f"A pool behind the router {plan.router}": str(plan.pool_gpus or "none found"),
+        f"A placement{bare}": str(plan.search_gpus or "none found"),
+        **{RULES[name].in_words + bare: str(n or over) for name, n in plan.baselines.items()},
+    }
 
 
 def type_rows(plan: Plan) -> list[tuple[str, ...]]:
@@ -176,15 +196,17 @@ def _cell(value: float | None, form: str) -> str:
 
 def _gpu_row(number: int, plan: Plan) -> tuple[str, ...]:
     gpu, miss = plan.gpus[number], "unsure" if plan.verdict == "unsure" else "misses"
+    latencies_ms = gpu.judged_p99_ttft_ms, gpu.judged_mean_tpot_ms
     marks = [miss] * (not gpu.meets_target) + ["standby"] * bool(gpu.covers)
+    label = f"0–{len(plan.gpus) - 1}" if len(plan.gpus) > len(plan.distinct_gpus) else str(number)
     return (
-        f"{number} ({', '.join(marks)})" if marks else str(number),
+        f"{label} ({', '.join(marks)})" if marks else label,
         f"{len(gpu.adapters):,}" + (" + base" if gpu.base_model_weight else ""),
         str(gpu.max_loras),
         str(gpu.max_lora_rank) if gpu.adapters else "-",
         str(gpu.max_model_len or "default"),
         f"{gpu.stretch.rate_per_s:.3g}",
-        *("-" if ms is None else format_ms(ms) for ms in (gpu.p99_ttft_ms, gpu.mean_tpot_ms)),
+        *("-" if ms is None else format_ms(ms) for ms in latencies_ms),
     )
 
 
@@ -200,6 +222,11 @@ def _latencies(figures: Latencies | Plan) -> str:
 
 def _stretch_text(plan: Plan, stretch: StretchFigures) -> str:
     where = "" if stretch.server is None else f" on {unit(plan)} {stretch.server}"
+    if stretch.adapters:
+        return (
+            f"p99 TTFT over {format_ms(stretch.p99_ttft_ms)} for {some_of(stretch.adapters)}{where}"
+            f", in the whole log{f', {caution(plan)}' * stretch.has_headroom}"
+        )
     return (
         f"p99 TTFT {format_ms(stretch.p99_ttft_ms)} and mean TPOT {format_ms(stretch.mean_tpot_ms)}"
         f"{where}, in the {format_duration(stretch.length_s)} from "

@@ -9,6 +9,7 @@ from loratwin import InputError, Replay, ServerConfig, load_profile, simulate
 from loratwin.core.search import Slo
 from loratwin.core.traces import describe_traffic
 from loratwin.plan.demand import Demand
+from loratwin.plan.fleet import Stress
 from loratwin.plan.trial import Probe, Trial
 
 CHAINS = [[0, 1], [0, 2], [], [0, 2]]
@@ -88,8 +89,8 @@ def test_shared_prefix_is_each_adapters_own(read):
 
 def in_laps(log):
     demand = Demand(log, load_profile(LLAMA).with_prefix_caching(True), 600)
-    trial = Trial(demand, Slo(), demand.everything, 1.0)
-    return trial.replay(Probe(demand.whole, in_laps=True))
+    trial = Trial(demand, Slo(), demand.everything, Stress())
+    return trial.replay(Probe(laps=12))
 
 
 def test_planners_laps_neither_invent_nor_lose_hits(read):

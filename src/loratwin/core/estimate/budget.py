@@ -34,7 +34,7 @@ def memory_figures(
     )
     needed = profile.tokens_to_start()
     spare_gib = (memory.room_tokens(slots, max_rank) - needed) * gib_per_token
-    less_gib, more_gib = _doubt_gib(profile)
+    less_gib, more_gib = doubt_gib(profile)
     return {
         "slots": slots,
         "max_lora_rank": max_rank,
@@ -90,7 +90,7 @@ def no_start_warnings(profile: Profile) -> list[str]:
     ]
 
 
-def _doubt_gib(profile: Profile) -> tuple[float, float]:
+def doubt_gib(profile: Profile) -> tuple[float, float]:
     if profile.estimate:
         return profile.estimate.less_kv_gib, profile.estimate.more_kv_gib
     kv_gib = profile.memory.kv_tokens_without_slots * profile.kv_bytes_per_token / GIB

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,6 +83,21 @@ class TrafficLog:
             "The cached tokens may be system prompts or earlier turns of conversations, so both "
             "must meet the target; see --cached-tokens."
         )
+
+    @cached_property
+    def longest_tokens(self) -> int:
+        return int((self.requests.prompt_tokens + self.requests.output_tokens).max())
+
+    def numbered_by_traffic(self) -> "TrafficLog":
+        """The quietest adapter first. Ties go by rank and then by who came first, never by name."""
+        adapter, count = self.requests.adapter, len(self.names)
+        first_row = np.full(count + 1, len(adapter))
+        np.minimum.at(first_row, adapter, np.arange(len(adapter)))
+        order = np.lexsort((first_row[:-1], self.ranks, np.array(self.request_counts()[1:])))
+        numbers = np.append(order.argsort(), -1).astype(np.int32)
+        requests = self.requests._replace(adapter=numbers[adapter])
+        names = tuple(self.names[number] for number in order)
+        return replace(self, requests=requests, names=names, ranks=self.ranks[order])
 
     def request_counts(self) -> list[int]:
         """The base model's, and then each adapter's."""

@@ -1,7 +1,7 @@
 """Which adapter each row names, which names mean the base model, and which rows are wanted."""
 
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -25,7 +25,7 @@ _MAX_DISTINCT_NAMES = 50 * MAX_PLANNED_ADAPTERS
 @dataclass(frozen=True)
 class Naming:
     base_model: str
-    listed: Collection[str]  # by --adapters
+    listed: Mapping[str, float]  # by --adapters, with their ranks
     only: Sequence[str] = ()
     exclude: Sequence[str] = ()
     aliases: Sequence[str] = ()  # of the base model
@@ -35,6 +35,9 @@ class Naming:
         words = (*NOTHING, "false", model, model.rpartition("/")[2], *self.aliases)
         spellings = {name, name.lower(), (built_in(name) or [name])[0].lower()}
         return not spellings.isdisjoint(words) and name not in self.listed
+
+    def ranks_of(self, names: Sequence[str], logged: NDArray) -> NDArray:
+        return np.nan_to_num(list(map(self.listed.get, names, logged)))
 
     def is_wanted(self, name: str) -> bool:
         return (not self.only or _matches(name, self.only)) and not _matches(name, self.exclude)

@@ -17,7 +17,7 @@ from loratwin.core.traces.layouts import LATENCY_ROLES, MEAN_WORDS
 from loratwin.core.traces.log import TrafficLog
 from loratwin.core.traces.names import name_column, read_names
 from loratwin.core.traces.requests import KeptRows, Reading, servers_of
-from loratwin.core.traces.times import read_times, time_column
+from loratwin.core.traces.times import in_order, read_times, time_column
 from loratwin.core.units import format_duration
 from loratwin.core.workload import Requests
 from loratwin.core.workload.requests import MAX_TOKENS
@@ -76,8 +76,10 @@ def drawn_requests(
             f"Give a period with from 2 to {MAX_ROWS:,}."
         )
     generator = np.random.Generator(np.random.SFC64(0))
-    row, arrival_s = _drawn_arrivals(rates, start_s, held_s, generator)
     means = [numbers.real(rows[role].where(kept.mask), MAX_TOKENS) for role in _LENGTHS]
+    order = in_order(start_s, adapter, naming.ranks_of(names, ranks), rates, *np.nan_to_num(means))
+    row, arrival_s = _drawn_arrivals(rates[order], start_s[order], held_s[order], generator)
+    row = order.astype(np.int32)[row]
     whose = "the table's" if any(role in rows for role in _LENGTHS) else "the profile's"
     drawn = (
         f"Arrivals are drawn as Poisson, and lengths with ShareGPT's spread around {whose} means."

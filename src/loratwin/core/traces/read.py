@@ -75,7 +75,8 @@ def read_traffic(
         raise InputError(f"--cached-tokens is {cached_tokens!r}. Give {readings}.")
     known, notes = read_adapters(Path(adapters), profile, encoding) if adapters else ({}, [])
     planned = planned or {}
-    naming = Naming(profile.model.name, set(known), _listed(only), _listed(exclude), base_names)
+    ranks = {name: adapter.rank for name, adapter in known.items()}
+    naming = Naming(profile.model.name, ranks, _listed(only), _listed(exclude), base_names)
     require_servable({name: known[name] for name in known if naming.is_wanted(name)})
 
     ignored = {column_key(name) for each in _listed(ignore) for name in (each, *each.split(","))}

@@ -22,7 +22,13 @@ from loratwin.core.traces.names import (
     unwanted_rows,
 )
 from loratwin.core.traces.prefixes import with_logged_prefixes
-from loratwin.core.traces.times import TimeOptions, read_times, spread_rounded, time_column
+from loratwin.core.traces.times import (
+    TimeOptions,
+    in_order,
+    read_times,
+    spread_rounded,
+    time_column,
+)
 from loratwin.core.workload import Requests
 from loratwin.core.workload.requests import MAX_TOKENS
 
@@ -98,7 +104,8 @@ def logged_requests(rows: Rows, numbers: NumberReader, reading: Reading) -> Traf
     if idle := names_without_requests(rows, is_wanted & ~kept.mask, names, naming):
         notes.append(f"No usable row names {some_of(idle)}; to place one, list it in --adapters.")
     times = read_times(rows, time_column(rows).where(kept.mask), numbers, reading.times)
-    times = times if reading.times.is_exact else spread_rounded(times)
+    order = in_order(times.seconds, adapter, naming.ranks_of(names, ranks), prompt, output)
+    times = times if reading.times.is_exact else spread_rounded(times, order)
     if len(rows.keys) > 1 and times.started_at is None:
         notes.append("The files' times are taken to be on one clock.")
     requests = Requests(times.seconds, adapter, prompt, output)
@@ -106,7 +113,7 @@ def logged_requests(rows: Rows, numbers: NumberReader, reading: Reading) -> Traf
     requests, cached, prefix_notes = with_logged_prefixes(
         requests, cached, rows, kept.mask, numbers
     )
-    order = np.argsort(times.seconds, kind="stable")
+    order = order[np.argsort(times.seconds[order], kind="stable")]
     requests, span_s = requests.take(order), float(times.seconds.max())
     started_at, time_note = times[1:]
     del times, adapter, prompt, output  # a long log has no room for them twice

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
 from loratwin.core.errors import InputError
 from loratwin.core.tables.numbers import NumberReader
@@ -72,7 +73,29 @@ def read_times(rows: Rows, column: Column, numbers: NumberReader, options: TimeO
     return times
 
 
-def spread_rounded(times: Times) -> Times:
+def in_order(time_s: NDArray, adapter: NDArray, ranks: NDArray, *columns: NDArray) -> NDArray:
+    """The rows by time. Ties go by what the rows hold, so that neither names nor order matter."""
+    order = np.argsort(time_s, kind="stable")
+    is_new = np.diff(time_s[order], prepend=-np.inf, append=np.inf) > 0
+    if not len(tied := np.flatnonzero(~(is_new[:-1] & is_new[1:]))):
+        return order
+    contents = _hashed(time_s, *columns)
+    of_adapter = _hashed(np.bincount(adapter + 1, contents >> 40, len(ranks) + 1), [0, *ranks])
+    rows = order[tied]
+    keys = is_new.cumsum()[tied] << 32 | (contents[rows] ^ of_adapter[adapter[rows] + 1]) >> 32
+    order[tied] = rows[np.lexsort((adapter[rows], keys))]
+    return order
+
+
+def _hashed(*columns: ArrayLike) -> NDArray[np.int64]:
+    """A number of 63 bits for each row."""
+    mixed = np.uint64(0)
+    for column in columns:
+        mixed = pd.util.hash_array(np.asarray(column, float).view(np.uint64) ^ mixed)
+    return np.asarray(mixed >> 1).view(np.int64)
+
+
+def spread_rounded(times: Times, order: NDArray) -> Times:
     """Where a log drops the seconds, a minute's requests would otherwise arrive in one burst."""
     seconds = times.seconds
     if (seconds % 1).any():
@@ -83,7 +106,8 @@ def spread_rounded(times: Times) -> Times:
         is_crowded = len(seconds) > 5 * len(distinct) and (np.diff(distinct) == 1).any()
         note = " All are whole seconds, so each second's requests arrive at once."
         return times._replace(note=times.note + note * bool(is_crowded))
-    seconds = seconds + step_s * np.random.Generator(np.random.SFC64(0)).random(len(seconds))
+    seconds = seconds.copy()
+    seconds[order] += step_s * np.random.Generator(np.random.SFC64(0)).random(len(seconds))
     steps = "minutes" if step_s == 60 else f"steps of {format_duration(step_s)}"
     note = f" All are whole {steps}, so requests are spread at random within theirs"
     return Times(
@@ -133,11 +157,10 @@ def _from_numbers(rows: Rows, column: Column, values: NDArray, unit: str | None)
                 0, ", which is no epoch time. Give --time-unit or --time-format."
             )
     chosen = unit or next(iter(epoch_units), "s")
-    seconds = (values - first) * SECONDS_PER_UNIT[chosen]
+    # To the microsecond, which times since 1970 keep, so that the origin does not matter.
+    seconds = np.round((values - first) * SECONDS_PER_UNIT[chosen], 6)
     if chosen in epoch_units and (first_s := first * SECONDS_PER_UNIT[chosen]) > low_s:
-        return Times(
-            np.round(seconds, 6), _clock(first_s), f"Times are epoch {_UNIT_NAMES[chosen]}."
-        )
+        return Times(seconds, _clock(first_s), f"Times are epoch {_UNIT_NAMES[chosen]}.")
     return Times(seconds, None, f"Times are read as {_UNIT_NAMES[chosen]}; see --time-unit.")
 
 

@@ -105,25 +105,6 @@ def reusable_tokens(requests: Requests) -> NDArray[np.int32]:
     return tokens
 
 
-def joined_laps(laps: Sequence[Requests]) -> Requests:
-    """Repeats of some traffic, as one. Only system prompts are shared from one lap to the next."""
-    requests = Requests(*map(np.concatenate, zip(*laps, strict=True)))
-    each = [lap.prefixes for lap in laps if lap.prefixes is not None]
-    if not each:
-        return requests
-    strand, strands = np.concatenate([lap.strand for lap in each]), each[0].strands
-    if has_distinct_prefixes(laps[0]):
-        used = _with_ancestors(strand, strands)
-        shifts = np.arange(len(each), dtype=np.int32) * len(used)
-        own = np.repeat(shifts, [len(lap.strand) for lap in each])
-        strand = (strand > 0) * (used.searchsorted(strand) + own).astype(np.int32)
-        strands = np.tile(strands[used], len(each))
-        parent = used.searchsorted(strands["parent"])
-        strands["parent"] = (parent > 0) * (parent + shifts.repeat(len(used)))
-    shared_tokens = np.concatenate([lap.shared_tokens for lap in each])
-    return requests.with_prefixes(Prefixes(strand, shared_tokens, strands))
-
-
 def _with_ancestors(strand: NDArray, strands: NDArray) -> NDArray:
     is_used = np.zeros(len(strands), bool)
     is_used[0] = True

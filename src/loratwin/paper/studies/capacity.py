@@ -6,12 +6,15 @@ from itertools import product
 
 import pandas as pd
 
+from loratwin.core.search.bisection import highest_count
 from loratwin.core.twin import Outcome
 from loratwin.core.twin.mechanisms.base import Mechanism
 from loratwin.paper.studies import study
 from loratwin.paper.studies.logs import Mix
 from loratwin.paper.studies.study import Context
-from loratwin.plan.search import highest_load
+
+# Rates are sought in thousandths of a mix's own, to within this share.
+_PARTS, _WITHIN = 1000, 0.04
 
 
 def capacity_by_slots(
@@ -25,18 +28,19 @@ def capacity_by_slots(
     profile, rows = context.llama, []
 
     @cache
-    def outcome(variant: str, seed: int, slots: int, load: float) -> Outcome:
-        scaled = mix._replace(rate_per_s=load * mix.rate_per_s)
+    def outcome(variant: str, seed: int, slots: int, load: int) -> Outcome:
+        scaled = mix._replace(rate_per_s=load / _PARTS * mix.rate_per_s)
         traffic = scaled.workload(profile.lengths, context.duration_s, seed)
         return study.run_warm(profile, traffic, slots, mechanisms=variants[variant])
 
     for variant, seed in product(variants, context.seeds):
-        load = 1.0
+        load = _PARTS
         for slots in slot_counts:
             cell = (variant, seed, slots)
             if outcome(*cell, load).status == "no_memory":
                 break
-            if found := highest_load(lambda x, cell=cell: is_accepted(outcome(*cell, x)), load):  # type: ignore[misc]
+            fits = lambda load: is_accepted(outcome(*cell, load))  # noqa: B023, E731
+            if found := highest_count(fits, 1, load, _PARTS**2, _WITHIN):
                 load, figures = found, outcome(*cell, found).summary()
                 rows.append({"variant": variant, "seed": seed, "slots": slots} | figures)
             outcome.cache_clear()

@@ -13,9 +13,10 @@ from loratwin.paper.report.provenance import simulated
 from loratwin.paper.studies.logs import Mix
 from loratwin.paper.studies.study import Context, Finding
 from loratwin.plan import make_plan
-from loratwin.plan.baselines import BASELINES
-from loratwin.plan.demand import DEFAULT_WINDOW_S, Demand
-from loratwin.plan.evaluator import GpuEvaluator
+from loratwin.plan.compare import RULES
+from loratwin.plan.demand import DEFAULT_STRETCH_S
+from loratwin.plan.planner import Goal
+from loratwin.plan.sizing import Sizer
 
 _MIXED = (8, 8, 16, 16, 32, 64)
 WORKLOADS = {
@@ -31,23 +32,23 @@ SMALL_WORKLOADS = {
     "6 bursty": Mix(6, 60, zipf=0.3, ranks=(8, 128), gap_cv=3),
 }
 PLANNER, EXHAUSTIVE, BOUND = "Planner", "Exhaustive", "Lower bound"
-SEARCH, POOL = "Search alone", "Pool"
+POOL = "Pool"
 
 
 def run(context: Context) -> Finding:
     profile, rows = context.llama, []
     for name, mix in (WORKLOADS | SMALL_WORKLOADS).items():
-        log = mix.log(profile, min(DEFAULT_WINDOW_S, context.duration_s), context.seeds[0])
-        plan = make_plan(profile, log, slower=0)
+        log = mix.log(profile, min(DEFAULT_STRETCH_S, context.duration_s), context.seeds[0])
+        plan = make_plan(profile, log, slower=0, compare=True)
         row: dict[str, object] = {"workload": name, PLANNER: len(plan.gpus), **plan.baselines}
-        row |= {SEARCH: plan.search_gpus, POOL: plan.pool_gpus}
+        row |= {POOL: plan.pool_gpus}
         if name in SMALL_WORKLOADS:
             row[EXHAUSTIVE] = fewest_gpus_exhaustive(profile, log, Slo())
         rows.append(row | {BOUND: plan.lower_bound_gpus, "searched_up_to": plan.baselines_up_to})
     table = pd.DataFrame(rows).convert_dtypes()
-    untuned = table[[baseline.name for baseline in BASELINES if baseline.slots]].min(axis=1)
+    untuned = table[[name for name, rule in RULES.items() if rule.slots]].min(axis=1)
     table["saved_pct"] = 100 * (1 - table[PLANNER] / untuned)
-    methods = [PLANNER, *(baseline.name for baseline in BASELINES), BOUND]
+    methods = [PLANNER, *RULES, BOUND]
     data = table[table.workload.isin(WORKLOADS)].melt(
         ["workload", "searched_up_to"], methods, "method", "gpus"
     )
@@ -64,12 +65,11 @@ def run(context: Context) -> Finding:
     provenance = (
         f"{simulated(profile)} Made-up traffic, at p99 TTFT ≤ 2 s and mean TPOT ≤ 100 ms with "
         f"{Slo().headroom:.0%} headroom. A rule without a count needs more GPUs than were tried. "
-        "The search alone is the planner before it adopts a rule that does better. A pool has "
-        "every adapter on every GPU, behind the scorers. Exhaustive search tries every partition, "
-        "and splits no adapter."
+        "A pool has every adapter on every GPU, behind the scorers. Exhaustive search tries every "
+        "partition, and splits no adapter."
     )
     headings = {"workload": "Workload"} | {
-        name: name for name in (PLANNER, SEARCH, *methods[1:], POOL, EXHAUSTIVE)
+        name: name for name in (PLANNER, *methods[1:], POOL, EXHAUSTIVE)
     }
     headings |= {"searched_up_to": "Tried up to", "saved_pct": "Saved on best untuned (%)"}
     return Finding(figure, data, table, provenance, headings)
@@ -77,14 +77,14 @@ def run(context: Context) -> Finding:
 
 def fewest_gpus_exhaustive(profile: Profile, log: TrafficLog, slo: Slo) -> float | None:
     """Over every partition of the adapters and every number of slots; None if none works."""
-    evaluator = GpuEvaluator(profile, Demand(log, profile, DEFAULT_WINDOW_S), slo)
-    shares, load = evaluator.demand.everything, 1 + slo.headroom
+    sizer = Sizer(Goal(slo, slower=0).problem(profile, log))
+    shares, stress = sizer.demand.everything, sizer.problem.stress
 
     @cache
     def fits(members: int) -> bool:
         group = tuple(share for i, share in enumerate(shares) if members >> i & 1)
-        counts = range(evaluator.most_slots(group), 0, -1)
-        return any(evaluator.passes(group, slots, load) for slots in counts)
+        counts = range(sizer.most_slots(group), 0, -1)
+        return any(sizer.passes(group, slots, stress) for slots in counts)
 
     @cache
     def fewest(left: int) -> float:

@@ -8,12 +8,11 @@ from loratwin.core.twin.routers import Scorers
 from loratwin.plan.deploy.flags import FIRST_PORT, server_flags
 from loratwin.plan.deploy.script import heading, vllm_release, warm_up_code
 from loratwin.plan.deploy.yaml_text import Quoted, yaml_text
+from loratwin.plan.sizing import PROCESSES_GIB, SHARED_MEMORY_GIB
 from loratwin.plan.stored import GpuPlan, Plan
 
 _FILTER = "utilization-detector"
 _ADAPTERS = "adapters"  # the volume's claim, and its folder
-# An allowance for each GPU's worker and the API server, beside the pinned adapters.
-_PROCESSES_GIB, _SHARED_MEMORY_GIB = 12, 2
 _CPUS_PER_GPU, _CPUS_PER_SERVER = 1, 3
 _LONGEST_PULL_S, _LONGEST_START_S, _WARM_UP_S_EACH, _PROBE_EVERY_S = 1200, 1800, 2, 10
 
@@ -127,7 +126,7 @@ def _pod(plan: Plan, profile: Profile, gpu: GpuPlan) -> dict:
         "livenessProbe": probe | {"failureThreshold": 6},
         "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
     }
-    shared = {"medium": "Memory", "sizeLimit": f"{_SHARED_MEMORY_GIB * plan.gpus_per_server}Gi"}
+    shared = {"medium": "Memory", "sizeLimit": f"{SHARED_MEMORY_GIB * plan.gpus_per_server}Gi"}
     volumes: list[dict] = [{"name": "shm", "emptyDir": shared}]
     if gpu.adapters:
         mount = {"name": _ADAPTERS, "mountPath": f"/{_ADAPTERS}", "readOnly": True}
@@ -139,8 +138,9 @@ def _pod(plan: Plan, profile: Profile, gpu: GpuPlan) -> dict:
 
 def _resources(plan: Plan, profile: Profile, gpu: GpuPlan) -> dict:
     names, gpus = set(gpu.adapters), plan.gpus_per_server
-    ranks = [adapter.rank for adapter in plan.adapters if adapter.name in names]
-    host_gib = math.ceil(pinned_gib(profile, ranks) + gpus * (_PROCESSES_GIB + _SHARED_MEMORY_GIB))
+    ranks = sorted(adapter.rank for adapter in plan.adapters if adapter.name in names)
+    ranks = ranks[::-1][: gpu.max_cpu_loras]
+    host_gib = math.ceil(pinned_gib(profile, ranks) + gpus * (PROCESSES_GIB + SHARED_MEMORY_GIB))
     needs = {"nvidia.com/gpu": gpus, "memory": f"{host_gib}Gi"}
     cpus = _CPUS_PER_SERVER + _CPUS_PER_GPU * gpus
     return {"requests": needs | {"cpu": cpus}, "limits": needs}

@@ -31,7 +31,7 @@ def serve_script(plan: Plan, profile: Profile) -> str:
 def heading(plan: Plan, profile: Profile) -> list[str]:
     return [
         f"{verdict(plan)} Simulated on the profile {plan.profile!r}.",
-        f"The target: {target_text(plan.target)}.",
+        f"The target: {target_text(plan)}.",
         f"It is for vLLM {vllm_release(profile)}.",
         *([plan.basis] if plan.basis else []),
     ]

@@ -16,7 +16,6 @@ from loratwin.plan.stored import GpuPlan, Plan
 from loratwin.plan.verdict import latencies_of
 from loratwin.plan.wording import caution, counted, unit
 
-MOST_PANELS = 6
 _TIME_BINS = 200
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.10g}")
 _WIDTH_IN = 9.0
@@ -76,8 +75,7 @@ def slots_svg(plan: Plan) -> str:
     """For the GPUs that miss, and then those with the most adapters."""
     gpus = plan.distinct_gpus
     numbers = [number for number, gpu in enumerate(gpus) if gpu.slot_curve]
-    numbers.sort(key=lambda number: (gpus[number].meets_target, -len(gpus[number].adapters)))
-    numbers = sorted(numbers[:MOST_PANELS], key=lambda number: (gpus[number].meets_target, number))
+    numbers.sort(key=lambda number: gpus[number].meets_target)
     if not numbers:
         return ""
     columns = min(3, len(numbers))

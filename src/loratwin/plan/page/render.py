@@ -8,6 +8,7 @@ from loratwin.core.profile import Profile
 from loratwin.core.traces import TrafficLog, describe_traffic
 from loratwin.plan import wording
 from loratwin.plan.deploy import serve_words
+from loratwin.plan.document import MOST_CURVES
 from loratwin.plan.page import charts
 from loratwin.plan.stored import Check, GpuPlan, Plan
 from loratwin.plan.warnings import NOT_MODELLED
@@ -34,7 +35,7 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
         traffic_svg=charts.traffic_svg(plan, log),
         slots_svg=charts.slots_svg(plan),
         adapters_svg=charts.adapters_svg(plan),
-        most_panels=charts.MOST_PANELS,
+        most_panels=MOST_CURVES,
         memory={n: _memory_gib(profile, plan.gpus[n]) for n in wording.failing_first(plan)},
         adapters=sorted(plan.adapters, key=lambda adapter: -(adapter.p99_ttft_ms or 0)),
         homes=homes,

@@ -1,6 +1,7 @@
 """The requests that one GPU of a plan should get, kept beside the plan for `loratwin replay`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,11 @@ from loratwin.core.errors import InputError
 from loratwin.core.profile import Profile
 from loratwin.core.storage.files import atomic_path
 from loratwin.core.traces.log import TrafficLog
-from loratwin.core.twin import Outcome, ServerConfig, simulate
-from loratwin.core.workload import Replay, Requests
+from loratwin.core.twin import Outcome, simulate
+from loratwin.core.workload import BASE_MODEL, Replay, Requests
 from loratwin.core.workload.prefixes import NO_STRANDS, STRAND, compacted
 from loratwin.core.workload.requests import Prefixes
-from loratwin.plan.demand import Demand, Window
+from loratwin.plan.demand import Demand
 from loratwin.plan.earlier import groups_of
 from loratwin.plan.stored import GpuPlan, Plan
 
@@ -33,10 +34,17 @@ def save_requests(plan: Plan, profile: Profile, log: TrafficLog, path: Path) -> 
     """
     demand = Demand(log, profile, plan.stretch.length_s)
     groups = groups_of(plan.gpus, demand)
+    numbers = {name: number for number, name in enumerate(demand.log.names)}
     schema = pa.schema([*REQUESTS_SCHEMA, *(pa.field(n, pa.int32()) for n in _PREFIX_COLUMNS)])
     with atomic_path(path) as scratch, pq.ParquetWriter(scratch, schema) as writer:
         for number, (gpu, group) in enumerate(zip(plan.gpus, groups, strict=True)):
-            requests = demand.requests(group, Window(gpu.stretch.start_s, gpu.stretch.length_s))
+            start_s = gpu.stretch.start_s
+            requests = demand.requests(group, start_s, start_s + gpu.stretch.length_s)
+            own = np.full(len(numbers) + 1, BASE_MODEL, np.int32)
+            own[[numbers[name] for name in gpu.adapters]] = range(len(gpu.adapters))
+            requests = requests._replace(
+                arrival_s=requests.arrival_s - start_s, adapter=own[requests.adapter]
+            )
             zeros = np.zeros(len(requests.adapter), np.int32)
             *shared, strands = compacted(requests.prefixes or Prefixes(zeros, zeros, NO_STRANDS))
             writer.write_table(pa.table([zeros + number, *requests, *shared], schema=schema))
@@ -71,10 +79,6 @@ def load_requests(plan: Plan, path: Path, number: int, duration_s: float | None)
 
 
 def predict(gpu: GpuPlan, profile: Profile, replay: Replay, slots: int | None) -> Outcome:
-    server = ServerConfig(
-        gpu.max_loras if slots is None else slots,
-        max_rank=gpu.max_lora_rank,
-        max_model_len=gpu.max_model_len,
-        cold_start=False,
-    )
-    return simulate(profile, replay, server)
+    slots = gpu.max_loras if slots is None else slots
+    config = replace(gpu.config, slots=slots, cpu_slots=max(slots, gpu.max_cpu_loras) or None)
+    return simulate(profile, replay, config)

@@ -1,0 +1,62 @@
+"""Printing a plan or a check: the answer first, and the rest on request."""
+
+import shlex
+from pathlib import Path
+
+from loratwin.cli import output
+from loratwin.core.profile import Profile
+from loratwin.core.progress import note
+from loratwin.core.traces import TrafficLog, describe_traffic
+from loratwin.plan import wording
+from loratwin.plan.deploy import serve_words
+from loratwin.plan.stored import Check, Plan
+from loratwin.plan.warnings import NOT_MODELLED
+
+_PRINTED_ROWS, _PRINTED_ADAPTERS = 8, 6
+# Of what was read, these bear most on whether the answer can be trusted.
+_ALWAYS_OF_TRAFFIC = ("Read", "Left out", "Assumed")
+
+
+def print_answer(
+    plan: Plan, profile: Profile, log: TrafficLog, folder: Path, as_json: bool, is_verbose: bool
+) -> None:
+    """With `as_json`, the words go to standard error."""
+    say, traffic = note if as_json else print, describe_traffic(log)
+    if not is_verbose:
+        traffic = {key: traffic[key] for key in _ALWAYS_OF_TRAFFIC if traffic[key] != "nothing"}
+    say("\n".join([*wording.verdict_lines(plan, profile), ""]))
+    if as_json:
+        output.print_json(plan.model_dump())
+        output.print_pairs(traffic, say)
+    else:
+        _print_tables(plan, is_verbose)
+        output.print_pairs(wording.findings(plan, is_verbose) | traffic)
+        if counts := wording.other_ways(plan):
+            print()
+            output.print_table([("Other ways to meet the target", "GPUs"), *counts.items()])
+        if not isinstance(plan, Check) and (is_verbose or len(plan.distinct_gpus) == 1):
+            _print_serve_lines(plan, profile, folder)
+    if is_verbose:
+        say(f"\n{wording.basis(plan, log)} {NOT_MODELLED}")
+    output.print_warnings(plan.warnings)
+
+
+def _print_tables(plan: Plan, is_verbose: bool) -> None:
+    if plan.gpu_types:
+        output.print_table([wording.TYPE_HEADINGS, *wording.type_rows(plan)])
+        print(*wording.type_notes(plan), "", sep="\n")
+    if rows := wording.gpu_rows(plan):
+        shown = rows if is_verbose or len(rows) <= _PRINTED_ROWS + 1 else rows[:_PRINTED_ROWS]
+        output.print_table([wording.gpu_headings(plan), *shown])
+        more = len(rows) - len(shown)
+        print(f"and {more:,} more: see the report, or give --verbose\n" if more else "")
+
+
+def _print_serve_lines(plan: Plan, profile: Profile, folder: Path) -> None:
+    for number, gpu in enumerate(plan.distinct_gpus):
+        words, adapters = serve_words(plan, profile, number), len(gpu.adapters)
+        if adapters <= _PRINTED_ADAPTERS:
+            print(f"\n{shlex.join(words)}")
+        else:
+            flags = shlex.join(words[:-adapters])
+            print(f"\n{flags} ...  # {adapters:,} adapters, in {folder / 'serve.sh'}")

@@ -1,0 +1,70 @@
+"""Simple rules for placing adapters, each given the fewest servers at which it meets the target."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from loratwin.core.parallel import in_parallel
+from loratwin.plan.demand import Demand
+from loratwin.plan.shares import AdapterShare, Group, Placement, dealt_by_size, group_of
+from loratwin.plan.sizing import Problem, Sizer
+
+
+def round_robin(demand: Demand, servers: int) -> Placement:
+    """In the order of their names."""
+    shares = sorted(demand.everything, key=demand.name)
+    return [group_of(shares[first::servers]) for first in range(servers)]
+
+
+def by_memory(demand: Demand, servers: int) -> Placement:
+    """In order of rank, an equal share of slot memory for each server, whatever the traffic."""
+    shares = sorted(demand.everything, key=lambda share: (-demand.rank(share), demand.name(share)))
+    total, placed = sum(map(demand.rank, shares)) + 1, 0
+    groups: list[list[AdapterShare]] = [[] for _ in range(servers)]
+    for share in shares:
+        groups[placed * servers // total].append(share)
+        placed += demand.rank(share)
+    return list(map(group_of, groups))
+
+
+def by_demand(demand: Demand, servers: int) -> Placement:
+    return dealt_by_size(demand.everything, demand.size, servers)
+
+
+class Rule(NamedTuple):
+    in_words: str
+    place: Callable[[Demand, int], Placement]
+    slots: float | None  # the most that a server gets, or None to let the twin tune them
+
+    def fewest_servers(self, problem: Problem, most: int) -> int | None:
+        sizer, demand, stress = Sizer(problem), problem.demand, problem.stress
+
+        def serves(group: Group) -> bool:
+            if self.slots is None:
+                return sizer.slots_that_fit(group, stress) is not None
+            slots = int(min(self.slots, len(demand.adapters(group))))
+            return slots <= sizer.most_slots(group) and sizer.passes(group, slots, stress)
+
+        for servers in range(demand.lower_bound(stress.load), most + 1):
+            groups = list(filter(None, self.place(demand, servers)))
+            if all(map(serves, sorted(groups, key=lambda group: -demand.size(*group)))):
+                return len(groups)
+        return None
+
+
+# By the names that plans store.
+RULES = {
+    "Round-robin, G = N": Rule("Dealt in turn, a slot for each adapter", round_robin, math.inf),
+    "Round-robin, G = 8": Rule("Dealt in turn, 8 slots", round_robin, 8),
+    "By memory, G = N": Rule("Equal memory, a slot for each adapter", by_memory, math.inf),
+    "By demand, G = N": Rule("Equal traffic, a slot for each adapter", by_demand, math.inf),
+    "Round-robin, best G": Rule("Dealt in turn, slots tuned", round_robin, None),
+}
+
+
+def simple_rules(problem: Problem, most: int) -> dict[str, int | None]:
+    """They may lower `max_model_len`, since a slot for each adapter often needs that."""
+    problem = replace(problem, may_shorten=True)
+    counts = in_parallel(lambda rule: rule.fewest_servers(problem, most), list(RULES.values()))
+    return dict(zip(RULES, counts, strict=True))
