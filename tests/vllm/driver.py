@@ -36,6 +36,10 @@ MODEL = {
 def model_config(folder):
     if IS_0_8:
         return SimpleNamespace(is_multimodal_model=False)
+    from vllm.model_executor.models import registry
+
+    # vLLM would inspect the model's class in a new process, which imports everything again.
+    registry._run_in_subprocess = lambda inspect: inspect()
     Path(folder, "config.json").write_text(json.dumps(MODEL))
     return config.ModelConfig(model=folder, dtype="float16", skip_tokenizer_init=True)
 
