@@ -118,7 +118,7 @@ def profile(tmp_path_factory):
     folder = tmp_path_factory.mktemp("async")
     server = MadeUpServer(folder)
     settings = ProfilingSettings(model="micro", device="cpu", vllm=sys.executable)
-    effort = start_plan.effort_of(ProfilingSettings())._replace(run_s=60, probe_s=20, repeats=1)
+    effort = start_plan.effort_of(ProfilingSettings())._replace(run_s=30, probe_s=9, repeats=1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(start_plan._EFFORTS, ("cpu", "standard"), effort)
         patch.setattr(tempfile, "tempdir", str(folder))  # its own device lock
