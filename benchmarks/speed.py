@@ -43,12 +43,12 @@ CASES += [Case(4000, 64), Case(4000, 64, hours=10)]
 
 
 def timed(run: Callable[[], lt.Outcome], seconds: float) -> tuple[float, int]:
-    """The median seconds of a run, and its requests. The first run only warms up."""
+    """The median CPU seconds of a run, and its requests. The first run only warms up."""
     times_s: list[float] = []
     while len(times_s) < 4 or sum(times_s[1:]) < seconds:
-        start_s = time.perf_counter()
+        start_s = time.process_time()
         arrived = int(run().summary()["arrived"])
-        times_s.append(time.perf_counter() - start_s)
+        times_s.append(time.process_time() - start_s)
     return statistics.median(times_s[1:]), arrived
 
 

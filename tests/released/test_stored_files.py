@@ -8,8 +8,8 @@ import pytest
 from support.toy import LLAMA
 
 from loratwin import Scenario, load_plan, load_profile
+from loratwin.core.profile.costs import NO_PHYSICS
 from loratwin.core.profile.margin import margin_of
-from loratwin.core.profile.physics import NO_PHYSICS
 from loratwin.core.storage.files import read_document
 from loratwin.learn import load_model
 from loratwin.measure import Measurements

@@ -68,6 +68,7 @@ class Timings(NamedTuple):
             return np.nan
         if name == THROUGHPUT:
             return output_tokens / (values.max() - self.arrival_s.min())
+        # Interpolated and over finished requests, as in the benchmarks that it is compared with.
         return values.mean() if statistic == "mean" else np.percentile(values, int(statistic[1:]))
 
 

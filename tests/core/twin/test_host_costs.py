@@ -5,7 +5,7 @@ from support.toy import replay, toy_profile
 
 from loratwin import ServerConfig, simulate
 from loratwin.core.profile import LoadCosts
-from loratwin.core.profile.physics import HostCosts, Physics
+from loratwin.core.profile.costs import HostCosts, Physics
 
 
 def last_end_s(rows, server, is_async=False, load=None, ranks=(8,) * 4, **host):

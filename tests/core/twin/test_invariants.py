@@ -14,34 +14,26 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
-def test_blocks_are_conserved(case):
+def test_blocks_are_conserved_and_no_limit_is_ever_exceeded(case):
     profile, traffic, server = case
     for replica in paused_replicas(profile, traffic, server):
-        tokens = [computed_tokens(replica, request) for request in running_requests(replica)]
+        running = running_requests(replica)
+        tokens = [computed_tokens(replica, request) for request in running]
         held = sum(math.ceil(count / profile.engine.block_tokens) for count in tokens)
         held -= blocks_shared_twice(replica)
-        is_running = replica.adapters["running"] > 0
-        held += replica.adapter_options["pool_blocks"][
-            is_running[: len(replica.adapter_options)]
-        ].sum()
+        is_running = replica.adapters["running"][: len(replica.adapter_options)] > 0
+        held += replica.adapter_options["pool_blocks"][is_running].sum()
         assert replica.options["idle_blocks"] <= replica.kv_cache["free_blocks"]
         assert 0 <= replica.kv_cache["free_blocks"] == replica.limits["blocks"] - held
 
-
-def test_no_limit_is_ever_exceeded(case):
-    profile, traffic, server = case
-    for replica in paused_replicas(profile, traffic, server):
-        running, tiers = (
-            running_requests(replica),
-            replica.adapters["tier"][1 : -idle_adapters.ANCHORS],
-        )
+        tiers = replica.adapters["tier"][1 : -idle_adapters.ANCHORS].tolist()
         in_batch = {r["adapter"] for r in running if not is_finishing(replica, r)} - {0}
         assert all(tiers[adapter - 1] == idle_adapters.GPU for adapter in in_batch)
-        assert (tiers == idle_adapters.GPU).sum() <= server.slots
-        assert (tiers != idle_adapters.DISK).sum() <= server.cpu_slots
+        assert tiers.count(idle_adapters.GPU) <= server.slots
+        assert len(tiers) - tiers.count(idle_adapters.DISK) <= server.cpu_slots
         assert len(running) <= profile.engine.max_sequences
-        tokens = replica.step["decode_tokens"] + replica.step["prefill_tokens"]
-        assert tokens <= profile.engine.max_batched_tokens
+        step_tokens = replica.step["decode_tokens"] + replica.step["prefill_tokens"]
+        assert step_tokens <= profile.engine.max_batched_tokens
 
 
 def test_requests_and_tokens_are_conserved(case):
@@ -55,6 +47,7 @@ def test_requests_and_tokens_are_conserved(case):
     assert outcome.offered_tok_s * outcome.duration_s == pytest.approx(offered_tokens)
     if traffic.duration_s is None:
         assert outcome.unfinished == outcome.turned_away
+    assert len(outcome.open_arrival_s) == outcome.unfinished - outcome.turned_away
     if outcome.unfinished == 0:
         assert outcome.total_tok_s == pytest.approx(outcome.offered_tok_s)
 

@@ -1,5 +1,7 @@
 """Each mechanism on a case small enough for paper. Every step takes a second."""
 
+from functools import cache
+
 import pytest
 from support.random_cases import ACTIVE, random_case, with_mechanism
 from support.toy import replay, toy_profile
@@ -9,6 +11,7 @@ from loratwin.core.profile import LoadCosts, StepCosts
 from loratwin.core.twin import ServerConfig, simulate
 from loratwin.core.twin.mechanisms.catalogue import MECHANISMS, mechanism
 
+case_of = cache(random_case)
 NEUTRAL = (
     *("eviction:policy=vllm", "prefetch:enabled=false", "pool:enabled=false"),
     *("resident-first:enabled=false", "ageing:max_wait_s=1e9", "feedback:quantum_s=1e9"),
@@ -27,8 +30,9 @@ def ttft_s(outcome):
     return (requests["ttft_ms"].astype(float) / 1000).round(3).tolist()
 
 
+@cache
 def latencies(seed, text):
-    return simulate(*with_mechanism(random_case(seed), text)).requests["e2e_ms"].tolist()
+    return simulate(*with_mechanism(case_of(seed), text)).requests["e2e_ms"].tolist()
 
 
 def test_every_mechanism_has_a_neutral_and_an_active_setting():

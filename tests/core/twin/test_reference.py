@@ -1,28 +1,23 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support.random_cases import random_case
 from support.reference import Reference
 from support.tracing import trace
 
 from loratwin.core.twin import simulate
 
-cases = given(st.integers(0, 2**32).map(random_case))
-quick = settings(max_examples=300, derandomize=True, deadline=None, database=None)
+
+@pytest.mark.parametrize("first_seed", range(0, 300, 50))
+def test_every_step_and_an_unpaused_run_match_the_reference(first_seed):
+    for seed in range(first_seed, first_seed + 50):
+        case = random_case(seed)
+        reference = Reference(*case)
+        assert trace(*case) == reference.steps, f"seed {seed}"
+        assert_same_outcome(simulate(*case), reference, case[0])
 
 
-@quick
-@cases
-def test_every_step_matches_the_reference(case):
-    assert trace(*case) == Reference(*case).steps
-
-
-@quick
-@cases
-def test_an_unpaused_run_gives_the_reference_latencies(case):
-    outcome, reference = simulate(*case), Reference(*case)
-    frontend_s = case[0].step.frontend_ms / 1000
+def assert_same_outcome(outcome, reference, profile):
+    frontend_s = profile.step.frontend_ms / 1000
     finished = [request for request in reference.requests if request.is_done]
     for column, end in (("ttft_ms", "first_token_s"), ("e2e_ms", "finish_s")):
         expected_s = sorted(getattr(r, end) - r.arrival_s + frontend_s for r in finished)

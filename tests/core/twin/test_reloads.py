@@ -1,5 +1,4 @@
-import random
-
+import numpy as np
 import pytest
 from support.toy import replay, toy_profile
 
@@ -8,24 +7,23 @@ from loratwin.core.twin import ServerConfig, simulate
 
 
 def loads_of_a_plain_lru(before, after, slots, hash_order):
-    cache, loads = sorted(before, key=hash_order.index), 0
-    for adapter in sorted(after, key=hash_order.index):
-        if adapter in cache:
-            cache.remove(adapter)
-        else:
+    cache, loads = dict.fromkeys(sorted(before, key=hash_order.__getitem__), True), 0
+    for adapter in sorted(after, key=hash_order.__getitem__):
+        if not cache.pop(adapter, False):
             loads += 1
-            cache = cache[1:] if len(cache) == slots else cache
-        cache.append(adapter)
+            if len(cache) == slots:
+                del cache[next(iter(cache))]
+        cache[adapter] = True
     return loads
 
 
 @pytest.mark.parametrize(("leaving", "joining", "spare"), [(1, 1, 0), (3, 2, 0), (2, 3, 1)])
 def test_reloads_are_the_mean_of_a_plain_lru_over_hash_orders(leaving, joining, spare):
-    staying, generator = 90, random.Random(0)
+    staying, generator = 90, np.random.default_rng(0)
     adapters = list(range(staying + leaving + joining))
     before, joiners = adapters[: staying + leaving], adapters[staying + leaving :]
     slots = len(before) + spare
-    orders = [generator.sample(adapters, len(adapters)) for _ in range(1500)]
+    orders = generator.random((1500, len(adapters))).tolist()
     loads = [loads_of_a_plain_lru(before, adapters[:staying] + joiners, slots, o) for o in orders]
 
     requests = [(0, adapter, 1, 2 if adapter < staying else 1) for adapter in before]

@@ -7,7 +7,7 @@ import pytest
 
 from loratwin import Replay, ServerConfig, estimate_profile, load_profile, simulate
 from loratwin.core.profile import LoadCosts, StepCosts, StepShape
-from loratwin.core.profile.physics import Physics
+from loratwin.core.profile.costs import Physics
 from loratwin.measure import Measurements
 from loratwin.measure.calibrate import calibrate
 from loratwin.measure.observation import Timings

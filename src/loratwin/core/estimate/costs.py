@@ -13,7 +13,7 @@ from loratwin.core.estimate.kernels import compute_ms, experts_touched, memory_m
 from loratwin.core.estimate.quantization import BF16, SPEED_UP, WEIGHT_ONLY
 from loratwin.core.estimate.server import Server
 from loratwin.core.profile import LoadCosts, StepCosts
-from loratwin.core.profile.physics import (
+from loratwin.core.profile.costs import (
     HostCosts,
     LoraKernelCosts,
     Physics,

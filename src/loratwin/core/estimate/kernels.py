@@ -12,7 +12,7 @@ from pydantic import Field
 from loratwin.core.estimate.architecture import Linear
 from loratwin.core.estimate.gpus import Gpu, known_gpus
 from loratwin.core.profile import LoadCosts
-from loratwin.core.profile.physics import LoraKernelCosts
+from loratwin.core.profile.costs import LoraKernelCosts
 from loratwin.core.storage.files import Frozen
 
 ACTIVATION_BYTES = 2

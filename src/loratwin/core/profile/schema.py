@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, field_serializer, field_validator, model_validator
 
 from loratwin.core.errors import InputError
-from loratwin.core.profile.costs import LoadCosts, StepCosts
+from loratwin.core.profile.costs import NO_PHYSICS, LoadCosts, Physics, StepCosts
 from loratwin.core.profile.engine import (
     EngineSettings,
     caches_prefixes,
@@ -17,7 +17,6 @@ from loratwin.core.profile.engine import (
     with_prefix_flag,
 )
 from loratwin.core.profile.memory import MemoryModel, slot_rank
-from loratwin.core.profile.physics import NO_PHYSICS, Physics
 from loratwin.core.profile.shapes import ModelShape, weight_bytes
 from loratwin.core.profile.step_time import (
     StepShape,
@@ -163,6 +162,10 @@ class Profile(Setup):
     def _all_zero_is_saved_as_null(self, physics: Physics) -> Physics | None:
         return None if physics == NO_PHYSICS else physics
 
+    def __hash__(self) -> int:
+        """By a part alone, so that a cache can quickly look a profile up."""
+        return hash(self.step)
+
     @property
     def description(self) -> str:
         kind = (
@@ -202,11 +205,8 @@ class Profile(Setup):
     ) -> dict[str, float]:
         """What `step_time` takes."""
         costs = vars(self.step) | {"prefill_pair_ms": self.prefill_attention.pair_ms}
-        engine, physics = self.engine, self.physics
-        linear = server_costs(costs, slots, max_rank, engine.graph_tokens, kernels_follow_batch)
-        return linear | physics.server_costs(
-            slots, max_rank, engine, kernels_follow_batch, cpu_adapters
-        )
+        server = (slots, max_rank, kernels_follow_batch, cpu_adapters)
+        return server_costs(costs, self.physics, self.engine, *server)
 
     def curve_ms(self, tokens: Any) -> Any:
         return self.physics.curve.ms_at(tokens, self.engine.graph_tokens)

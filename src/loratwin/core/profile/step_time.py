@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loratwin.core.compiled import inlined
+from loratwin.core.profile.engine import EngineSettings
 
 # vLLM's LoRA kernels work on tiles of this rank, and split their sums more finely in small steps.
 TILE_RANK = 16
@@ -50,16 +51,22 @@ def prefill_pairs(done_tokens: Any, chunk_tokens: Any, free_tokens: Any = 0) -> 
 
 def server_costs(
     costs: Mapping[str, float],
+    physics: Any,
+    engine: EngineSettings,
     slots: Any,
     max_rank: Any,
-    graph_tokens: int,
     kernels_follow_batch: bool = False,
+    cpu_adapters: Any = None,
 ) -> dict[str, Any]:
-    """A profile's `StepCosts` in seconds, with what is fixed for one server multiplied in.
+    """A profile's `StepCosts` and `Physics` in seconds, with what one server fixes multiplied in.
 
-    With `kernels_follow_batch`, the costs of a slot are paid only for the adapters in a step.
+    With `kernels_follow_batch`, the costs of a slot are paid only for the adapters in a step. By
+    default, CPU memory holds an adapter for each slot.
     """
+    window, lora, host = physics.window, physics.lora, physics.host
     has_lora, rank = slots > 0, np.maximum(max_rank, TILE_RANK)
+    rank_tiles = np.ceil(rank / TILE_RANK)
+    cpu_adapters = slots if cpu_adapters is None else cpu_adapters
     paid_slots, per_adapter = (0, 1) if kernels_follow_batch else (slots, 0)
     any_token_ms = has_lora * costs["lora_token_ms"] + paid_slots * costs["slot_token_ms"]
     costs_ms = {
@@ -78,34 +85,92 @@ def server_costs(
         "eager_s": costs["eager_ms"],
         "waiting_s": costs["waiting_ms"],
         "skipped_s": costs["skipped_ms"],
+        "window_token_s": window.context_token_ms,
+        "window_pair_s": window.prefill_pair_ms,
+        "lora_kernels_s": has_lora * lora.kernels_ms,
+        "busy_kernels_s": lora.busy_kernels_ms,
+        "shrink_loop_s": lora.shrink_loop_ms,
+        "launched_shrink_s": has_lora * lora.launched_shrink_ms * rank_tiles,
+        "launched_expand_s": has_lora * lora.launched_expand_ms,
+        "busy_shrink_s": lora.busy_shrink_ms * rank_tiles,
+        "busy_expand_s": lora.busy_expand_ms,
+        "lora_activation_s": has_lora * lora.activation_token_ms,
+        "lora_weights_s": lora.weights_rank_ms * max_rank,
+        "host_s": host.step_ms,
+        "host_request_s": host.request_ms,
+        "host_adapter_s": host.adapter_ms + host.listed_adapter_ms * cpu_adapters,
+        "batch_change_s": has_lora * host.batch_change_ms,
+        "batch_change_token_s": has_lora * host.batch_change_token_ms,
+        "unhidden_s": has_lora * engine.async_scheduling * host.unhidden_ms,
+        "decode_launch_s": host.decode_launch_ms,
+        "mixed_launch_s": host.mixed_launch_ms,
+        "eager_launch_s": host.eager_launch_ms,
+        "lora_launch_s": host.lora_launch_ms,
+        "intake_s": host.intake_ms,
+        "intake_token_s": host.intake_token_ms,
     }
-    return {name: ms / 1e3 for name, ms in costs_ms.items()} | {"graph_tokens": graph_tokens}
+    return {name: ms / 1e3 for name, ms in costs_ms.items()} | {
+        "graph_tokens": engine.graph_tokens,
+        "window_tokens": window.tokens,
+        "lora_slots": slots,
+        "lora_follows_batch": kernels_follow_batch or engine.specialize_active_lora,
+        "lora_always_runs": not engine.skips_lora_without_adapters,
+        "host_waited_share": not engine.async_scheduling,
+        "has_window": window.tokens > 0,
+        "has_host_work": any(vars(host).values()),
+        "has_lora_kernels": any(vars(lora).values()) and bool(np.any(has_lora)),
+    }
+
+
+def step_time(costs: Any, shape: StepShape, curve_s: Any) -> Any:
+    """In seconds, where `curve_s` is the part that follows from the token count alone.
+
+    A step that only decodes is taken to have the batch of the one before.
+    """
+    gpu_s, host_s = batch_times(costs, shape, curve_s)
+    gpu_s = gpu_s + backlog_time(costs, shape)
+    change_s = batch_change_time(costs, shape, np.maximum(0.0, host_s - gpu_s))
+    return np.maximum(gpu_s, host_s) + change_s * (shape.prefill_tokens >= 1)
 
 
 @inlined
-def linear_time(costs: Any, shape: StepShape) -> Any:
-    """The costs that are paid so many times over. All times are in seconds."""
+def batch_times(costs: Any, shape: StepShape, curve_s: Any) -> tuple[Any, Any]:
+    """The GPU's time and the host's, as far as they follow from a step's tokens and adapters."""
+    gpu_s, host_s = token_time(costs, shape) + curve_s, 0.0
+    if costs["has_host_work"]:  # such tests only save the time of adding zeros
+        waited_s, host_s = host_times(costs, shape)
+        gpu_s = gpu_s + waited_s
+    if costs["has_lora_kernels"]:
+        gpu_s = gpu_s + lora_time(costs, shape)
+    return gpu_s, host_s
+
+
+@inlined
+def token_time(costs: Any, shape: StepShape) -> Any:
     tokens = shape.decode_tokens + shape.prefill_tokens
     small_adapter_s = costs["small_adapter_s"] + costs["small_adapter_token_s"] * tokens
     small_s = small_adapter_s * shape.adapters + costs["small_token_s"] * tokens
-    fixed_s = costs["fixed_s"] + costs["eager_s"] * (tokens > costs["graph_tokens"])
-    decode_s = costs["decode_token_s"] * shape.decode_tokens
-    prefill_s = costs["prefill_token_s"] * shape.prefill_tokens
-    context_s = costs["context_token_s"] * shape.context_tokens
-    pairs_s = costs["prefill_pair_s"] * shape.prefill_pairs
-    queue_s = costs["waiting_s"] * shape.waiting + costs["skipped_s"] * shape.skipped
-    adapters_s = (costs["adapter_s"] + costs["adapter_token_s"] * tokens) * shape.adapters
-    # In pairs, which a CPU adds side by side.
-    base_model_s = (decode_s + prefill_s) + (context_s + pairs_s) + (fixed_s + queue_s)
-    return base_model_s + adapters_s + small_s * (tokens < SMALL_STEP_TOKENS)
+    return (
+        (costs["fixed_s"] + costs["eager_s"] * (tokens > costs["graph_tokens"]))
+        + costs["decode_token_s"] * shape.decode_tokens
+        + costs["prefill_token_s"] * shape.prefill_tokens
+        + (costs["adapter_s"] + costs["adapter_token_s"] * tokens) * shape.adapters
+        + small_s * (tokens < SMALL_STEP_TOKENS)
+    )
 
 
 @inlined
-def window_time(costs: Any, shape: StepShape) -> Any:
-    """Attention in sliding windows: exact if a step's contexts all fit theirs, or none does."""
-    context_tokens = np.minimum(shape.context_tokens, shape.decode_tokens * costs["window_tokens"])
-    pairs = np.minimum(shape.prefill_pairs, shape.prefill_tokens * costs["window_tokens"])
-    return costs["window_token_s"] * context_tokens + costs["window_pair_s"] * pairs
+def backlog_time(costs: Any, shape: StepShape) -> Any:
+    """Attention over the context, and the work on the queue."""
+    context_tokens, pairs = shape.context_tokens, shape.prefill_pairs
+    time_s = costs["context_token_s"] * context_tokens + costs["prefill_pair_s"] * pairs
+    if costs["has_window"]:  # exact if a step's contexts all fit their windows, or none does
+        seen_tokens = np.minimum(context_tokens, shape.decode_tokens * costs["window_tokens"])
+        seen_pairs = np.minimum(pairs, shape.prefill_tokens * costs["window_tokens"])
+        time_s = (
+            time_s + costs["window_token_s"] * seen_tokens + costs["window_pair_s"] * seen_pairs
+        )
+    return time_s + (costs["waiting_s"] * shape.waiting + costs["skipped_s"] * shape.skipped)
 
 
 @inlined
@@ -160,31 +225,6 @@ def batch_change_time(costs: Any, shape: StepShape, gpu_idle_s: Any) -> Any:
     return costs["batch_change_s"] + costs["batch_change_token_s"] * tokens + unhidden_s
 
 
-@inlined
-def gpu_and_host_times(costs: Any, shape: StepShape, curve_s: Any) -> tuple[Any, Any]:
-    """The two sides of a step, where `curve_s` is the part that follows from its token count alone.
-
-    The tests only save the time of adding terms whose costs are all zero.
-    """
-    rest_s, host_s = curve_s, 0.0
-    if costs["has_host_work"]:
-        waited_s, host_s = host_times(costs, shape)
-        rest_s = rest_s + waited_s
-    if costs["has_window"]:
-        rest_s = rest_s + window_time(costs, shape)
-    gpu_s = linear_time(costs, shape) + rest_s
-    if costs["has_lora_kernels"]:
-        gpu_s = gpu_s + lora_time(costs, shape)
-    return gpu_s, host_s
-
-
-def step_time(costs: Any, shape: StepShape, curve_s: Any) -> Any:
-    """The whole step. One that only decodes is taken to have the batch of the one before."""
-    gpu_s, host_s = gpu_and_host_times(costs, shape, curve_s)
-    change_s = batch_change_time(costs, shape, np.maximum(0.0, host_s - gpu_s))
-    return np.maximum(gpu_s, host_s) + change_s * (shape.prefill_tokens >= 1)
-
-
 def least_time(costs: Mapping[str, Any], shape: StepShape, token_share_s: float) -> Any:
     """`step_time` less all that another batching could avoid, for work that spans many steps.
 
@@ -194,4 +234,6 @@ def least_time(costs: Mapping[str, Any], shape: StepShape, token_share_s: float)
     tokens = shape.decode_tokens + shape.prefill_tokens
     fixed_s = (token_share_s + costs["lora_activation_s"]) * tokens
     unavoidable = {**costs, **dict.fromkeys(avoidable, 0.0), "fixed_s": fixed_s}
-    return linear_time(unavoidable, shape._replace(adapters=0, waiting=0, skipped=0))
+    unavoidable["has_window"] = False
+    shape = shape._replace(adapters=0, waiting=0, skipped=0)
+    return token_time(unavoidable, shape) + backlog_time(unavoidable, shape)

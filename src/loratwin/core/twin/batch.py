@@ -120,15 +120,14 @@ def take_finishing(replica: Replica) -> int:
 def steps_to_next_finish(replica: Replica, most: int) -> int:
     """From this step. It may stop short, at a step whose requests have been preempted."""
     words, steps = replica.finishing_bits, 0
-    while steps < min(most, len(replica.finishing_at)):
+    while True:
         bucket = _bucket_of(replica, replica.step.number + steps)
         word, place = bucket >> 6, bucket & 63
         following = words[(word + 1) & (len(words) - 1)]
         ahead = words[word] >> place | following << 1 << (63 - place)
-        if ahead:
-            return min(most, steps + trailing_zeros(ahead))
-        steps += 64
-    return min(most, steps)
+        steps += trailing_zeros(ahead)  # all 64, if none is set
+        if ahead or steps >= min(most, len(replica.finishing_at)):
+            return min(most, steps)
 
 
 @inlined

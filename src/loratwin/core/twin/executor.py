@@ -11,10 +11,11 @@ from loratwin.core.twin.state import Replica
 
 # So a router sees the use of the KV cache at most this many steps late.
 _MOST_QUIET_STEPS = 64
+KNOWN_BATCHES = 512
 
 
 @inlined
-def run_step(replica: Replica, next_arrival_s: float, until_s: float, until_step: int) -> None:
+def run_step(replica: Replica, until_s: float, until_step: int) -> None:
     """Put the scheduled step in flight. One that only decodes is repeated until the next event."""
     step, scheduler, cache = replica.step, replica.scheduler, replica.kv_cache
     stall_s = 0.0
@@ -29,8 +30,8 @@ def run_step(replica: Replica, next_arrival_s: float, until_s: float, until_step
     step.in_flight, step.departures, step.quiet_until_s = True, 0, step.end_s
     unsettled = scheduler.waiting * hooks.reorders(replica)
     if step.prefill_tokens + step.preempted + scheduler.finishing + unsettled == 0:
-        _repeat(replica, length_s, next_arrival_s, until_s, until_step)
-    _add_time(replica, step.end_s - began_s, (first_free_blocks + cache.free_blocks) / 2)
+        _repeat(replica, length_s, min(until_s, replica.limits.end_s), until_step)
+    _add_time(replica, step.end_s - began_s, first_free_blocks)
 
 
 @inlined
@@ -54,9 +55,7 @@ def _batch_change_s(replica: Replica) -> float:
 
 
 @inlined
-def _repeat(
-    replica: Replica, length_s: float, next_arrival_s: float, until_s: float, until_step: int
-) -> None:
+def _repeat(replica: Replica, length_s: float, until_s: float, until_step: int) -> None:
     """Run the same batch on, until a request ends or arrives or the blocks run out."""
     step, scheduler = replica.step, replica.scheduler
     repeats = batch.steps_to_next_finish(replica, until_step - step.number)
@@ -64,14 +63,14 @@ def _repeat(
     if repeats <= 0:
         return
     if replica.limits.async_scheduling:  # the next step is made up when this one starts
-        wait_s = next_arrival_s - step.start_s
+        wait_s = scheduler.next_arrival_s - step.start_s
         repeats = _steps_to_cover(wait_s, length_s - growth_s, growth_s, repeats)
     else:
-        until_s = min(until_s, next_arrival_s)
-    quiet_steps = min(repeats, _MOST_QUIET_STEPS)
-    if replica.limits.is_routed and kv_cache.surely_decodes(replica, quiet_steps):
+        until_s = min(until_s, scheduler.next_arrival_s)
+    quiet_steps = min(repeats, _MOST_QUIET_STEPS) if replica.limits.is_routed else 0
+    if quiet_steps and kv_cache.surely_decodes(replica, quiet_steps):
         quiet_s = step.end_s + _steps_s(quiet_steps, length_s, growth_s)
-        step.quiet_until_s = min(quiet_s, next_arrival_s)
+        step.quiet_until_s = min(quiet_s, scheduler.next_arrival_s)
     repeats = _steps_to_cover(until_s - step.end_s, length_s, growth_s, repeats)
     while True:
         blocks = kv_cache.blocks_to_decode(replica, repeats)
@@ -137,8 +136,17 @@ def _compute_s(replica: Replica) -> float:
         skipped=step.skipped,
         prefill_pairs=step.prefill_pairs,
     )
-    curve_s = replica.curves_s[min(costs.curve_start + tokens, costs.curve_end)]
-    gpu_s, host_s = step_time.gpu_and_host_times(costs, shape, curve_s)
+    # Batches that only decode come back again and again, so their times are remembered.
+    known = replica.known_batches[(17 * tokens + shape.adapters) & (KNOWN_BATCHES - 1)]
+    key = (tokens << 32) + shape.adapters
+    if step.prefill_tokens == 0 and known.key == key:
+        gpu_s, host_s = known.gpu_s, known.host_s
+    else:
+        curve_s = replica.curves_s[min(costs.curve_start + tokens, costs.curve_end)]
+        gpu_s, host_s = step_time.batch_times(costs, shape, curve_s)
+        if step.prefill_tokens == 0:
+            known.key, known.gpu_s, known.host_s = key, gpu_s, host_s
+    gpu_s += step_time.backlog_time(costs, shape)
     if not costs.has_host_work:
         return gpu_s
     step.host_s, step.gpu_idle_s = host_s, max(0.0, host_s - gpu_s)
@@ -146,10 +154,12 @@ def _compute_s(replica: Replica) -> float:
 
 
 @inlined
-def _add_time(replica: Replica, length_s: float, mean_free_blocks: float) -> None:
+def _add_time(replica: Replica, length_s: float, first_free_blocks: int) -> None:
     scheduler, totals = replica.scheduler, replica.totals
     totals.running_s += length_s * scheduler.running
-    totals.waiting_s += length_s * scheduler.waiting
+    if scheduler.waiting:
+        totals.waiting_s += length_s * scheduler.waiting
     totals.adapter_s += length_s * scheduler.active_adapters
-    totals.block_s += length_s * (replica.limits.blocks - mean_free_blocks)
+    used_twice = 2 * replica.limits.blocks - first_free_blocks - replica.kv_cache.free_blocks
+    totals.block_s += length_s * (used_twice / 2)
     totals.fewest_free_blocks = min(totals.fewest_free_blocks, replica.kv_cache.free_blocks)

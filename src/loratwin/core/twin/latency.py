@@ -1,10 +1,12 @@
 """Percentiles of a latency, which count the requests that never finished."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from loratwin.core.compiled import kernel, uint64
 
 _SHARES = (0.5, 0.9, 0.99)
 
@@ -23,26 +25,35 @@ class Latency(NamedTuple):
     p99_ms: float = math.nan
 
     @classmethod
-    def of(
-        cls,
-        finished_ms: NDArray,
-        open_ms: NDArray | None = None,
-        missed: int = 0,
-        missed_ms: float = math.inf,
-    ) -> "Latency":
-        """`open_ms` are the waits so far of open requests, and `missed` more take `missed_ms`.
+    def of(cls, latency_ms: NDArray) -> "Latency":
+        """Of finished requests. A NaN, such as the TPOT of a one-token answer, is left out."""
+        return cls.of_column(np.array(latency_ms, np.float32).reshape(-1, 1), 0)
 
-        A finished request's NaN, such as the TPOT of a one-token answer, is left out.
-        """
-        finished = len(finished_ms)
-        each_ms = finished_ms.copy() if open_ms is None else np.concatenate((finished_ms, open_ms))
-        sum_ms = float(np.add.reduce(each_ms[:finished], dtype=float))
-        if math.isnan(sum_ms):
-            return cls.of(finished_ms[~np.isnan(finished_ms)], open_ms, missed, missed_ms)
+    @classmethod
+    def of_column(
+        cls, table: NDArray, column: int, open_ms: Any = (), missed: int = 0, missed_ms: float = 0
+    ) -> "Latency":
+        """With the waits so far of open requests, and `missed` more that take `missed_ms`."""
+        each_ms = np.empty(len(table) + len(open_ms), np.float32)
+        finished, sum_ms = _gather(table, column, each_ms)
+        each_ms = each_ms[: finished + len(open_ms)]
+        each_ms[finished:] = open_ms
         if len(each_ms) + missed == 0:
             return cls()
         tails_ms = _tails_ms(each_ms, missed, _SHARES, missed_ms)
         return cls(sum_ms / finished if finished else math.nan, *tails_ms)
+
+
+@kernel
+def _gather(table: NDArray, column: int, each_ms: NDArray) -> tuple[int, float]:
+    """Copy all but NaN from a column. Returns their count and sum."""
+    count, sum_ms = 0, 0.0
+    for row in range(len(table)):
+        value = table[row, uint64(column)]
+        if value == value:
+            each_ms[uint64(count)] = value
+            count, sum_ms = count + 1, sum_ms + value
+    return count, sum_ms
 
 
 def _tails_ms(

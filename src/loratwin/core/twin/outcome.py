@@ -83,13 +83,13 @@ class Outcome:
         Otherwise an open request counts at its wait so far, and one that was turned away at the
         length of the run. Only a finished request has a TPOT.
         """
-        finished_ms = self.requests[f"{name}_ms"]
+        rows, offset = self.requests, self.requests.dtype.fields[f"{name}_ms"][1]
+        column = rows.view(np.float32).reshape(len(rows), rows.itemsize // 4), offset // 4
         if finished_only or name == "tpot":
-            return Latency.of(finished_ms)
-        open_ms = self.open_ttft_ms
-        if name == "e2e":
-            open_ms = (1e3 * (self.duration_s - self.open_arrival_s)).astype(open_ms.dtype)
-        return Latency.of(finished_ms, open_ms, self.turned_away, 1e3 * self.duration_s)
+            return Latency.of_column(*column)
+        run_ms = 1e3 * self.duration_s
+        open_ms = self.open_ttft_ms if name == "ttft" else run_ms - 1e3 * self.open_arrival_s
+        return Latency.of_column(*column, open_ms, self.turned_away, run_ms)
 
     def summary(self, finished_only: bool = False) -> dict[str, str | float]:
         """The scalar figures, under the names that CSV and JSON output use."""

@@ -38,7 +38,7 @@ def submit(replica: Replica, arrivals: Arrivals, row: int, sent_s: float) -> Non
         scheduler.frontend_free_s, adapter.first_use_s = begun_s + intake_s, 0
     request.first_token_s, request.next = max(scheduler.frontend_free_s, sent_s), NONE
     if scheduler.first_in_inbox == NONE:
-        scheduler.first_in_inbox = index
+        scheduler.first_in_inbox, scheduler.next_arrival_s = index, request.first_token_s
     else:
         replica.requests[scheduler.last_in_inbox].next = index
     scheduler.last_in_inbox = index
@@ -57,23 +57,24 @@ def advance(replica: Replica, until_s: float, until_step: int, until_done: int) 
     while step.end_s < until_s:
         has_ended = step.end_s > limits.end_s
         if step.in_flight and not has_ended:
-            _complete_step(replica)
-            if replica.clients.done >= until_done:
+            has_finished = _complete_step(replica)
+            if has_finished and replica.clients.done >= until_done:
                 return REACHED_COUNT
         seen_s = step.start_s if limits.async_scheduling else step.end_s
-        next_arrival_s = _receive(replica, math.inf if has_ended else seen_s)
-        if replica.clients.done >= until_done:  # a client that is turned away sends its next
-            return REACHED_COUNT
-        if has_ended:
-            return IDLE
+        if has_ended or scheduler.next_arrival_s <= seen_s:
+            _receive(replica, math.inf if has_ended else seen_s)
+            if replica.clients.done >= until_done:  # a client that is turned away sends its next
+                return REACHED_COUNT
+            if has_ended:
+                return IDLE
         if scheduler.running + scheduler.waiting == 0:
-            if next_arrival_s >= until_s:
-                step.quiet_until_s = next_arrival_s
-                return IDLE if next_arrival_s == math.inf else REACHED_TIME
-            step.start_s = step.end_s = max(step.end_s, next_arrival_s)
+            if scheduler.next_arrival_s >= until_s:
+                step.quiet_until_s = scheduler.next_arrival_s
+                return IDLE if scheduler.next_arrival_s == math.inf else REACHED_TIME
+            step.start_s = step.end_s = max(step.end_s, scheduler.next_arrival_s)
             continue
         schedule_step(replica)
-        run_step(replica, next_arrival_s, min(until_s, limits.end_s), until_step)
+        run_step(replica, until_s, until_step)
         hooks.after_step(replica)
         if step.number >= until_step:
             return REACHED_COUNT
@@ -86,9 +87,7 @@ def next_event_s(replica: Replica) -> float:
     scheduler = replica.scheduler
     if scheduler.running + scheduler.waiting:
         return replica.step.end_s
-    if scheduler.first_in_inbox == NONE:
-        return math.inf
-    return max(replica.step.end_s, replica.requests[scheduler.first_in_inbox].first_token_s)
+    return max(replica.step.end_s, scheduler.next_arrival_s)
 
 
 @inlined
@@ -109,15 +108,15 @@ def _new_request(replica: Replica) -> int:
 
 
 @inlined
-def _receive(replica: Replica, until_s: float) -> float:
-    """Move requests from the inbox to the waiting queue. Returns when the next is due."""
+def _receive(replica: Replica, until_s: float) -> None:
+    """Move requests from the inbox to the waiting queue."""
     scheduler, totals = replica.scheduler, replica.totals
     while scheduler.first_in_inbox != NONE:
         index = scheduler.first_in_inbox
         request = replica.requests[index]
-        ready_s = request.first_token_s
+        ready_s = scheduler.next_arrival_s = request.first_token_s
         if ready_s > until_s:
-            return ready_s
+            return
         scheduler.first_in_inbox = request.next
         request.number, request.first_token_s = totals.arrived, NOT_YET
         replica.adapters[request.adapter].arrived += 1
@@ -132,12 +131,12 @@ def _receive(replica: Replica, until_s: float) -> float:
             _tell_client(replica, ready_s)
             request.output_tokens = 0  # so that it does not count as open
             request.next, replica.clients.spare_request = replica.clients.spare_request, index
-    return math.inf
+    scheduler.next_arrival_s = math.inf
 
 
 @inlined
-def _complete_step(replica: Replica) -> None:
-    """Hand out the tokens. With async scheduling, finished requests leave a step late."""
+def _complete_step(replica: Replica) -> bool:
+    """Hand out the tokens, and say if a request finished. Under async it leaves a step late."""
     step = replica.step
     step.in_flight, step.last_completed = False, step.number
     if step.prefills_done:
@@ -146,13 +145,14 @@ def _complete_step(replica: Replica) -> None:
         batch.release_finished(replica)
     index = batch.take_finishing(replica)
     if index == NONE:
-        return
+        return False
     while index != NONE:
         batch.finish(replica, index)
         _record_finished(replica, index)
         index = replica.requests[index].next
     if not replica.limits.async_scheduling:
         batch.release_finished(replica)
+    return True
 
 
 @inlined

@@ -20,7 +20,7 @@ class Router(Frozen):
 
     def weights_by_adapter(self, adapters: int, replicas: int) -> NDArray[np.float64]:
         """A column for each replica, and one row, or one for the base model and each adapter."""
-        return np.ones((1, replicas))
+        return np.array([[1.0] * replicas])
 
     @property
     def text(self) -> str:

@@ -16,10 +16,14 @@ def schedule_step(replica: Replica) -> None:
     scheduler.context_tokens += scheduler.decoding
     if chunk:
         batch.prefill(replica, scheduler.prefilling, chunk)
-    if scheduler.waiting and not step.preempted:
-        budget = replica.limits.batched_tokens - step.decode_tokens - chunk
-        if budget > 0 and scheduler.running < replica.limits.sequences:
-            _admit_waiting(replica, budget)
+    if scheduler.waiting == 0:
+        return
+    budget = replica.limits.batched_tokens - step.decode_tokens - chunk
+    may_admit = budget > 0 and scheduler.running < replica.limits.sequences and not step.preempted
+    stopped_at = _admit_waiting(replica, budget) if may_admit else NONE
+    if scheduler.waiting:
+        waiting_queue.file_newcomer(replica)
+        step.skipped = waiting_queue.count_skipped(replica, stopped_at) if may_admit else 0.0
 
 
 @inlined
@@ -58,25 +62,23 @@ def _make_room(replica: Replica) -> int:
 
 
 @inlined
-def _admit_waiting(replica: Replica, budget: int) -> None:
-    """Admit in order, skipping requests that can get no slot, until something runs out."""
+def _admit_waiting(replica: Replica, budget: int) -> int:
+    """Admit in order, skipping requests that can get no slot. Returns the last one looked at."""
+    scheduler = replica.scheduler
     while True:
         index = hooks.next_to_admit(replica, waiting_queue.next_in_line(replica))
         if index == NONE:
-            break
+            return index
         hit = kv_cache.look_up(replica, index)
         tokens = batch.tokens_to_prefill(replica, index) - hit.tokens
         chunk = min(tokens, budget)
         must_fit = tokens if replica.limits.reserve_whole_sequence else chunk
         blocks = kv_cache.blocks_for(replica, must_fit) + hit.free_blocks
         if blocks + hooks.adapter_blocks(replica, index) > replica.kv_cache.free_blocks:
-            break
+            return index
         waiting_queue.remove(replica, index)
         batch.join(replica, index, hit)
         batch.prefill(replica, index, chunk)
         budget -= chunk
-        if replica.scheduler.waiting == 0:
-            return
-        if budget == 0 or replica.scheduler.running == replica.limits.sequences:
-            break
-    replica.step.skipped = waiting_queue.count_skipped(replica, index)
+        if scheduler.waiting == 0 or budget == 0 or scheduler.running == replica.limits.sequences:
+            return index

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from loratwin.core.compiled import FEW, kernel
 from loratwin.core.errors import InputError
 from loratwin.core.profile import EngineSettings, Profile, slot_rank
-from loratwin.core.profile.physics import TokenCurve
+from loratwin.core.profile.costs import TokenCurve
 from loratwin.core.profile.versions import frees_unkeyed_blocks_first, reports_waiting_adapters
 from loratwin.core.twin import idle_adapters, routing, state
+from loratwin.core.twin.executor import KNOWN_BATCHES
 from loratwin.core.twin.routers import RoundRobin, Router
 from loratwin.core.twin.routing import Routing
 from loratwin.core.twin.server import ServerConfig
@@ -26,7 +27,6 @@ MAX_CACHED_BLOCKS = 2**27  # in all replicas together
 # A run without a duration ends here at the latest, so that an absurd one cannot hang.
 _LONGEST_RUN_S = 2.0 * MAX_DURATION_S
 _FIRST_LOG_ROWS = 2**21  # pages that are never written take no memory
-_cost_values = itemgetter(*state.COSTS.names or ())
 
 
 @dataclass
@@ -132,10 +132,8 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
             "Turn it off, or simulate fewer."
         )
     expected_rows = int(1.1 * traffic.expected_requests) + 128
-    pool_rows, log_rows = (
-        min(expected_rows, 3 * BATCH_REQUESTS),
-        min(expected_rows, _FIRST_LOG_ROWS),
-    )
+    pool_rows = min(expected_rows, 3 * BATCH_REQUESTS)
+    log_rows = min(expected_rows, _FIRST_LOG_ROWS)
     buckets = _power_of_two_above(min(cached_blocks // 4, expected_rows))
     foreseen = any(mechanism.needs_all_arrivals for mechanism in mechanisms)
     concurrency = min(traffic.concurrency or 0, traffic.expected_requests)
@@ -150,11 +148,12 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
         finishing_at=np.zeros((count, steps_ahead), np.uint32),
         finishing_bits=np.zeros((count, steps_ahead // 64), np.uint64),
         blocks_due=np.zeros((count, 2 * block_tokens + FEW), np.int32),
+        known_batches=np.zeros((count, KNOWN_BATCHES), state.KNOWN_BATCH),
         # Every segment has a block, and untouched pages take no memory.
         segments=np.zeros((count, cached_blocks + 2), state.SEGMENT),
         segment_buckets=np.zeros((count, buckets), np.uint32),
         curves_s=curves_s,
-        clients=np.array([_values(state.CLIENTS, concurrency=concurrency)], state.CLIENTS),
+        clients=np.zeros(1, state.CLIENTS),
         requests=state.request_pool(pool_rows),
         request_prefixes=np.empty(pool_rows if cached_blocks else 0, state.REQUEST_PREFIX),
         strands=traffic.strands,
@@ -164,6 +163,7 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
         all_arrival_s=np.empty(foreseen * (expected_rows + adapters + 1)),
     )
     fleet.queue_heads.fill(NO_HEAD)
+    fleet.clients["concurrency"] = concurrency
     fleet.replicas["limits"] = [_limits(each, traffic, count > 1) for each in servers]
     fleet.replicas["costs"] = list(map(_costs, servers, curve_rows))
     ranks = traffic.ranks.astype(float)
@@ -202,42 +202,43 @@ NO_ROUTING = Routing(
 
 def _limits(deployed: Deployed, traffic: Traffic, is_routed: bool) -> tuple:
     engine = deployed.profile.engine
-    return _values(
-        state.LIMITS,
-        slots=deployed.server.slots,
-        cpu_slots=deployed.cpu_slots,
-        blocks=deployed.blocks,
-        block_shift=engine.block_tokens.bit_length() - 1,
-        batched_tokens=engine.max_batched_tokens,
-        sequences=engine.max_sequences,
-        open_requests=engine.max_open_requests or 2**62,
-        end_s=traffic.duration_s or _LONGEST_RUN_S,
-        async_scheduling=engine.async_scheduling,
-        reserve_whole_sequence=engine.reserve_whole_sequence,
-        finishing_holds_slot=engine.finishing_holds_slot,
-        prefix_caching=deployed.prefix_caching,
-        unkeyed_blocks_first=frees_unkeyed_blocks_first(engine.vllm_version),
-        reports_waiting_adapters=is_routed and reports_waiting_adapters(engine.vllm_version),
-        is_routed=is_routed,
-    )
+    limits = {
+        "slots": deployed.server.slots,
+        "cpu_slots": deployed.cpu_slots,
+        "blocks": deployed.blocks,
+        "block_shift": engine.block_tokens.bit_length() - 1,
+        "batched_tokens": engine.max_batched_tokens,
+        "sequences": engine.max_sequences,
+        "open_requests": engine.max_open_requests or 2**62,
+        "end_s": traffic.duration_s or _LONGEST_RUN_S,
+        "async_scheduling": engine.async_scheduling,
+        "reserve_whole_sequence": engine.reserve_whole_sequence,
+        "finishing_holds_slot": engine.finishing_holds_slot,
+        "prefix_caching": deployed.prefix_caching,
+        "unkeyed_blocks_first": frees_unkeyed_blocks_first(engine.vllm_version),
+        "reports_waiting_adapters": is_routed and reports_waiting_adapters(engine.vllm_version),
+        "is_routed": is_routed,
+    }
+    return tuple([limits[name] for name in state.LIMITS.names or ()])
 
 
 def _costs(deployed: Deployed, curve: range) -> tuple:
     profile, server, ranks = deployed.profile, deployed.server, deployed.ranks
-    load, mean_rank = profile.load, int(ranks.sum()) / max(1, len(ranks))
+    load, mean_rank = profile.load, sum(ranks.tolist()) / max(1, len(ranks))
     # With no spare CPU slot, an adapter evicted from the GPU is dropped from CPU memory too.
     from_disk_ms = (deployed.cpu_slots == server.slots) * load.from_disk_ms(mean_rank)
+    reload_s = load.reload_factor * (load.from_cpu_ms(mean_rank) + from_disk_ms) / 1e3
     follow_batch = any(mechanism.kernels_follow_batch for mechanism in server.mechanisms)
     on_cpu = min(len(ranks), deployed.cpu_slots)
-    costs = profile.server_costs(server.slots, deployed.max_rank, follow_batch, on_cpu)
-    costs.update(
-        free_context_tokens=profile.prefill_attention.free_tokens,
-        curve_start=curve[0],
-        curve_end=curve[-1],
-        reload_s=load.reload_factor * (load.from_cpu_ms(mean_rank) + from_disk_ms) / 1e3,
-        frontend_s=profile.step.frontend_ms / 1e3,
-    )
-    return _cost_values(costs)
+    step_costs = _step_costs(profile, server.slots, deployed.max_rank, follow_batch, on_cpu)
+    return (*step_costs, reload_s, curve[0], curve[-1])
+
+
+@lru_cache(1024)
+def _step_costs(profile: Profile, *server: Any) -> tuple:
+    """A search comes back to the same few servers, with other traffic."""
+    free_tokens, frontend_s = profile.prefill_attention.free_tokens, profile.step.frontend_ms / 1e3
+    return (*profile.server_costs(*server).values(), free_tokens, frontend_s)
 
 
 @kernel
@@ -255,7 +256,7 @@ def _start_replica(
     replica, count = replicas[0], len(is_registered)
     limits, scheduler = replica.limits, replica.scheduler
     replica.kv_cache.free_blocks = replica.totals.fewest_free_blocks = limits.blocks
-    replica.options.max_wait_s = np.inf
+    replica.options.max_wait_s = scheduler.next_arrival_s = np.inf
     for tier in (idle_adapters.GPU, idle_adapters.CPU):
         anchor = adapters[count + 1 + tier]
         anchor.older = anchor.newer = count + 1 + tier
@@ -273,10 +274,6 @@ def _start_replica(
             adapters[adapter.older].newer = adapters[adapter.newer].older = number
             scheduler.adapters_on_gpu += has_slot
             scheduler.adapters_on_cpu += 1
-
-
-def _values(kind: np.dtype, **values: float) -> tuple:
-    return tuple([values.get(name, 0) for name in kind.names or ()])
 
 
 def _power_of_two_above(count: int) -> int:

@@ -98,7 +98,7 @@ def compile_now(with_mechanisms: bool = False) -> None:
     prefixes_from_hashes(np.zeros(1), np.ones(1, int), 1)
     workload = Workload([1], [8], Lengths.fixed(1, 1), duration_s=9)
     for mechanisms in ([], [Eviction()])[: 1 + with_mechanisms]:
-        simulate(profile, workload, ServerConfig(1, mechanisms=mechanisms))
+        simulate(profile, workload, ServerConfig(1, mechanisms=mechanisms)).summary()
 
 
 def _deploy(

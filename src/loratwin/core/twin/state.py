@@ -10,7 +10,7 @@ import numpy as np
 
 from loratwin.core.compiled import pasted
 from loratwin.core.profile import EngineSettings, StepCosts
-from loratwin.core.profile.physics import NO_PHYSICS
+from loratwin.core.profile.costs import NO_PHYSICS
 from loratwin.core.profile.step_time import server_costs
 
 NONE = 0
@@ -32,13 +32,12 @@ LIMITS = _record(
 
 # What `step_time` takes, and the costs outside it.
 _ANY_ENGINE = EngineSettings.model_construct()
-_STEP_COSTS = server_costs(vars(StepCosts(base_ms=1)), 0, 0, 0)
-_STEP_COSTS |= NO_PHYSICS.server_costs(0, 0, _ANY_ENGINE)
-_SWITCHES = [name for name, value in _STEP_COSTS.items() if isinstance(value, bool)]
-COSTS = _record(
-    f8=" ".join(name for name in _STEP_COSTS if name not in _SWITCHES) + " reload_s frontend_s",
-    i8="free_context_tokens curve_start curve_end",
-    b1=" ".join(_SWITCHES),
+_STEP_COSTS = server_costs(vars(StepCosts(base_ms=1)), NO_PHYSICS, _ANY_ENGINE, 0, 0)
+COSTS = np.dtype(
+    [(name, "b1" if isinstance(value, bool) else "f8") for name, value in _STEP_COSTS.items()]
+    + [("free_context_tokens", "i8"), ("frontend_s", "f8"), ("reload_s", "f8")]
+    + [("curve_start", "i8"), ("curve_end", "i8")],
+    align=True,
 )
 
 # Mechanisms that are switched on. All zero is stock vLLM.
@@ -60,12 +59,13 @@ STEP = _record(
 )
 
 # `blocked` requests wait for an adapter that is not in the batch. The inbox holds requests that
-# were submitted, and that the scheduler has not seen yet.
+# were submitted, and that the scheduler has not seen yet. It can see the first of them at
+# `next_arrival_s`.
 SCHEDULER = _record(
     i8="""waiting blocked blocked_adapters running decoding context_tokens
     active_adapters adapters_on_gpu adapters_on_cpu front_order""",
-    f8="frontend_free_s",
-    u4="newest_running prefilling finishing first_in_inbox last_in_inbox",
+    f8="frontend_free_s next_arrival_s",
+    u4="newest_running prefilling finishing newcomer first_in_inbox last_in_inbox",
 )
 
 # `queued_blocks` is the length of the free queue when it was last settled: see prefix_cache.py.
@@ -137,6 +137,9 @@ SEGMENT = _record(
     b1="is_lowest",
 )
 
+# `step_time.batch_times` of a batch that only decodes, under a key made of its size and adapters.
+KNOWN_BATCH = _record(i8="key", f8="gpu_s host_s")
+
 FINISHED = _record(f8="arrival_s", i4="adapter", f4="ttft_ms tpot_ms e2e_ms")
 
 # What all replicas share. `concurrency` is 0 in an open loop.
@@ -162,6 +165,7 @@ class Fleet(NamedTuple):
     # How many decoding requests need a new block, by step number modulo the block size. The counts
     # are there twice in a row, so that a stretch of them need not wrap around.
     blocks_due: Any
+    known_batches: Any
     segments: Any
     segment_buckets: Any
 
@@ -197,6 +201,7 @@ class Replica(NamedTuple):
     finishing_at: Any
     finishing_bits: Any
     blocks_due: Any
+    known_batches: Any
     segments: Any
     segment_buckets: Any
     curves_s: Any
@@ -228,6 +233,7 @@ def view_of(fleet: Fleet, number: int, has_hooks: bool = True) -> Replica:
         fleet.finishing_at[number],
         fleet.finishing_bits[number],
         fleet.blocks_due[number],
+        fleet.known_batches[number],
         fleet.segments[number],
         fleet.segment_buckets[number],
         fleet.curves_s,

@@ -2,7 +2,8 @@
 
 vLLM keeps one list and skips requests whose adapter can get no slot. Here each adapter has its own
 FIFO, and a tournament tree finds the head that vLLM would reach first, so skipping is free. One
-tree holds the adapters that have a slot, and the other those that would need one.
+tree holds the adapters that have a slot, and the other those that would need one. Most requests
+are admitted at once, so the newest is filed only if it still waits after a step is made up.
 """
 
 import numpy as np
@@ -20,13 +21,29 @@ _PRIORITY_SHIFT = 27  # above every request's number
 
 @inlined
 def push_back(replica: Replica, index: int, priority: int) -> None:
-    _insert(replica, index, replica.requests[index].number + (priority << _PRIORITY_SHIFT))
+    request, scheduler = replica.requests[index], replica.scheduler
+    request.order = request.number + (priority << _PRIORITY_SHIFT)
+    scheduler.waiting += 1
+    # Mechanisms, and the router in a closed loop, may read the queue before the step is made up.
+    if not (replica.has_hooks or replica.clients.concurrency):
+        index, scheduler.newcomer = scheduler.newcomer, index
+    if index != NONE:
+        _insert(replica, index)
 
 
 @inlined
 def push_front(replica: Replica, index: int, priority: int) -> None:
     replica.scheduler.front_order -= 1
-    _insert(replica, index, replica.scheduler.front_order + (priority << _PRIORITY_SHIFT))
+    replica.scheduler.waiting += 1
+    replica.requests[index].order = replica.scheduler.front_order + (priority << _PRIORITY_SHIFT)
+    _insert(replica, index)
+
+
+@inlined
+def file_newcomer(replica: Replica) -> None:
+    if replica.scheduler.newcomer != NONE:
+        _insert(replica, replica.scheduler.newcomer)
+        replica.scheduler.newcomer = NONE
 
 
 @inlined
@@ -45,15 +62,25 @@ def earlier(replica: Replica, one: int, other: int) -> int:
 @inlined
 def next_in_line(replica: Replica) -> int:
     """The first waiting request whose adapter has a slot or can get one."""
-    entry = _first_entry(replica, HAS_SLOT)
-    if replica.scheduler.active_adapters < replica.limits.slots:
-        entry = min(entry, _first_entry(replica, NEEDS_SLOT))
-    return _request_of(replica, entry)
+    scheduler, newcomer = replica.scheduler, replica.scheduler.newcomer
+    has_free_slot = scheduler.active_adapters < replica.limits.slots
+    if scheduler.waiting > (newcomer != NONE):
+        entry = _first_entry(replica, HAS_SLOT)
+        if has_free_slot:
+            entry = min(entry, _first_entry(replica, NEEDS_SLOT))
+        if entry != NO_HEAD:
+            return _request_of(replica, entry)
+    may_run = has_free_slot or _side(replica, replica.requests[newcomer].adapter) == HAS_SLOT
+    return newcomer if may_run else NONE
 
 
 @inlined
 def remove(replica: Replica, index: int) -> None:
     """Take out a request that is the first of its adapter."""
+    replica.scheduler.waiting -= 1
+    if index == replica.scheduler.newcomer:
+        replica.scheduler.newcomer = NONE
+        return
     number, head = replica.requests[index].adapter, replica.requests[index].next
     side = _side(replica, number)
     replica.adapters[number].first_waiting = head
@@ -97,11 +124,10 @@ def count_skipped(replica: Replica, stopped_at: int) -> float:
 
 
 @inlined
-def _insert(replica: Replica, index: int, order: int) -> None:
+def _insert(replica: Replica, index: int) -> None:
     requests, request = replica.requests, replica.requests[index]
-    number = request.adapter
+    number, order = request.adapter, request.order
     adapter, side = replica.adapters[number], _side(replica, number)
-    request.order = order
     _count(replica, number, side, 1)
     if adapter.first_waiting == NONE or order < requests[adapter.first_waiting].order:
         request.next, adapter.first_waiting = adapter.first_waiting, index
@@ -128,7 +154,6 @@ def _count(replica: Replica, number: int, side: int, change: int) -> None:
     blocked_change = change * side
     scheduler.blocked_adapters += blocked_change * (adapter.waiting == (change < 0))
     adapter.waiting += change
-    scheduler.waiting += change
     scheduler.blocked += blocked_change
 
 
@@ -153,7 +178,7 @@ def _first_entry(replica: Replica, side: int) -> int:
 def _set_leaf(replica: Replica, side: int, number: int, entry: int) -> None:
     tree = replica.queue_heads[side]
     node = len(tree) // 2 + number
-    # Most requests are admitted at once, so one entry waits in place 0, outside the tree.
+    # A tree often has one entry, which then waits in place 0, outside the tree.
     if tree[0] & _ADAPTER_MASK == number or min(tree[0], tree[node]) == NO_HEAD:
         tree[0] = entry
         return

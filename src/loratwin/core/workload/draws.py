@@ -56,8 +56,8 @@ def draw_requests(
 ) -> None:
     """Fill the four columns. On entry `arrival_s` holds exponential gaps of mean 1.
 
-    `deck` holds pairs of lengths, and is shuffled as it is dealt. Request i's lengths depend on
-    the seed and i alone, so all cells of a sweep share their noise.
+    `deck` holds pairs of lengths, the output's above the prompt's, and is shuffled as it is dealt.
+    Request i's lengths depend on the seed and i alone, so all cells of a sweep share their noise.
     """
     cards = np.uint64(len(deck))
     top = np.uint64(drawn) % cards
@@ -71,7 +71,7 @@ def draw_requests(
         stays = np.int64(spot & _LOW_32_BITS) < keep[column] * 2.0**32
         adapter[i] = BASE_MODEL + other + stays * (np.int64(column) - other)
         card = top + (((bits & _LOW_32_BITS) * (cards - top)) >> _32)
-        prompt_tokens[i], output_tokens[i] = deck[card, 0], deck[card, 1]
-        deck[card, 0], deck[card, 1] = deck[top, 0], deck[top, 1]
-        deck[top, 0], deck[top, 1] = prompt_tokens[i], output_tokens[i]
+        pair = deck[card]
+        deck[card], deck[top] = deck[top], pair
+        prompt_tokens[i], output_tokens[i] = pair & _LOW_32_BITS, pair >> 32
         top = top + _1 if top + _1 < cards else np.uint64(0)

@@ -43,7 +43,7 @@ class Lengths:
             raise InputError("Give as many output lengths as prompt lengths, and at least one.")
         require_between("generated_share", generated_share, 0.01, 1)
         self.generated_share = generated_share
-        self.pairs = np.stack((self.prompt_tokens, self.output_tokens), axis=1)
+        self.pairs = self.prompt_tokens + (self.output_tokens.astype(np.int64) << 32)
         self.longest_request_tokens = int((self.prompt_tokens + self.output_tokens).max())
         self.longest_output_tokens = int(self.output_tokens.max())
 

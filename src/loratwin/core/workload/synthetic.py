@@ -1,6 +1,7 @@
 """Traffic drawn at random from each adapter's rate."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +25,7 @@ from loratwin.core.workload.requests import (
 
 MAX_RATE_PER_S = 100_000
 MAX_SEED = 2**63 - 1
+_seed_sequence = lru_cache(16)(np.random.SeedSequence)  # all the runs of a sweep share a seed
 
 
 class Workload:
@@ -93,7 +95,7 @@ class Workload:
         As in vLLM's benchmark, the stream is conditioned on its expected count, and lengths are
         drawn without replacement. So a run offers the load asked for, whatever its seed.
         """
-        generator = np.random.Generator(np.random.SFC64(self.seed))
+        generator = np.random.Generator(np.random.SFC64(_seed_sequence(self.seed)))
         count = int(self.total_rate_per_s * self.duration_s + generator.random())
         if count == 0:
             return
@@ -110,7 +112,7 @@ class Workload:
             yield batch
 
     def _bursty_requests(self) -> Requests:
-        generator = np.random.Generator(np.random.SFC64(self.seed))
+        generator = np.random.Generator(np.random.SFC64(_seed_sequence(self.seed)))
         streams = [self._gamma_arrivals_s(rate, generator) for rate in self._stream_rates_per_s]
         adapters = np.arange(BASE_MODEL, len(self.ranks), dtype=np.int32)
         arrival_s = np.concatenate(streams)

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from loratwin.core.profile import Profile, StepCosts
-from loratwin.core.profile.physics import Physics
+from loratwin.core.profile.costs import Physics
 from loratwin.core.progress import ticking
 from loratwin.measure.calibrate.regression import fit_terms, measured_shape, measured_terms, rounded
 from loratwin.measure.calibrate.validation import simulate_run

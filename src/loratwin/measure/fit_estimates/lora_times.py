@@ -11,8 +11,8 @@ from loratwin.core.estimate.built_in import BUILT_IN
 from loratwin.core.estimate.gpus import known_gpus
 from loratwin.core.estimate.kernels import TIMED_GPU, LoraTimes
 from loratwin.core.profile import EngineSettings, StepShape
-from loratwin.core.profile.physics import Physics
-from loratwin.core.profile.step_time import lora_time
+from loratwin.core.profile.costs import Physics, StepCosts
+from loratwin.core.profile.step_time import lora_time, server_costs
 
 _MODEL = "llama-3.1-8b"
 _NOT_OF_KERNELS = ("host_tensor_us", "gpu_tensor_us", "lookup_us", "listed_adapter_us")
@@ -62,4 +62,5 @@ def _ms(physics: Physics, steps: pd.DataFrame) -> pd.Series:
         steps.slots, steps.max_rank, decodes, steps.tokens - decodes, 0, steps.adapters
     )
     engine = EngineSettings.model_construct()
-    return 1e3 * lora_time(physics.server_costs(steps.slots, steps.max_rank, engine), shape)
+    costs = server_costs(vars(StepCosts(base_ms=1)), physics, engine, steps.slots, steps.max_rank)
+    return 1e3 * lora_time(costs, shape)
