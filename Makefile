@@ -91,11 +91,11 @@ expected: $(ENV)
 	cp results/h100-64gb-llama-3.1-8b/figures/*.png results/expected/h100-64gb-llama-3.1-8b
 	cp results/cpu-micro-llama/figures/fig7.png results/expected/cpu-micro-llama
 
-# `make bench AGAINST=COMMIT` also times that commit's twin, in turns with this one.
+# `make bench AGAINST=COMMIT` also times that commit's twin and planner, in turns with this one.
 # The comparison with aisimulate runs once `make bench-aisimulate` has built its 1.3 GB environment.
 bench: $(ENV)
 	$(BIN)/python benchmarks/speed.py $(if $(AGAINST),--against $(AGAINST))
-	$(BIN)/python benchmarks/planning.py
+	$(BIN)/python benchmarks/planning.py $(if $(AGAINST),--against $(AGAINST))
 	@if [ -x $(AISIMULATE) ]; then echo; $(BIN)/python benchmarks/against_aisimulate.py $(AISIMULATE); \
 	else echo; echo "To time NVIDIA's aisimulate too: make bench-aisimulate"; fi
 

@@ -1,8 +1,6 @@
-"""Time `loratwin plan` and `check` on a made-up log of 1,000 adapters, from start to report.
+"""Time `loratwin plan` and `check` on made-up logs of 1,000 adapters, from start to report."""
 
-Usage: planning.py [ROWS [HOURS]]
-"""
-
+import argparse
 import json
 import os
 import subprocess
@@ -10,57 +8,87 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from commits import environment_at
 
 from loratwin.core.profile import load_profile
-from loratwin.core.twin import compile_now
 from loratwin.paper.studies.logs import Mix
 
 PROFILE = "h100-64gb-llama-3.1-8b"
+PLAN, CHECK = f"plan log.csv --profile {PROFILE}", "check log.csv --plan plan"
+EARLIER = {PLAN: f"{PLAN} --out then", CHECK: "check log.csv --plan then --out then-check"}
 GPU_TYPES = ("l40s", "a100-sxm-80gb", "h100-sxm", "h200-sxm", "b200-sxm")
-MOST_ROWS_FOR_TYPES = 1_000_000
+# Beside a million rows in an hour: a tenth of the rows at that rate, and a tenth of the GPUs.
+SMALLER = {"the rows": (100_000, 0.1), "the GPUs": (100_000, 1.0)}
 
 
-def write_log(path: Path, rows: int, hours: float) -> None:
+class Timed(NamedTuple):
+    cpu_s: float
+    wall_s: float
+    peak_mb: float
+    servers: int
+
+    def __str__(self) -> str:
+        return "{:.1f} s of CPU, {:.1f} s in all, {:,.0f} MB, {} servers".format(*self)
+
+
+def write_log(folder: str, rows: int, hours: float) -> None:
     mix = Mix(1000, rows / (3600 * hours), zipf=1.0, ranks=(8, 8, 16, 32), gap_cv=1.5)
     log = mix.log(load_profile(PROFILE), 3600 * hours)
     table = pd.DataFrame(log.requests._asdict()).rename(columns={"arrival_s": "time"})
     table["rank"] = log.ranks[table.adapter]
     table["adapter"] = pd.Categorical.from_codes(table.adapter, log.names)
     table["time"] = np.round(table.time + 1.8e9, 3)
-    table.to_csv(path, index=False)
+    table.to_csv(Path(folder, "log.csv"), index=False)
 
 
-def timed(label: str, words: str, folder: str) -> None:
+def timed(words: str, folder: str, environment: dict[str, str] | None = None) -> Timed:
     command = [sys.executable, "-m", "loratwin", *words.split(), "--json"]
     with tempfile.TemporaryFile() as answer:
         start_s = time.perf_counter()
-        running = subprocess.Popen(command, cwd=folder, stdout=answer, stderr=subprocess.DEVNULL)
+        running = subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=answer, stderr=subprocess.DEVNULL
+        )
         _, status, usage = os.wait4(running.pid, 0)
         wall_s = time.perf_counter() - start_s
         if status:
-            sys.exit(f"{label} failed.")
+            sys.exit(f"loratwin {words} failed.")
         answer.seek(0)
         servers = len(json.load(answer)["gpus"])
-    print(
-        f"{label}: {servers} servers in {wall_s:.1f} s "
-        f"({usage.ru_utime + usage.ru_stime:.1f} s of CPU), {usage.ru_maxrss / 1024:,.0f} MiB"
-    )
+    return Timed(usage.ru_utime + usage.ru_stime, wall_s, usage.ru_maxrss * 1024 / 1e6, servers)
 
 
-def main(rows: int = 1_000_000, hours: float = 1.0) -> None:
-    compile_now()
-    print(f"{rows:,.0f} rows over {hours:g} h")
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", metavar="COMMIT", help="also time that commit's commands")
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--hours", type=float, default=1.0)
+    asked = parser.parse_args()
+    then = environment_at(asked.against) if asked.against else None
     with tempfile.TemporaryDirectory() as folder:
-        write_log(Path(folder, "log.csv"), int(rows), hours)
-        timed("plan", f"plan log.csv --profile {PROFILE}", folder)
-        timed("check --plan", "check log.csv --plan plan", folder)
-        if rows <= MOST_ROWS_FOR_TYPES:
-            prices = " ".join(f"--gpu-type {gpu_type}=1" for gpu_type in GPU_TYPES)
-            timed("plan, five GPU types", f"plan log.csv --model llama-3.1-8b {prices}", folder)
+        write_log(folder, 1000, 0.1)
+        for environment in (None, then)[: 1 + bool(then)]:  # whatever compiles does so now
+            timed(f"{PLAN} --out warm-up-{bool(environment)}", folder, environment)
+        write_log(folder, asked.rows, asked.hours)
+        print(f"\n{asked.rows:,} rows over {asked.hours:g} h")
+        now = {words: timed(words, folder) for words in (PLAN, CHECK)}
+        for words, own in now.items():
+            print(f"{words.split()[0]}: {own}", flush=True)
+            if then:
+                earlier = timed(EARLIER[words], folder, then)
+                print(f"  {asked.against}: {earlier}; gain {earlier.cpu_s / own.cpu_s:.1f}")
+        if (asked.rows, asked.hours) != (1_000_000, 1.0):
+            return
+        prices = " ".join(f"--gpu-type {gpu_type}=1" for gpu_type in GPU_TYPES)
+        print("five GPU types:", timed(f"plan log.csv --model llama-3.1-8b {prices}", folder))
+        for what, size in SMALLER.items():
+            write_log(folder, *size)
+            own = timed(PLAN, folder)
+            print(f"a tenth of {what}: {own}; ratio {now[PLAN].cpu_s / own.cpu_s:.1f}")
 
 
 if __name__ == "__main__":
-    main(*map(float, sys.argv[1:]))
+    main()

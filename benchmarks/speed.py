@@ -11,14 +11,14 @@ import resource
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
+
+from commits import environment_at
 
 import loratwin as lt
 
@@ -94,26 +94,20 @@ def size_line(case: Case) -> str:
 @contextmanager
 def package_at(commit: str) -> Iterator[Callable[[Case], tuple]]:
     """Times cases in a process that has the package as it was at `commit`."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = Path(folder, "src.tar")
-        git = ["git", "-C", Path(__file__).parents[1], "archive", "-o", archive, commit, "src"]
-        if subprocess.run(git, check=False).returncode:
-            sys.exit(f"Cannot read the commit {commit!r}. Give one of this repository.")
-        subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
-        with subprocess.Popen(
-            [sys.executable, __file__, "--worker"],
-            env=os.environ | {"PYTHONPATH": f"{folder}/src"},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        ) as worker:
+    with subprocess.Popen(
+        [sys.executable, __file__, "--worker"],
+        env=environment_at(commit),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as worker:
 
-            def ask(case: Case) -> tuple:
-                assert worker.stdin and worker.stdout
-                print(*case, file=worker.stdin, flush=True)
-                return tuple(map(float, worker.stdout.readline().split()))
+        def ask(case: Case) -> tuple:
+            assert worker.stdin and worker.stdout
+            print(*case, file=worker.stdin, flush=True)
+            return tuple(map(float, worker.stdout.readline().split()))
 
-            yield ask
+        yield ask
 
 
 def print_sizes() -> None:

@@ -63,9 +63,15 @@ class Finished(NamedTuple):
 
 
 @pytest.fixture
-def loratwin(monkeypatch, capsys, tmp_path):
-    """Runs the command in an empty folder. Text is split at spaces; a list is passed as it is."""
+def loratwin(monkeypatch, capsys, tmp_path, request):
+    """Runs the command in an empty folder. Text is split at spaces; a list is passed as it is.
+
+    A report's charts take most of a small plan's time, so only tests marked `charts` draw them.
+    """
     monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("charts"):
+        for name in ("traffic", "timeline", "slots", "adapters"):
+            monkeypatch.setattr(f"loratwin.plan.page.charts.{name}_svg", lambda *_: "")
 
     def run(arguments):
         words = arguments.split() if isinstance(arguments, str) else list(map(str, arguments))

@@ -31,12 +31,14 @@ def checked(loratwin, flags, *words):
     return found
 
 
+@pytest.mark.charts
 def test_enough_slots_meet_the_target(loratwin, rows):
     found = checked(loratwin, f"{CHECK} --slots 40")
     assert found["meets_target"] and found["limit"] is None and found["measured"] is None
     assert found["p50_ttft_ms"] < found["p99_ttft_ms"] < 2000 and found["growth"] > 0
     assert found["worst_adapter"] in set(rows.adapter) and found["worst_window"]["requests"] > 300
-    assert "LoRA serving check" in Path("check/report.html").read_text()
+    page = Path("check/report.html").read_text()
+    assert "LoRA serving check" in page and page.count("<svg") == 4
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,9 @@ def test_spare_of_a_plan_is_checked_too(loratwin, rows, layout):
     assert "after the loss" in checked(loratwin, more)["limit"]["reason"]
     bare = checked(loratwin, f"{more} --spare 0")
     assert bare["meets_target"]
-    assert bare["stretch"]["rate_per_s"] == bare["scale"] * plan["stretch"]["rate_per_s"]
+    assert bare["stretch"]["rate_per_s"] == pytest.approx(
+        bare["scale"] * plan["stretch"]["rate_per_s"]
+    )
 
 
 def test_server_that_will_not_start_misses(loratwin, rows):

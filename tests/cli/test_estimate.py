@@ -53,7 +53,7 @@ def test_gpus_lists_what_gpu_type_takes(loratwin):
 
 def test_tensor_parallel_server_counts_as_its_gpus(loratwin, log):
     flags = f"plan {log} --gpu-type a100-sxm-80gb --model qwen3-14b --tensor-parallel 2"
-    finished, plan = loratwin(flags), load_plan("plan/plan.json")
+    finished, plan = loratwin(f"{flags} --compare"), load_plan("plan/plan.json")
     servers = len(plan.gpus)
     assert servers > 1 and f"{2 * servers} GPUs, as {servers} servers of 2, meet" in finished.out
     counts = [plan.lower_bound_gpus, *filter(None, plan.baselines.values())]

@@ -60,12 +60,12 @@ def test_names_come_through_every_output_intact_and_inert(loratwin, rates):
     assert "<script" not in page and "&lt;script&gt;x" in page and "模型" in page
 
 
-def test_readable_output_begins_with_what_was_understood(loratwin):
+def test_readable_output_has_the_answer_and_what_was_understood(loratwin):
     Path("rates.csv").write_text("adapter,rate\na,1\n")
     Path("plan").mkdir()
     Path("plan/notes.txt").write_text("mine")
     lines = loratwin(PLAN).out.splitlines()
-    assert lines[0].startswith("Read") and "Rank 16 is assumed" in "".join(lines)
+    assert lines[0].startswith("1 GPU meets") and "Rank 16 is assumed" in "".join(lines)
     serve = shlex.split(next(line for line in lines if line.startswith("vllm serve")))
     assert serve[-2:] == ["--lora-modules", "a=adapters/a"]
     assert Path("plan/notes.txt").read_text() == "mine"

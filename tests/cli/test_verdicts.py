@@ -98,7 +98,7 @@ def test_python_has_the_same_margin(answer):
 def test_recommend_carries_fewer_adapters_on_a_slower_server(answer):
     words = f"recommend --profile {LLAMA} --rates 0.4,0.05 --ranks 16 --ttft-p99 2s"
     usual, slow = answer(words), answer(f"{words} --slower 100%")
-    assert usual["slower"] == 0.07 and slow["adapters"] < usual["adapters"]
+    assert usual["slower"] == 0.08 and slow["adapters"] < usual["adapters"]
     assert slow["verdict"] == "meets" and slow["slower_tolerated"] >= 1
 
 

@@ -168,7 +168,10 @@ def _highest(
     """`gain` is a guess at its multiple of the target's. None if it is no better than `known`."""
     is_known = known is not None and servers_in(known) <= servers
     least = round(100 * (1 + _ROOM_WITHIN)) if is_known else 1
-    stress, most = problem.stress, int(100 * most_load(problem.demand) / problem.stress.load)
+    stress, most = (
+        problem.stress,
+        int(100 * most_load(problem.demand, servers) / problem.stress.load),
+    )
     pct = highest_count(
         lambda pct: fits(stress.times(pct / 100)), least, int(100 * gain), most, _ROOM_WITHIN
     )

@@ -20,8 +20,8 @@ from loratwin.plan.stretches import Finished, Stretch, stretches_in_turn, worst_
 from loratwin.plan.trial import Probe
 
 _MOST_TIMELINE_POINTS = 1000
-# Growth is followed up to this many requests, or twice the log's, and to within this share.
-_MOST_GROWN_REQUESTS, _MOST_LOAD, _WITHIN = 4_000_000, 1000, 0.02
+# Growth is followed up to this many requests, within these multiples of the log, to this share.
+_MOST_GROWN_REQUESTS, _MOST_LOADS, _WITHIN = 4_000_000, (2.4, 24), 0.02
 
 
 class Case(NamedTuple):
@@ -83,27 +83,21 @@ class Verdict:
     def keys(self) -> dict[str, Any]:
         """A plan's keys for the verdict, and for how much more the fleet would bear."""
         (load, margin), holds = self.loaded, self.holds
-        margin_pct, most_pct = (
-            int(100 * margin + 1e-9),
-            int(100 * most_load(self.problem.demand) / load),
-        )
+        margin_pct = int(100 * margin + 1e-9)
+        most_pct = max(200, int(100 * most_load(self.problem.demand) / load))
         slower_range = (margin_pct + 1, int(100 * MOST_SLOWER)) if holds else (0, margin_pct - 1)
+        if self.runs[0].slo_ratio > 1:  # no speed that the margin covers would help
+            slower_range = (0, -1)
         searches = [
             (lambda pct: Stress(load, pct / 100), *slower_range),
             (lambda pct: self.loaded.times(pct / 100), *((101, most_pct) if holds else (1, 99))),
         ]
-        if self.runs[0].slo_ratio > 1:  # no speed that the margin covers would help
-            searches[0] = (searches[0][0], 0, -1)
         slower_pct, traffic_pct = in_parallel(lambda search: self._highest(*search), searches)
-        is_unsure = slower_pct is not None
+        tolerated = (margin if holds else None) if slower_pct is None else slower_pct / 100
         return {
-            "verdict": "meets" if holds else "unsure" if is_unsure else "misses",
+            "verdict": "meets" if holds else "misses" if tolerated is None else "unsure",
             "meets_target": holds,
-            "slower_tolerated": slower_pct / 100
-            if slower_pct is not None
-            else margin
-            if holds
-            else None,
+            "slower_tolerated": tolerated,
             "growth": round((traffic_pct or 100 * holds) / 100 - 1, 2),
         }
 
@@ -179,8 +173,9 @@ class Verdict:
         return Case(worst.slo_ratio, number, route, stress, *figures, is_after_loss), first.finished
 
 
-def most_load(demand: Demand) -> float:
-    return float(np.clip(_MOST_GROWN_REQUESTS / len(demand.log.requests.adapter), 2.4, _MOST_LOAD))
+def most_load(demand: Demand, servers: int = 1) -> float:
+    least, most = _MOST_LOADS
+    return max(least, min(_MOST_GROWN_REQUESTS / len(demand.log.requests.adapter), most * servers))
 
 
 def latencies_of(ttft_ms: NDArray, tpot_ms: NDArray) -> Latencies:

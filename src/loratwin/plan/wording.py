@@ -227,9 +227,12 @@ def _stretch_text(plan: Plan, stretch: StretchFigures) -> str:
             f"p99 TTFT over {format_ms(stretch.p99_ttft_ms)} for {some_of(stretch.adapters)}{where}"
             f", in the whole log{f', {caution(plan)}' * stretch.has_headroom}"
         )
+    length, start = format_duration(stretch.length_s), timedelta(seconds=round(stretch.start_s))
+    end_s = max((each.start_s + each.length_s for each in plan.timeline), default=math.inf)
+    when = f"in the {length} from {start} into the log"
+    if stretch.length_s > 1.5 * end_s:
+        when = f"with the log repeated for {length}"
     return (
         f"p99 TTFT {format_ms(stretch.p99_ttft_ms)} and mean TPOT {format_ms(stretch.mean_tpot_ms)}"
-        f"{where}, in the {format_duration(stretch.length_s)} from "
-        f"{timedelta(seconds=round(stretch.start_s))} into the log"
-        f"{f', {caution(plan)}' * stretch.has_headroom}"
+        f"{where}, {when}{f', {caution(plan)}' * stretch.has_headroom}"
     )

@@ -14,6 +14,7 @@ Status = Literal["ok", "starved", "no_memory"]
 # The paper's rule: a run starves if it serves under this share of the tokens offered.
 SERVED_SHARE = 0.9
 _no_rows = partial(np.empty, 0)
+_OFFSETS = {name: place[1] for name, place in (FINISHED.fields or {}).items()}
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Outcome:
         Otherwise an open request counts at its wait so far, and one that was turned away at the
         length of the run. Only a finished request has a TPOT.
         """
-        rows, offset = self.requests, self.requests.dtype.fields[f"{name}_ms"][1]
+        rows, offset = self.requests, _OFFSETS[f"{name}_ms"]
         column = rows.view(np.float32).reshape(len(rows), rows.itemsize // 4), offset // 4
         if finished_only or name == "tpot":
             return Latency.of_column(*column)

@@ -12,7 +12,6 @@ from loratwin.core.estimate.model_files import ModelFiles
 from loratwin.core.estimate.profile import profile_of
 from loratwin.core.estimate.server import Options, Server
 from loratwin.core.profile import MemoryModel, Profile, Setup, Testbed
-from loratwin.core.profile.costs import Physics
 from loratwin.core.profile.engine import flags_of
 from loratwin.core.profile.memory import SlotTensors
 from loratwin.core.profile.observed_cache import with_kv_tokens

@@ -36,6 +36,9 @@ _SOFTNESS = 3
 # A cost counts as observed if the observations cut the doubt about it to this share.
 _OBSERVED_SHARE = 0.5
 _NEGLIGIBLE_SHARE = 1e-6
+# Light traffic hardly shows these, and a fit that made them free would flatter heavy traffic. They
+# come from kernel tables, so they keep at least this share.
+_OF_KERNELS, _LEAST_KERNEL_SHARE = ["curve", "prefill", "context", "attention"], 0.7
 
 Case = tuple[Profile, Observation]  # with the estimate of the server that was observed
 
@@ -71,10 +74,11 @@ def _fit_from(start: pd.Series, cases: Sequence[Case]) -> Correction:
 
     # A probe lengthens a step by its own size, so only on a cliff does a figure move far more.
     cliffs, (mean, covariance) = 2 * _PROBE / _tolerances(cases), _prior(shares, times)
+    least = _LEAST_KERNEL_SHARE * min(1, times) * shares * shares.index.isin(_OF_KERNELS)
     problem = Problem(
         lambda point: _misfits(cases, factors(point)),
         *(mean, covariance, _PROBE),
-        lowest=0,
+        lowest=np.append(0, least),
         cliffs=cliffs,
         prior_has_outliers=True,
     )

@@ -2,6 +2,7 @@
 
 import io
 import math
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -19,10 +20,12 @@ from loratwin.plan.wording import caution, counted, unit
 _TIME_BINS = 200
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.10g}")
 _WIDTH_IN = 9.0
+# Around each panel. Margins that matplotlib works out would double the time to draw.
+_LEFT_IN, _RIGHT_IN, _ABOVE_IN, _BELOW_IN, _LEGEND_IN = 0.75, 0.15, 0.28, 0.45, 0.25
 
 
 def traffic_svg(plan: Plan, log: TrafficLog) -> str:
-    figure, axes = new_figure(1, 2 if log.names else 1, 2.4, _WIDTH_IN)
+    figure, axes = _panels(1, 2 if log.names else 1, has_legend=False)
     unit, unit_s = _time_unit(log)
     bins = min(_TIME_BINS, len(log.requests.arrival_s) // 20 + 1)
     counts, edges_s = np.histogram(log.requests.arrival_s, bins, (0, log.span_s))
@@ -47,7 +50,7 @@ def traffic_svg(plan: Plan, log: TrafficLog) -> str:
 def timeline_svg(plan: Plan, log: TrafficLog) -> str:
     if not plan.timeline:
         return ""
-    figure, axes = new_figure(1, 2, 2.8, _WIDTH_IN)
+    figure, axes = _panels(1, 2)
     unit, unit_s = _time_unit(log)
     panels = (
         ("p99 TTFT", "p99_ttft_ms", plan.target.ttft_ms),
@@ -67,7 +70,7 @@ def timeline_svg(plan: Plan, log: TrafficLog) -> str:
         axis.set(title=title, xlabel=f"Time ({unit})", ylabel="Latency (ms)")
         axis.set_ylim(0, 1.08 * axis.get_ylim()[1])
         axis.yaxis.set_major_formatter(_PLAIN)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="upper center", ncols=4)
     return _svg(figure)
 
 
@@ -80,14 +83,14 @@ def slots_svg(plan: Plan) -> str:
         return ""
     columns = min(3, len(numbers))
     rows = math.ceil(len(numbers) / columns)
-    figure, axes = new_figure(rows, columns, 0.4 + 2.3 * rows, _WIDTH_IN)
+    figure, axes = _panels(rows, columns)
     for axis in axes[len(numbers) :]:
         axis.remove()
     for axis, number in zip(axes, numbers, strict=False):
         _draw_slots(axis, plan, plan.gpus[number])
         whose = "Each replica" if plan.layout == "pool" else f"{unit(plan)} {number}"
         axis.set_title(f"{whose}: {counted(len(gpus[number].adapters), 'adapter')}")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="upper center", ncols=6)
     return _svg(figure)
 
 
@@ -95,13 +98,29 @@ def adapters_svg(plan: Plan) -> str:
     timed = [adapter for adapter in plan.adapters if adapter.p99_ttft_ms and adapter.requests]
     if not timed:
         return ""
-    figure, (axis,) = new_figure(1, 1, 2.6, _WIDTH_IN)
+    figure, (axis,) = _panels(1, 1)
     axis.plot([a.requests for a in timed], [a.p99_ttft_ms for a in timed], "+", label="An adapter")
     axis.axhline(plan.target.ttft_p99_ms, color=GREY, linestyle="--", label="Target")
     axis.set(xlabel="Requests in the log", ylabel="Simulated p99 TTFT (ms)")
     _plain_log_axes(axis)
-    figure.legend(loc="outside upper center", ncols=2)
+    figure.legend(loc="upper center", ncols=2)
     return _svg(figure)
+
+
+def _panels(rows: int, columns: int, has_legend: bool = True) -> tuple[Figure, list[Any]]:
+    row_in, column_in = 2.4, _WIDTH_IN / columns
+    height_in, between_in = rows * row_in + has_legend * _LEGEND_IN, _ABOVE_IN + _BELOW_IN
+    margins = {
+        "left": _LEFT_IN / _WIDTH_IN,
+        "right": 1 - _RIGHT_IN / _WIDTH_IN,
+        "bottom": _BELOW_IN / height_in,
+        "top": (rows * row_in - _ABOVE_IN) / height_in,
+        "wspace": (_LEFT_IN + _RIGHT_IN) / (column_in - _LEFT_IN - _RIGHT_IN),
+        "hspace": between_in / (row_in - between_in),
+    }
+    figure, axes = new_figure(rows, columns, height_in, _WIDTH_IN, gridspec_kw=margins)
+    figure.set_layout_engine(None)
+    return figure, axes
 
 
 def _time_unit(log: TrafficLog) -> tuple[str, int]:
