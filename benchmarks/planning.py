@@ -75,6 +75,7 @@ def main() -> None:
         write_log(folder, asked.rows, asked.hours)
         print(f"\n{asked.rows:,} rows over {asked.hours:g} h")
         now = {words: timed(words, folder) for words in (PLAN, CHECK)}
+        print("plan --slower 0%:", timed(f"{PLAN} --slower 0% --out bold", folder))
         for words, own in now.items():
             print(f"{words.split()[0]}: {own}", flush=True)
             if then:

@@ -1,4 +1,4 @@
-"""The docs' commands run, and their links lead somewhere."""
+"""The docs' commands run and print what the docs show, and their links lead somewhere."""
 
 import re
 import shlex
@@ -19,15 +19,51 @@ EARLIER_PLAN = (
 )
 
 
+NUMBER = re.compile(r"\d[\d,]*(?:\.\d+)?")
+
+
 def blocks(language):
-    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
-    return [block for page in PAGES for block in pattern.findall(page.read_text())]
+    """Each block of code, with the output that the page shows right after it, or else ""."""
+    pattern = rf"^```{language}\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    return [each for page in PAGES for each in re.findall(pattern, page.read_text(), re.M | re.S)]
 
 
 def commands(program):
-    lines = (line for block in blocks("sh") for line in block.replace("\\\n", " ").splitlines())
-    found = (re.match(rf"(?:\.venv/bin/)?{program}\b([^&|]*)", line.strip()) for line in lines)
-    return sorted({shlex.join(shlex.split(match[1], comments=True)) for match in found if match})
+    """Each with the outputs that are shown for it, as the last line of its block."""
+    found = {}
+    for block, shown in blocks("sh"):
+        lines = block.replace("\\\n", " ").splitlines()
+        for line in lines:
+            if match := re.match(rf"(?:\.venv/bin/)?{program}\b([^&|]*)", line.strip()):
+                outputs = found.setdefault(shlex.join(shlex.split(match[1], comments=True)), [])
+                outputs += [shown] * (line is lines[-1])
+    return dict(sorted(found.items()))
+
+
+def is_same_line(shown, printed):
+    """`…` stands for any text. Another processor's rounding may move a figure a little."""
+    parts = (map(re.escape, NUMBER.split(part)) for part in " ".join(shown.split()).split("…"))
+    pattern = ".*".join(f"({NUMBER.pattern})".join(words) for words in parts)
+    if not (found := re.fullmatch(pattern, " ".join(printed.split()))):
+        return False
+    wanted, got = (
+        [float(number.replace(",", "")) for number in numbers]
+        for numbers in (NUMBER.findall(shown), found.groups())
+    )
+    return got == pytest.approx(wanted, rel=0.05)
+
+
+def assert_shows(shown, printed):
+    lines = iter(printed.splitlines())
+    for line in shown.splitlines():
+        if line.strip(" …"):
+            assert any(is_same_line(line, each) for each in lines), f"{line}\nis not in\n{printed}"
+
+
+def test_a_stale_figure_or_word_in_shown_output_is_noticed():
+    assert is_same_line("2 GPUs  meet … in 1,000 ms", "2 GPUs meet the target in 1,010 ms")
+    assert not is_same_line("2 GPUs meet", "3 GPUs meet")
+    assert not is_same_line("2 GPUs meet", "2 GPUs miss")
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +85,10 @@ def test_loratwin_command_runs(line, loratwin, request):
     if re.search(r"--(from|plan) plan\b", line):
         shutil.copytree(request.getfixturevalue("earlier_plan"), "plan")
     done = loratwin(words)
-    assert done.code == 0, done.err
+    outputs = commands("loratwin")[line]
+    assert done.code == any("miss the target" in shown for shown in outputs), done.err
+    for shown in outputs:
+        assert_shows(shown, done.out)
 
 
 @pytest.mark.parametrize("line", commands("make"))
@@ -61,14 +100,16 @@ def test_make_target_exists(line):
 
 
 @pytest.mark.parametrize(
-    "code",
-    [code for code in blocks("python") if not NEEDS_FILES.search(code)],
-    ids=lambda c: c[:40],
+    ("code", "shown"),
+    [block for block in blocks("python") if not NEEDS_FILES.search(block[0])],
+    ids=lambda text: text[:30],
 )
-def test_python_example_prints_something(code, tmp_path, monkeypatch, capsys):
+def test_python_example_prints_what_is_shown(code, shown, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(code, {"__name__": "__main__"})
-    assert capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert printed
+    assert_shows(shown, printed)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -91,7 +91,7 @@ def test_more_gpus_leave_more_room_to_grow(plan):
     ("log", "binds"),
     [
         (Mix(8, 90).log(PROFILE, 120), "compute"),
-        (Mix(600, 16, ranks=(64,)).log(PROFILE, 120), "slots"),
+        (Mix(600, 12, ranks=(128,)).log(PROFILE, 120), "slots"),
         (Mix(4, 8).log(PROFILE, 120), "kv_memory"),
     ],
 )

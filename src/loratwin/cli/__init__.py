@@ -1,5 +1,6 @@
 """The `loratwin` command. Each command imports its heavy modules only when it runs."""
 
+import atexit
 import gc
 import inspect
 import io
@@ -82,3 +83,5 @@ def main() -> None:
         with surviving_closed_pipes():
             print(explain(error), file=sys.stderr)
         sys.exit(2)
+    finally:
+        atexit.register(gc.freeze)  # or the exit would spend a tenth of a second on collecting

@@ -7,12 +7,14 @@ from functools import cache
 from loratwin.core.search.bisection import highest_count, lowest_count
 from loratwin.core.twin.routers import Router
 from loratwin.plan import earlier as earlier_plans
+from loratwin.plan.demand import LEAST_STEADY_S
 from loratwin.plan.fleet import MAX_SERVERS, Fleet, Stress, most_replicas, servers_in
 from loratwin.plan.placement import fill, orders
 from loratwin.plan.shares import Placement, dealt_by_size, routed
 from loratwin.plan.sizing import Problem, Sizer
 from loratwin.plan.standby import with_standbys
 from loratwin.plan.stored import Plan
+from loratwin.plan.trial import LAPS_S
 from loratwin.plan.verdict import most_load
 
 Report = Callable[[str], None]
@@ -159,7 +161,9 @@ def fewest_at_longest_length(
 
 
 def _is_large(problem: Problem, servers: int) -> bool:
-    return len(problem.demand.log.requests.adapter) >= _LARGE_REQUESTS and servers >= _LARGE_SERVERS
+    log = problem.demand.log
+    replayed = len(log.requests.adapter) * max(1, LAPS_S / max(log.span_s, LEAST_STEADY_S))
+    return replayed >= _LARGE_REQUESTS and servers >= _LARGE_SERVERS
 
 
 def _highest(

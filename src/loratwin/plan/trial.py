@@ -29,7 +29,7 @@ from loratwin.plan.tenants import Tail, worst_tail
 # A long log is replayed in parts of about this many requests, so that the memory is bounded.
 PART_REQUESTS = 2_000_000
 # A shorter log is also replayed in laps for this long, so that a slowly growing queue shows.
-_LAPS_S = 1000.0
+LAPS_S = 1000.0
 # Where chance plays a part, there are as many draws as these requests allow, from 2 to 8.
 _REQUESTS_IN_ALL_DRAWS, _DRAWS = 400_000, (2, 8)
 # A part of the log is replayed with this share of a stretch before and after it, unjudged.
@@ -70,10 +70,10 @@ class Trial:
     @cached_property
     def busiest(self) -> Probe:
         span_s, peak = self.demand.log.span_s, self.peak
-        if LEAST_STEADY_S <= span_s < _LAPS_S:
+        if LEAST_STEADY_S <= span_s < LAPS_S:
             # An even number, so that the two halves of the run are alike.
             lap_requests = 1 + self.stress.load * peak.requests * span_s / peak.length_s
-            pairs = min(math.ceil(_LAPS_S / span_s / 2), int(PART_REQUESTS / lap_requests / 2))
+            pairs = min(math.ceil(LAPS_S / span_s / 2), int(PART_REQUESTS / lap_requests / 2))
             return Probe(laps=max(1, 2 * pairs))
         if peak.requests * self.stress.load < LEAST_STRETCH_REQUESTS and span_s < MAX_DURATION_S:
             return Probe()

@@ -36,9 +36,9 @@ _SOFTNESS = 3
 # A cost counts as observed if the observations cut the doubt about it to this share.
 _OBSERVED_SHARE = 0.5
 _NEGLIGIBLE_SHARE = 1e-6
-# Light traffic hardly shows these, and a fit that made them free would flatter heavy traffic. They
-# come from kernel tables, so they keep at least this share.
-_OF_KERNELS, _LEAST_KERNEL_SHARE = ["curve", "prefill", "context", "attention"], 0.7
+# Light traffic hardly shows what tokens cost, and a fit that made them free would flatter heavy
+# traffic. That cost comes from kernel tables, so its parts together keep at least this share.
+_OF_TOKENS, _LEAST_TOKEN_SHARE = ["curve", "prefill", "lora_token"], 0.6
 
 Case = tuple[Profile, Observation]  # with the estimate of the server that was observed
 
@@ -69,16 +69,19 @@ def _fit_from(start: pd.Series, cases: Sequence[Case]) -> Correction:
     shares = shares_of(estimate, slots, first.config.max_rank or DEFAULT_MAX_RANK, times)
     shares = shares[shares > _NEGLIGIBLE_SHARE]
 
+    of_tokens = shares.index.isin(_OF_TOKENS)
+    least = _LEAST_TOKEN_SHARE * min(1, times) * shares[of_tokens].sum()
+
     def factors(point: NDArray) -> pd.Series:
-        return (point[1:] / shares).reindex(list(PARTS), fill_value=1.0)
+        lacking = max(0, least - point[1:][of_tokens].sum()) * (shares.index == "curve")
+        return ((point[1:] + lacking) / shares).reindex(list(PARTS), fill_value=1.0)
 
     # A probe lengthens a step by its own size, so only on a cliff does a figure move far more.
     cliffs, (mean, covariance) = 2 * _PROBE / _tolerances(cases), _prior(shares, times)
-    least = _LEAST_KERNEL_SHARE * min(1, times) * shares * shares.index.isin(_OF_KERNELS)
     problem = Problem(
         lambda point: _misfits(cases, factors(point)),
         *(mean, covariance, _PROBE),
-        lowest=np.append(0, least),
+        lowest=0,
         cliffs=cliffs,
         prior_has_outliers=True,
     )
