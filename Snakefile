@@ -49,6 +49,7 @@ rule all:
     default_target: True
     input:
         rules.paper.input,
-        DEFAULT_STUDIES,
+        expand(rules.run_study.output, study=DEFAULT_STUDIES),
+        rules.table_estimates.output,
         rules.notebooks.input,
         rules.check_reproduced.output,

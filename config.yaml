@@ -4,8 +4,8 @@
 # Everything that a run writes goes here.
 results: results
 
-# The paper's real H100 runs: their archive, a checkout of the authors' repository, or "download".
-# With them the profiles are calibrated from scratch and validated; without, the shipped ones serve.
+# The logs of the paper's H100 runs: their archive, a checkout of the authors' repository, or "download".
+# With them, the shipped summaries of those runs and the shipped profiles are rebuilt from scratch.
 published: null
 # Where "download" goes. null is the authors' repository, at the commit that loratwin pins.
 download:
@@ -17,7 +17,8 @@ seed: 0
 
 # A shipped profile's name, or {name: ..., profile: FILE}, or {name: ..., measurements: FOLDER},
 # or {name: ..., gpu_type: l40s, model: qwen3-8b} with any other argument of `estimate_profile`.
-# An entry of the long form may also override keys of `sweep` and `figures` for itself, unscaled.
+# An entry of the long form may also override keys of `sweep` and `figures` for itself, unscaled,
+# and take its request lengths from a log of yours with `trace: FILE`.
 testbeds:
   - h100-64gb-llama-3.1-8b
   - h100-64gb-qwen-2.5-7b
@@ -62,11 +63,14 @@ figures:
   adapters: 256
 
 learn:
-  # Folds of the cross-validation.
+  # Folds of the cross-validation, and the seeds over which table2 gives intervals.
   folds: 5
+  seeds: 3
 
 studies:
   in_default_run: true
+  # Whose profile and trace the planning studies and your own use. null is the paper's Llama.
+  testbed: null
   # Raise these on a cluster: seeds for the intervals, the length of a run, and scenarios sampled.
   seeds: 3
   duration_s: 1200
@@ -81,8 +85,8 @@ general:
 # true fails the run unless its results match results/expected.
 require_reproduced: false
 
-# For the targets fit_estimates and table_estimates: a folder of public runs, and the wheel with the
-# kernel tables. A null wheel is downloaded when the fit is asked for.
+# A folder of public runs, with which table_estimates computes its errors afresh. fit_estimates needs
+# it, and the wheel with the kernel tables, which is downloaded if null.
 estimates:
   runs: null
   wheel: null

@@ -14,6 +14,7 @@ sweep:
   shards: 2
 learn:
   folds: 2
+  seeds: 2
 studies:
   in_default_run: false
   seeds: 2

@@ -19,6 +19,8 @@ _HOMES = {
     "Outcome": "core.twin",
     "ServerConfig": "core.twin",
     "mechanism": "core.twin.mechanisms.catalogue",
+    "admission_policy": "core.twin.mechanisms.policy",
+    "eviction_policy": "core.twin.mechanisms.policy",
     "simulate": "core.twin",
     "simulate_fleet": "core.twin",
     "router": "core.twin.routers",
@@ -30,6 +32,7 @@ _HOMES = {
     "load_plan": "plan",
     "make_plan": "plan",
     "save_plan": "plan.save",
+    "Finding": "paper.studies.study",
     "WORKFLOW": "paper.pipeline.project",
 }
 __all__ = sorted(_HOMES)

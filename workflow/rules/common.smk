@@ -12,7 +12,7 @@ from pathlib import Path
 from loratwin.core.errors import InputError
 from loratwin.measure.published import PUBLISHED_TESTBEDS
 from loratwin.paper.pipeline.config import DOWNLOAD, TESTBED_NAME, checked_config
-from loratwin.paper.pipeline.digests import code_digest, source_digest
+from loratwin.paper.pipeline.digests import PACKAGE, code_digest, source_digest
 from loratwin.paper.pipeline.job import shell_safe_python
 from loratwin.paper.pipeline.profiling import AUTO, seen_gpu_gib
 from loratwin.paper.pipeline.project import own_or_shipped
@@ -33,11 +33,12 @@ CONDA_ENV = str(own_or_shipped("envs/loratwin.yaml").absolute())
 os.environ.update(LORATWIN_PINS=str(own_or_shipped("envs/requirements.txt")))
 TESTBEDS = [testbed.name for testbed in CONFIG.testbeds]
 PUBLISHED = [testbed.name for testbed in CONFIG.testbeds if testbed.is_shipped and CONFIG.published]
-MEASURED = PUBLISHED + [
+CALIBRATED = PUBLISHED + [
     testbed.name for testbed in CONFIG.testbeds if testbed.measurements or testbed.is_profiled
 ]
 ESTIMATED = [testbed.name for testbed in CONFIG.testbeds if testbed.estimate]
-UNMEASURED = [name for name in TESTBEDS if name not in MEASURED + ESTIMATED]
+STORED = [name for name in TESTBEDS if name not in CALIBRATED + ESTIMATED]
+TRACED = [testbed.name for testbed in CONFIG.testbeds if testbed.trace]
 
 RESULTS = str(CONFIG.results)
 LOGS = f"{RESULTS}/logs"
@@ -47,6 +48,8 @@ COLLECTED = f"{RESULTS}/{CONFIG.profiling.name}/measurements"
 TESTBED = f"{RESULTS}/{{testbed}}"
 TESTBED_LOGS = f"{LOGS}/{{testbed}}"
 STUDY = f"{RESULTS}/studies/{{study}}"
+STUDY_FOLDER = PACKAGE / "paper" / "studies"
+OWN_STUDIES = {path.stem: path for path in sorted(Path("studies").glob("[a-z]*.py"))}
 PROFILE = f"{TESTBED}/profile.json"
 LABELS = f"{TESTBED}/labels.csv"
 VALIDATION = f"{TESTBED}/validation.csv"
@@ -56,12 +59,6 @@ COMPILED = f"{RESULTS}/twin_compiled.flag"
 # A priority. Long jobs go first, so that short ones keep every core busy at the end.
 LONG_JOB = 1
 
-if workflow.is_main_process and any(CONFIG.testbed(name).is_shipped for name in UNMEASURED):
-    print(
-        "For the H100s, recalibration, measured points and table1's full errors need the paper's "
-        "real runs: add --config published=download (or published=PATH).",
-        file=sys.stderr,
-    )
 FOUND_NO_GPU = config["measure"] == AUTO and not CONFIG.measure
 if workflow.is_main_process and FOUND_NO_GPU and CONFIG.profiling.model != AUTO:
     print(
@@ -81,14 +78,32 @@ def settings(wildcards):
     return CONFIG.testbed(wildcards.testbed)
 
 
+def summaries(name):
+    """The paper's runs on one of its testbeds: imported in this run, or as shipped."""
+    return f"{IMPORTED}/{name}" if name in PUBLISHED else str(own_or_shipped(f"resources/{name}"))
+
+
 def measurements(wildcards):
     """The testbed's folder of measurements, or [] if it has none."""
-    if wildcards.testbed in PUBLISHED:
-        return f"{IMPORTED}/{wildcards.testbed}"
-    if settings(wildcards).is_profiled:
+    testbed = settings(wildcards)
+    if testbed.is_shipped and testbed.name in PUBLISHED_TESTBEDS:
+        return summaries(testbed.name)
+    if testbed.is_profiled:
         return COLLECTED
-    folder = settings(wildcards).measurements
-    return str(own_or_shipped(folder)) if folder else []
+    return str(own_or_shipped(testbed.measurements)) if testbed.measurements else []
+
+
+def like_measurements(wildcards):
+    """Those that can stand beside simulated results, which a trace's lengths rule out."""
+    return [] if settings(wildcards).trace else measurements(wildcards)
+
+
+def trace_files(wildcards):
+    return settings(wildcards).trace.files if settings(wildcards).trace else []
+
+
+def profile_settings(wildcards):
+    return settings(wildcards).model_dump(mode="json", include={"estimate", "trace"})
 
 
 def stored_profile(wildcards):
@@ -110,15 +125,9 @@ def public_runs(wildcards):
     return CONFIG.estimates.runs
 
 
-def papers_runs(wildcards):
-    if not PUBLISHED:
-        sys.exit("This target needs the paper's runs too: add --config published=download.")
-    return [f"{IMPORTED}/{name}" for name in PUBLISHED]
-
-
 def any_of(names):
     """A wildcard constraint that admits only `names`."""
-    return "|".join(map(re.escape, names)) or "(?!)"
+    return "|".join(map(re.escape, sorted(names))) or "(?!)"
 
 
 def sweep_json(wildcards):
@@ -169,6 +178,11 @@ def table_files(name, category):
 
 def study_profile(name):
     return PROFILE.format(testbed=name) if name in PUBLISHED else SHIPPED_FOLDER / f"{name}.json"
+
+
+def study_source(name):
+    """The user's file of that study, or else the package's."""
+    return OWN_STUDIES.get(name) or STUDY_FOLDER / f"{name.removeprefix('study_')}.py"
 
 
 def study_files():

@@ -1,4 +1,4 @@
-# The constants behind `loratwin estimate`, and their errors. No default run includes these.
+# The constants behind `loratwin estimate`, and their errors. The default run has only the errors.
 
 ESTIMATES = f"{RESULTS}/estimates"
 
@@ -21,7 +21,7 @@ rule fit_estimates:
     input:
         COMPILED,
         runs=public_runs,
-        paper=papers_runs,
+        paper=rules.run_study.input.measurements,
         wheel=CONFIG.estimates.wheel or rules.download_kernel_tables.output.folder,
         lora_times=own_or_shipped("resources/lora-kernels"),
     output:
@@ -40,22 +40,26 @@ rule fit_estimates:
         "../scripts/fit_estimates.py"
 
 
+# With the public runs, it computes the errors afresh, and adds tables of verdicts and of test rows.
 rule table_estimates:
     input:
-        COMPILED,
-        runs=public_runs,
-        paper=papers_runs,
+        COMPILED if CONFIG.estimates.runs else [],
+        runs=CONFIG.estimates.runs or [],
+        paper=rules.run_study.input.measurements,
     output:
-        table=multiext(f"{ESTIMATES}/table_estimates", ".csv", ".md", ".tex"),
-        verdicts=multiext(f"{ESTIMATES}/table_verdicts", ".csv", ".md", ".tex"),
-        test_rows=multiext(f"{ESTIMATES}/table_test_rows", ".csv", ".md", ".tex"),
-        figure=multiext(f"{ESTIMATES}/estimates", ".png", ".pdf", ".csv"),
+        multiext(f"{ESTIMATES}/table_estimates", ".csv", ".md", ".tex"),
+        multiext(f"{ESTIMATES}/estimates", ".png", ".pdf", ".csv"),
+        expand(
+            f"{ESTIMATES}/table_{{name}}.{{suffix}}",
+            name=["verdicts", "test_rows"] * bool(CONFIG.estimates.runs),
+            suffix=["csv", "md", "tex"],
+        ),
     log:
         f"{LOGS}/table_estimates.log",
     conda:
         CONDA_ENV
     params:
-        runs=lambda wildcards: source_digest(public_runs(wildcards)),
+        runs=CONFIG.estimates.runs and source_digest(CONFIG.estimates.runs),
         code=code_of("table_estimates.py"),
     script:
         "../scripts/table_estimates.py"

@@ -18,7 +18,7 @@ for figure, function in FIGURES.items():
         input:
             [] if figure == "fig3" else COMPILED,  # fig3 simulates nothing
             profile=PROFILE,
-            measurements=measurements,
+            measurements=like_measurements,
         output:
             **files,
         log:
@@ -43,7 +43,7 @@ rule write_table1:
     input:
         COMPILED,
         profile=PROFILE,
-        validation=lambda wildcards: VALIDATION if wildcards.testbed in MEASURED else [],
+        validation=lambda wildcards: VALIDATION if measurements(wildcards) else [],
     output:
         **table_files("table1", "Twin against real"),
     log:

@@ -41,7 +41,7 @@ rule notebooks:
 rule snapshot:
     input:
         for_testbeds([f"{TESTBED}/{extract.source}" for extract in EXTRACTS.values()]),
-        DEFAULT_STUDIES,
+        expand(rules.run_study.output, study=DEFAULT_STUDIES),
     output:
         folder=directory(f"{RESULTS}/snapshot"),
     log:
@@ -50,7 +50,7 @@ rule snapshot:
     conda:
         CONDA_ENV
     params:
-        settings=json.dumps(deciding_settings(CONFIG, STUDIES if DEFAULT_STUDIES else ())),
+        settings=json.dumps(deciding_settings(CONFIG, DEFAULT_STUDIES)),
         code=code_of("take_snapshot.py"),
     script:
         "../scripts/take_snapshot.py"
@@ -61,6 +61,8 @@ rule check_reproduced:
         # Not read, but they make this the last job, so that its verdict ends the output.
         rules.paper.input,
         rules.notebooks.input,
+        rules.table_estimates.output,
+        imported=[summaries(name) for name in PUBLISHED],
         snapshot=rules.snapshot.output.folder,
     output:
         verdict=report(
@@ -76,6 +78,7 @@ rule check_reproduced:
         CONDA_ENV
     params:
         expected=str(EXPECTED),
+        shipped=[str(own_or_shipped(f"resources/{name}")) for name in PUBLISHED],
         is_required=CONFIG.require_reproduced,
         digest=source_digest(EXPECTED),
         code=code_of("check_reproduced.py"),

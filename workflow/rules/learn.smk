@@ -1,40 +1,21 @@
 # Models trained on the twin's labels, the compressed tree, and their scores.
 
-SHIPPED_OPTIMA = str(own_or_shipped("resources/measured_optima.csv"))
-OPTIMA = f"{TESTBED}/measured_optima.csv"
 MODEL_FILES = {
     name: f"{TESTBED}/models/{name}.json"
     for name in ("linear", "ridge", "bayesian_ridge", "pls", "rulefit", "figs", "forest", "tree")
 }
 
 
-rule learn_optima:
-    input:
-        shipped=SHIPPED_OPTIMA,
-        measurements=measurements,
-    output:
-        optima=OPTIMA,
-    log:
-        f"{TESTBED_LOGS}/learn_optima.log",
-    localrule: True
-    conda:
-        CONDA_ENV
-    params:
-        code=code_of("learn_optima.py"),
-    script:
-        "../scripts/learn_optima.py"
-
-
 rule train_models:
     input:
         labels=LABELS,
         profile=PROFILE,
-        shipped=SHIPPED_OPTIMA,
-        optima=OPTIMA,
+        measurements=like_measurements,
     output:
         **MODEL_FILES,
         cross_validation=f"{TESTBED}/training/cross_validation.csv",
         tree_sizes=f"{TESTBED}/training/tree_sizes.csv",
+        seeds=f"{TESTBED}/training/seeds.csv",
         settings=f"{TESTBED}/training/settings.json",
     log:
         f"{TESTBED_LOGS}/train_models.log",
@@ -45,7 +26,7 @@ rule train_models:
         CONDA_ENV
     params:
         sweep=sweep_json,
-        folds=CONFIG.learn.folds,
+        learn=CONFIG.learn.model_dump(),
         seed=CONFIG.seed,
         code=code_of("train_models.py"),
     script:
@@ -59,11 +40,12 @@ rule score_models:
         cross_validation=rules.train_models.output.cross_validation,
         labels=LABELS,
         profile=PROFILE,
-        optima=OPTIMA,
-        measurements=measurements,
+        seeds=rules.train_models.output.seeds,
+        measurements=like_measurements,
     output:
         **table_files("table2", "Models"),
         decisions=f"{TESTBED}/decisions.csv",
+        optima=f"{TESTBED}/measured_optima.csv",
     log:
         f"{TESTBED_LOGS}/score_models.log",
     conda:

@@ -9,7 +9,7 @@ rule copy_profile:
     log:
         f"{TESTBED_LOGS}/copy_profile.log",
     wildcard_constraints:
-        testbed=any_of(UNMEASURED),
+        testbed=any_of(set(STORED) - set(TRACED)),
     localrule: True
     conda:
         CONDA_ENV
@@ -17,9 +17,29 @@ rule copy_profile:
         "cat {input.profile:q} >{output.profile:q} 2>{log:q}"
 
 
+rule trace_profile:
+    input:
+        stored=stored_profile,
+        trace=trace_files,
+    output:
+        profile=PROFILE,
+    log:
+        f"{TESTBED_LOGS}/trace_profile.log",
+    wildcard_constraints:
+        testbed=any_of(set(STORED) & set(TRACED)),
+    conda:
+        CONDA_ENV
+    params:
+        settings=profile_settings,
+        code=code_of("make_profile.py"),
+    script:
+        "../scripts/make_profile.py"
+
+
 rule estimate_profile:
     input:
         estimate_files,
+        trace=trace_files,
     output:
         profile=PROFILE,
     log:
@@ -30,16 +50,17 @@ rule estimate_profile:
     conda:
         CONDA_ENV
     params:
-        settings=lambda wildcards: settings(wildcards).estimate,
-        code=code_of("estimate_profile.py"),
+        settings=profile_settings,
+        code=code_of("make_profile.py"),
     script:
-        "../scripts/estimate_profile.py"
+        "../scripts/make_profile.py"
 
 
 rule calibrate:
     input:
         COMPILED,
         measurements=measurements,
+        trace=trace_files,
     output:
         profile=PROFILE,
     log:
@@ -47,13 +68,14 @@ rule calibrate:
     benchmark:
         f"{TESTBED_LOGS}/calibrate.tsv"
     wildcard_constraints:
-        testbed=any_of(MEASURED),
+        testbed=any_of(CALIBRATED),
     conda:
         CONDA_ENV
     params:
-        code=code_of("calibrate_profile.py"),
+        settings=profile_settings,
+        code=code_of("make_profile.py"),
     script:
-        "../scripts/calibrate_profile.py"
+        "../scripts/make_profile.py"
 
 
 rule validate:

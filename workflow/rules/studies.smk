@@ -1,22 +1,24 @@
-# Evidence and studies. Each is a file of loratwin.paper.studies, and a target of the name given here.
+# Each study is a file with `run(context)`, and a target. The user's own are those in studies/.
 
-NEED_PUBLISHED = ("heuristics", "headroom", "memory_estimate")
-STUDY_MODULES = {name: name for name in ("placement", "atlas", *NEED_PUBLISHED)}
-STUDY_MODULES |= {
-    f"study_{name}": name
+SHIPPED_STUDIES = ["general", "placement", "atlas", "heuristics", "headroom", "memory_estimate"] + [
+    f"study_{name}"
     for name in (
         *("criterion", "fidelity", "analytic", "eviction", "pool", "scheduling"),
         *("online", "compression", "offload", "calibration", "lengths", "prefix", "routing"),
     )
-}
-STUDIES = ["general", *(name for name in STUDY_MODULES if PUBLISHED or name not in NEED_PUBLISHED)]
+]
+STUDIES = list(dict.fromkeys([*SHIPPED_STUDIES, *OWN_STUDIES]))
+DEFAULT_STUDIES = STUDIES if CONFIG.studies.in_default_run else list(OWN_STUDIES)
+STUDIED = CONFIG.studies.testbed and CONFIG.testbed(CONFIG.studies.testbed)
 
 
 rule run_study:
     input:
         rules.compile_mechanisms.output,
         profiles=[study_profile(name) for name in PUBLISHED_TESTBEDS],
-        measurements=[f"{IMPORTED}/{name}" for name in PUBLISHED],
+        measurements=[summaries(name) for name in PUBLISHED_TESTBEDS],
+        own_profile=PROFILE.format(testbed=STUDIED.name) if STUDIED else [],
+        trace=STUDIED.trace.files if STUDIED and STUDIED.trace else [],
     output:
         **study_files(),
     log:
@@ -24,22 +26,21 @@ rule run_study:
     benchmark:
         f"{LOGS}/studies/{{study}}.tsv"
     wildcard_constraints:
-        study=any_of(STUDY_MODULES),
+        study=any_of(set(STUDIES) - {"general"}),
     priority: LONG_JOB
     conda:
         CONDA_ENV
     params:
-        module=lambda wildcards: f"loratwin.paper.studies.{STUDY_MODULES[wildcards.study]}",
+        source=lambda wildcards: str(study_source(wildcards.study)),
         settings=CONFIG.studies.model_dump(),
+        trace=STUDIED and STUDIED.model_dump(mode="json")["trace"],
         seed=CONFIG.seed,
-        code=lambda wildcards: code_of(
-            "run_study.py", f"loratwin.paper.studies.{STUDY_MODULES[wildcards.study]}"
-        ),
+        code=lambda wildcards: code_of("run_study.py") + code_digest(study_source(wildcards.study)),
     script:
         "../scripts/run_study.py"
 
 
-for study in STUDY_MODULES:
+for study in (name for name in STUDIES if name != "general"):
 
     rule:
         name:
@@ -51,6 +52,3 @@ for study in STUDY_MODULES:
 rule studies:
     input:
         expand(rules.run_study.output, study=STUDIES),
-
-
-DEFAULT_STUDIES = rules.studies.input if CONFIG.studies.in_default_run else []

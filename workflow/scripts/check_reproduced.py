@@ -4,7 +4,8 @@ from loratwin.paper.pipeline.job import logged
 from loratwin.paper.pipeline.snapshot import REPRODUCED, compare_snapshots
 
 with logged(snakemake.log[0]):
-    verdict = compare_snapshots(snakemake.input.snapshot, snakemake.params.expected)
+    summaries = zip(snakemake.input.imported, snakemake.params.shipped, strict=True)
+    verdict = compare_snapshots(snakemake.input.snapshot, snakemake.params.expected, summaries)
     if snakemake.params.is_required and not verdict.startswith(REPRODUCED):
         print(verdict)
         raise InputError(

@@ -192,6 +192,17 @@ def _trailing_zeros(typing_context: Any, bits: Any) -> Any:
     return types.int64(types.uint64), emit
 
 
+@intrinsic
+def _call_at(typing_context: Any, address: Any, record: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [values[1].type])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), [values[1]])
+
+    return types.float64(address, record), emit
+
+
+# Calls the `numba.cfunc` at an address with a record, so that it can be written after the twin.
+call_at = cast(Callable[[int, Any], float], _call_at)
 # A named tuple of a kernel's arrays with a span for each, which is valid until the kernel returns.
 as_spans = cast(Callable[[Any], Any], _as_spans)
 # Of an int32 span, `span[start : start + min(count, FEW)].sum()` in a few vector instructions.

@@ -69,6 +69,8 @@ def new_figure(
 def save_figure(figure: Figure, data: pd.DataFrame, path: str | Path, provenance: str) -> None:
     """Write `path` as .pdf and .png with `provenance` at the foot, and `data` as .csv."""
     _add_note(figure, provenance)
+    figure.draw_without_rendering()  # lays it out, once for both formats
+    figure.set_layout_engine(None)
     for suffix, metadata in _NO_METADATA.items():
         with atomic_path(Path(path).with_suffix(suffix)) as scratch:
             figure.savefig(scratch, dpi=200, metadata=metadata)

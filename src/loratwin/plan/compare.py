@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from loratwin.core.parallel import in_parallel
+from loratwin.core.search.bisection import highest_count
 from loratwin.plan.demand import Demand
 from loratwin.plan.shares import AdapterShare, Group, Placement, dealt_by_size, group_of
 from loratwin.plan.sizing import Problem, Sizer
@@ -32,9 +33,24 @@ def by_demand(demand: Demand, servers: int) -> Placement:
     return dealt_by_size(demand.everything, demand.size, servers)
 
 
+def _filled_by_rank(demand: Demand, serves: Callable[[Group], bool], most: int) -> int | None:
+    """Each server takes the next adapters that it can, whatever their traffic."""
+    left, count = sorted(demand.everything, key=lambda s: (-demand.rank(s), demand.name(s))), 16
+
+    def next_fit(taken: int) -> bool:
+        return serves(group_of(left[:taken]))
+
+    for servers in range(1, most + 1):
+        if not (count := highest_count(next_fit, 1, count, len(left), 0.02) or 0):
+            return None
+        if not (left := left[count:]):
+            return servers
+    return None
+
+
 class Rule(NamedTuple):
     in_words: str
-    place: Callable[[Demand, int], Placement]
+    place: Callable[[Demand, int], Placement] | None  # None fills servers in order of rank
     slots: float | None  # the most that a server gets, or None to let the twin tune them
 
     def fewest_servers(self, problem: Problem, most: int) -> int | None:
@@ -46,6 +62,8 @@ class Rule(NamedTuple):
             slots = int(min(self.slots, len(demand.adapters(group))))
             return slots <= sizer.most_slots(group) and sizer.passes(group, slots, stress)
 
+        if self.place is None:
+            return _filled_by_rank(demand, serves, most)
         for servers in range(demand.lower_bound(stress.load), most + 1):
             groups = list(filter(None, self.place(demand, servers)))
             if all(map(serves, sorted(groups, key=lambda group: -demand.size(*group)))):
@@ -60,6 +78,7 @@ RULES = {
     "By memory, G = N": Rule("Equal memory, a slot for each adapter", by_memory, math.inf),
     "By demand, G = N": Rule("Equal traffic, a slot for each adapter", by_demand, math.inf),
     "Round-robin, best G": Rule("Dealt in turn, slots tuned", round_robin, None),
+    "Filled by rank, best G": Rule("Filled in order of rank, slots tuned", None, None),
 }
 
 

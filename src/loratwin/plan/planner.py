@@ -166,7 +166,7 @@ class Planner:
         if not plan.meets_target:
             fields["limit"] = self._limit(verdict)
         if goal.compare:
-            fields |= self._comparisons(fewest)
+            fields |= self.comparisons()
         return self._finished(self._with_long_requests(plan.model_copy(update=fields)))
 
     def fewest_gpus(self, most_gpus: int | None = None) -> int | None:
@@ -254,9 +254,10 @@ class Planner:
         )
         return plan.model_copy(update={"limit": limit})
 
-    def _comparisons(self, fewest: Fleet | None) -> dict[str, Any]:
+    def comparisons(self) -> dict[str, Any]:
+        """A plan's keys for the other layout and the simple rules."""
         self._report("Trying other ways")
-        problem, each = self.problem, self.profile.gpus_per_server
+        problem, each, fewest = self.problem, self.profile.gpus_per_server, self._fewest[1]
         servers = servers_in(fewest) if fewest else problem.demand.lower_bound(problem.stress.load)
         most, placed, pool = min(MAX_SERVERS, 3 * servers + 4), fewest, fewest
         if self._goal.is_pool:

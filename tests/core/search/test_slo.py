@@ -1,5 +1,3 @@
-import math
-
 import pytest
 from pydantic import TypeAdapter, ValidationError
 from support.toy import LLAMA, replay, toy_profile
@@ -19,7 +17,8 @@ def test_request_that_never_finishes_is_a_miss():
     traffic = replay(*hog, (1, 1, 1, 1), duration_s=100)
     outcome = simulate(toy_profile(), traffic, ServerConfig(1))
     assert outcome.requests["ttft_ms"].max() == pytest.approx(1000)
-    assert LOOSE.assess(outcome).tail_ttft_ms == math.inf
+    assert LOOSE.assess(outcome).tail_ttft_ms == pytest.approx(99_000)
+    assert not LOOSE.is_met_by(outcome)
 
 
 def test_growing_queue_fails_although_every_request_is_in_time():

@@ -55,7 +55,7 @@ def made_up_measurements(truth):
 
 
 def made_up_run(truth, adapters, slots, split):
-    outcome = simulate_scenario(truth, Scenario((0.1,), (16,)), adapters, slots, 900)
+    outcome = simulate_scenario(truth, Scenario((0.1,), (16,)), adapters, slots, 300)
     setting = {"rates": "0.1", "ranks": "16", "adapters": adapters, "slots": slots, "max_rank": 16}
     flags = {"split": split, "client_behind": False, "queue_full": False}
     return outcome.summary() | setting | flags | {"asked_output_tokens": 197, "max_waiting": 0}

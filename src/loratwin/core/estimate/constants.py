@@ -92,6 +92,7 @@ class SiteError(Frozen):
     throughput_pct: float | None
     ttft_pct: float | None
     tail_ttft_pct: float | None
+    null_tpot_pct: float | None = None  # if a step took just the time to read the weights
 
     @property
     def slowness(self) -> float | None:

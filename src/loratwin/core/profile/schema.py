@@ -39,6 +39,12 @@ FORMAT_2_SLOWER = 0.5
 _QUANTISED_KV = re.compile(r"--kv[-_]cache[-_]d\w*[ =]\w*?(?:fp|int)(?P<bits>[48])")
 
 
+@lru_cache(4)
+def _lengths_of(pairs: tuple[tuple[int, int], ...]) -> Lengths:
+    prompt_tokens, output_tokens = zip(*pairs, strict=True)
+    return Lengths(prompt_tokens, output_tokens)
+
+
 class PrefillAttention(NamedTuple):
     """Unless it is measured, it comes from the model's shape and the cost of a prefill token."""
 
@@ -142,6 +148,8 @@ class Profile(Setup):
     # An estimate has this, also once observations from outside have corrected it.
     estimate: EstimateBasis | None = None
     request_lengths: ShareGptShape = ShareGptShape()
+    # Prompt and output tokens of a sample of some trace's requests, which replace those.
+    trace_lengths: tuple[tuple[int, int], ...] = ()
     # Only a profile that was fitted to measurements has these three.
     calibrated: CalibratedRange | None = None
     held_out_errors: dict[str, float] = Field(default_factory=dict)
@@ -173,7 +181,8 @@ class Profile(Setup):
             if self.calibrated
             else "estimated, not measured"
         )
-        return super().description + (f" ({kind})" if self.estimate else "")
+        traced = ", with a trace's request lengths" * bool(self.trace_lengths)
+        return super().description + (f" ({kind})" if self.estimate else "") + traced
 
     @property
     def weights_gib(self) -> float:
@@ -184,7 +193,9 @@ class Profile(Setup):
 
     @property
     def lengths(self) -> Lengths:
-        """The request lengths that it was measured with, or else ShareGPT's."""
+        """Those of its trace, or those that it was measured with, or else ShareGPT's."""
+        if self.trace_lengths:
+            return _lengths_of(self.trace_lengths)
         return Lengths.sharegpt(self.request_lengths)
 
     @property

@@ -15,14 +15,12 @@ from loratwin.core.twin import Outcome
 from loratwin.core.twin.latency import tail_ms as tail_ms
 
 DEFAULT_TTFT_MS, DEFAULT_TPOT_MS, DEFAULT_HEADROOM = 2000.0, 100.0, 0.2
-# Requests that arrive in this last share of a timed run have no fair chance to finish.
-_COOL_DOWN_SHARE = 0.05
 # The keys of a target in a plan or a config, with the least and the most that each may be.
 _RANGES = {"ttft_p99_ms": (1, 86_400_000), "tpot_ms": (0.1, 3_600_000), "headroom": (0, 10)}
 
 
 class Assessment(NamedTuple):
-    tail_ttft_ms: float  # infinite if too many requests never finish
+    tail_ttft_ms: float  # infinite if too many requests are turned away
     tpot_ms: float
     is_stable: bool
     # The largest ratio of a figure to its target: the run passes at 1 or less.
@@ -66,12 +64,13 @@ class Slo:
     def assess(self, outcome: Outcome) -> Assessment:
         if outcome.status == "no_memory":
             return Assessment(math.inf, math.inf, False, math.inf)
-        requests = outcome.requests
-        judged_until_s = (1 - _COOL_DOWN_SHARE) * outcome.duration_s
-        missed = outcome.turned_away + int((outcome.open_arrival_s < judged_until_s).sum())
-        ttft_ms = tail_ms(requests["ttft_ms"], missed, self.attainment)
+        requests, missed = outcome.requests, outcome.turned_away
+        # An open request counts at its wait so far, so that a run's length hardly matters.
+        waits_ms = np.append(requests["ttft_ms"], outcome.open_ttft_ms)
+        ttft_ms = tail_ms(waits_ms, missed, self.attainment)
         tpot_ms = self.judged_tpot_ms(requests["tpot_ms"], missed)
-        growth = self._queue_growth(requests)
+        arrival_s = np.append(requests["arrival_s"], outcome.open_arrival_s)
+        growth = self._queue_growth(arrival_s, waits_ms)
         slo_ratio = max(ttft_ms / self.ttft_ms, tpot_ms / self.tpot_ms, growth if growth > 1 else 0)
         return Assessment(ttft_ms, tpot_ms, growth <= 1, slo_ratio)
 
@@ -81,9 +80,8 @@ class Slo:
         known_ms = tpot_ms[~np.isnan(tpot_ms)]
         return float(known_ms.mean()) if len(known_ms) else 0.0
 
-    def _queue_growth(self, requests: NDArray) -> float:
+    def _queue_growth(self, arrival_s: NDArray, ttft_ms: NDArray) -> float:
         """Over 1 if the queue grows. Steady growth makes the second half wait 3 times as long."""
-        arrival_s, ttft_ms = requests["arrival_s"], requests["ttft_ms"]
         is_late = arrival_s > (arrival_s.mean() if len(arrival_s) else 0)
         if is_late.all() or not is_late.any():
             return 0.0

@@ -4,8 +4,16 @@ Each returns vLLM's own answer unless `has_hooks`, so a stock run is compiled wi
 """
 
 from loratwin.core.compiled import inlined
-from loratwin.core.twin import idle_adapters
-from loratwin.core.twin.mechanisms import ageing, eviction, feedback, pool, prefetch, resident_first
+from loratwin.core.twin import idle_adapters, waiting_queue
+from loratwin.core.twin.mechanisms import (
+    ageing,
+    eviction,
+    feedback,
+    policy,
+    pool,
+    prefetch,
+    resident_first,
+)
 from loratwin.core.twin.state import NONE, Replica
 
 # The order of admission
@@ -17,11 +25,13 @@ def accepts(replica: Replica, adapter: int) -> bool:
 
 
 @inlined
-def priority(replica: Replica, index: int) -> int:
-    """Of a request that joins the waiting queue; 0 goes first."""
-    if replica.has_hooks and replica.options.quantum_s:
-        return feedback.level_of(replica, index, replica.requests[index].generated)
-    return 0
+def priority(replica: Replica, index: int) -> float:
+    """Of a request that joins the waiting queue; the lowest goes first."""
+    if not waiting_queue.has_priorities(replica):
+        return 0.0
+    if replica.options.admission_policy:
+        return policy.of_request(replica, index)
+    return float(feedback.level_of(replica, index, replica.requests[index].generated))
 
 
 @inlined

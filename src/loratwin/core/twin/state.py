@@ -40,11 +40,19 @@ COSTS = np.dtype(
     align=True,
 )
 
-# Mechanisms that are switched on. All zero is stock vLLM.
+# Mechanisms that are switched on. All zero is stock vLLM. A policy is the address of a function.
 OPTIONS = _record(
-    i8="eviction idle_blocks",
+    i8="eviction idle_blocks admission_policy eviction_policy",
     f8="max_wait_s quantum_s loader_free_s",
     b1="pins_batch prefetches reorders resident_first",
+)
+
+# What a policy is told of a request and its adapter: see docs/extending.md.
+CANDIDATE = _record(
+    f8="now_s",
+    i8="""adapter rank arrived waiting running idle_steps resident_steps
+    prompt_tokens output_tokens generated""",
+    b1="is_on_gpu",
 )
 
 # The step in flight, which runs from start_s to end_s. `misses` are adapters that it must load,
@@ -83,6 +91,7 @@ REPLICA = np.dtype(
         ("limits", LIMITS),
         ("costs", COSTS),
         ("options", OPTIONS),
+        ("candidate", CANDIDATE),
         ("step", STEP),
         ("scheduler", SCHEDULER),
         ("kv_cache", KV_CACHE),
@@ -126,7 +135,8 @@ ADAPTER = _record(
 )
 # Beside each adapter, for mechanisms.
 ADAPTER_OPTIONS = _record(
-    i8="loaded_at_step spared_at_step first_arrival arrived_before pool_blocks", b1="is_refused"
+    i8="loaded_at_step spared_at_step first_arrival arrived_before pool_blocks rank",
+    b1="is_refused",
 )
 
 # A run of cached blocks, from `start` to `end` of a sequence: see prefix_cache.py.
@@ -191,6 +201,7 @@ class Replica(NamedTuple):
     limits: Any
     costs: Any
     options: Any
+    candidate: Any
     step: Any
     scheduler: Any
     kv_cache: Any
@@ -223,6 +234,7 @@ def view_of(fleet: Fleet, number: int, has_hooks: bool = True) -> Replica:
         state["limits"],
         state["costs"],
         state["options"],
+        state["candidate"],
         state["step"],
         state["scheduler"],
         state["kv_cache"],

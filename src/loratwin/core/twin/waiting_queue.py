@@ -16,13 +16,12 @@ HAS_SLOT, NEEDS_SLOT = 0, 1
 NO_HEAD = np.iinfo(np.int64).max
 _ADAPTER_BITS = 24
 _ADAPTER_MASK = 2**_ADAPTER_BITS - 1
-_PRIORITY_SHIFT = 27  # above every request's number
 
 
 @inlined
-def push_back(replica: Replica, index: int, priority: int) -> None:
+def push_back(replica: Replica, index: int, priority: float) -> None:
     request, scheduler = replica.requests[index], replica.scheduler
-    request.order = request.number + (priority << _PRIORITY_SHIFT)
+    request.order = _order_of(priority) if has_priorities(replica) else request.number
     scheduler.waiting += 1
     # Mechanisms, and the router in a closed loop, may read the queue before the step is made up.
     if not (replica.has_hooks or replica.clients.concurrency):
@@ -32,11 +31,19 @@ def push_back(replica: Replica, index: int, priority: int) -> None:
 
 
 @inlined
-def push_front(replica: Replica, index: int, priority: int) -> None:
-    replica.scheduler.front_order -= 1
-    replica.scheduler.waiting += 1
-    replica.requests[index].order = replica.scheduler.front_order + (priority << _PRIORITY_SHIFT)
+def push_front(replica: Replica, index: int, priority: float) -> None:
+    request, scheduler = replica.requests[index], replica.scheduler
+    scheduler.front_order -= 1
+    scheduler.waiting += 1
+    request.order = _order_of(priority) if has_priorities(replica) else scheduler.front_order
     _insert(replica, index)
+
+
+@inlined
+def has_priorities(replica: Replica) -> bool:
+    """If so, the lowest goes first, and equals in order of arrival."""
+    options = replica.options
+    return replica.has_hooks and (options.quantum_s > 0 or options.admission_policy != 0)
 
 
 @inlined
@@ -56,7 +63,7 @@ def earlier(replica: Replica, one: int, other: int) -> int:
     """Of two waiting requests, either of which may be NONE."""
     if one == NONE or other == NONE:
         return max(one, other)
-    return one if replica.requests[one].order <= replica.requests[other].order else other
+    return other if _is_before(replica, other, one) else one
 
 
 @inlined
@@ -67,7 +74,7 @@ def next_in_line(replica: Replica) -> int:
     if scheduler.waiting > (newcomer != NONE):
         entry = _first_entry(replica, HAS_SLOT)
         if has_free_slot:
-            entry = min(entry, _first_entry(replica, NEEDS_SLOT))
+            entry = _first(replica, entry, _first_entry(replica, NEEDS_SLOT))
         if entry != NO_HEAD:
             return _request_of(replica, entry)
     may_run = has_free_slot or _side(replica, replica.requests[newcomer].adapter) == HAS_SLOT
@@ -129,18 +136,42 @@ def _insert(replica: Replica, index: int) -> None:
     number, order = request.adapter, request.order
     adapter, side = replica.adapters[number], _side(replica, number)
     _count(replica, number, side, 1)
-    if adapter.first_waiting == NONE or order < requests[adapter.first_waiting].order:
+    if adapter.first_waiting == NONE or _is_before(replica, index, adapter.first_waiting):
         request.next, adapter.first_waiting = adapter.first_waiting, index
         _set_leaf(replica, side, number, _entry(order, number))
     else:
         before = adapter.last_waiting
-        if order < requests[before].order:  # only with priorities
+        if _is_before(replica, index, before):  # only with priorities
             before = adapter.first_waiting
-            while requests[requests[before].next].order < order:
+            while _is_before(replica, requests[before].next, index):
                 before = requests[before].next
         request.next, requests[before].next = requests[before].next, index
     if request.next == NONE:
         adapter.last_waiting = index
+
+
+@inlined
+def _order_of(priority: float) -> int:
+    """The bits of a 32-bit float, as a whole number that sorts as it does."""
+    bits = np.float32(priority + 0.0).view(np.int32)
+    return int(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+
+
+@inlined
+def _is_before(replica: Replica, one: int, other: int) -> bool:
+    first, second = replica.requests[one], replica.requests[other]
+    if replica.has_hooks and first.order == second.order:
+        return first.number < second.number
+    return first.order < second.order
+
+
+@inlined
+def _first(replica: Replica, one: int, other: int) -> int:
+    """Of two entries."""
+    if replica.has_hooks and one != NO_HEAD and one >> _ADAPTER_BITS == other >> _ADAPTER_BITS:
+        heads = _request_of(replica, one), _request_of(replica, other)
+        return one if _is_before(replica, heads[0], heads[1]) else other
+    return min(one, other)
 
 
 @inlined
@@ -171,7 +202,7 @@ def _entry(order: int, number: int) -> int:
 
 @inlined
 def _first_entry(replica: Replica, side: int) -> int:
-    return min(replica.queue_heads[side][0], replica.queue_heads[side][1])
+    return _first(replica, replica.queue_heads[side][0], replica.queue_heads[side][1])
 
 
 @inlined
@@ -184,6 +215,6 @@ def _set_leaf(replica: Replica, side: int, number: int, entry: int) -> None:
         return
     while node > 1:
         tree[node] = entry
-        entry = min(entry, tree[node ^ 1])
+        entry = _first(replica, entry, tree[node ^ 1])
         node >>= 1
     tree[1] = entry

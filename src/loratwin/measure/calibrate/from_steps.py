@@ -45,7 +45,8 @@ def refine_costs(
         costs = _starting_from(physics, profile, steps, terms).combine_first(costs)
     if runs.empty:
         return _with_costs(profile, costs, physics)
-    units = _cost_units(profile, terms, steps, runs)
+    # Only the steps of long prompts show attention, and the runs would outweigh those few.
+    units = _cost_units(profile, terms, steps, runs).drop("prefill_pair_ms", errors="ignore")
     if physics:
         units = pd.concat([units, pd.Series(1.0, _FACTORS)])
     measured = runs.assign(served_share=runs.total_tok_s / runs.offered_tok_s)
@@ -56,8 +57,12 @@ def refine_costs(
     step_scatter = np.sqrt(np.mean(np.log(guessed_ms / steps.step_ms) ** 2))
     step_tolerance = np.clip(3 * step_scatter, *_STEP_TOLERANCES)
 
+    def profile_at(point: NDArray) -> Profile:
+        fitted = (point * units).map(rounded)
+        return _with_costs(profile, pd.concat([fitted, costs[["prefill_pair_ms"]]]), physics)
+
     def misfits(point: NDArray) -> NDArray:
-        trial = _with_costs(profile, (point * units).map(rounded), physics)
+        trial = profile_at(point)
         run_errors = np.log(_simulated_figures(trial, runs) / measured_figures)
         step_ms = trial.step_ms(shape)
         return np.append(
@@ -72,7 +77,7 @@ def refine_costs(
     )
     with ticking(lambda: f"Calibrating {profile.name}"):
         point = problem.solve(guess, _ROUNDS, _LEAST_GAIN)
-    return _with_costs(profile, (point * units).map(rounded), physics)
+    return profile_at(point)
 
 
 def _starting_from(

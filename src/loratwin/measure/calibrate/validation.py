@@ -26,6 +26,7 @@ _FIGURES = [
 _KEPT: dict[str, Callable[[pd.DataFrame], pd.Series]] = {
     "clean": lambda runs: runs.clean,
     "starved, client kept up": lambda runs: (runs.status == "starved") & ~runs.client_behind,
+    "where measured": lambda runs: runs.knee.notna(),
     "all": lambda runs: runs.status != "no_memory",
     "client kept up, and refusals": lambda runs: ~runs.client_behind | (runs.status == "no_memory"),
 }
@@ -51,8 +52,10 @@ def simulate_run(profile: Profile, run: Any, seed: int = 0) -> Outcome:
     scenario = Scenario.parse(run.rates, run.ranks)
     duration_s = 3600 if pd.isna(run.duration_s) else round(run.duration_s)
     seed += getattr(run, "seed", 0)  # so 0 replays what the client sent, where that is known
-    # Timed runs are measured without a prefix cache, whatever the profile's server has.
-    profile = profile.with_changes(engine={"prefix_caching": False})
+    # Timed runs are measured without a prefix cache and with their own lengths.
+    if profile.engine.prefix_caching or profile.trace_lengths:
+        profile = profile.with_changes(engine={"prefix_caching": False})
+        profile = profile.model_copy(update={"trace_lengths": ()})
     return simulate_scenario(profile, scenario, run.adapters, run.slots, duration_s, seed)
 
 
@@ -72,7 +75,34 @@ def validate(
         rows.append([*(summary[name] for name in _FIGURES), time.perf_counter() - start_s])
     twin = pd.DataFrame(rows, runs.index, [*_FIGURES, "wall_s"]).add_prefix("twin_")
     clean = (runs.status != "no_memory") & ~runs.client_behind & ~runs.queue_full
-    return runs.join(twin).assign(clean=clean)
+    runs = _with_null_model(runs.join(twin).assign(clean=clean), measurements.runs)
+    return runs.assign(**{f"{who}knee": _knees(runs, who) for who in ("", "twin_", "null_")})
+
+
+def _with_null_model(runs: pd.DataFrame, every: pd.DataFrame) -> pd.DataFrame:
+    """It knows no server: all that is offered is served, and each latency is its usual one.
+
+    For a verdict it has one threshold on the offered tokens. Both come from the runs fitted on.
+    """
+    fit = every[(every.split == "fit") & (every.status != "no_memory") & ~every.client_behind]
+    usual = {name: fit[name][~fit.queue_full].median() for name in _FIGURES if name.endswith("_ms")}
+    offered, starves = fit.offered_tok_s.to_numpy(), (fit.status == "starved").to_numpy()
+    most_tok_s = min(offered, key=lambda most: ((offered > most) != starves).sum(), default=np.inf)
+    null = pd.DataFrame(usual, runs.index).assign(
+        total_tok_s=runs.offered_tok_s,
+        status=np.where(runs.offered_tok_s > most_tok_s, "starved", "ok"),
+    )
+    return runs.join(null.add_prefix("null_"))
+
+
+def _knees(runs: pd.DataFrame, who: str) -> pd.Series:
+    """The most adapters that do not starve, on the first run of each series that crosses over."""
+    knees = pd.Series(np.nan, runs.index)
+    ran = runs[(runs.status != "no_memory") & ~runs.client_behind]
+    for _, series in ran.groupby(["split", "rates", "ranks", "slots"]):
+        if series.status.nunique() > 1 and series.adapters.nunique() > 1:
+            knees[series.index[0]] = (series.adapters * (series[f"{who}status"] == "ok")).max()
+    return knees
 
 
 class _Row(NamedTuple):
@@ -83,18 +113,19 @@ class _Row(NamedTuple):
     statistic: str = "mean"
 
 
-ERROR_ROWS = [
-    _Row("throughput_pct", "Throughput", "total_tok_s", "clean"),
+ERROR_ROWS = [  # first what the null model cannot do
     _Row("starved_throughput_pct", "Throughput", "total_tok_s", "starved, client kept up"),
-    _Row("all_throughput_pct", "Throughput", "total_tok_s", "all"),
     _Row("tpot_pct", "Mean TPOT", "mean_tpot_ms", "clean"),
-    _Row("all_tpot_pct", "Mean TPOT", "mean_tpot_ms", "all"),
     _Row("ttft_pct", "Mean TTFT", "mean_ttft_ms", "clean", "median"),
-    _Row("all_ttft_pct", "Mean TTFT", "mean_ttft_ms", "all", "median"),
     _Row("p50_ttft_pct", "p50 TTFT", "p50_ttft_ms", "clean", "median"),
     _Row("p99_ttft_pct", "p99 TTFT", "p99_ttft_ms", "clean", "median"),
-    _Row("kv_capacity_pct", "KV capacity", "kv_tokens", "all"),
+    _Row("knee_pct", "Knee: the most adapters", "knee", "where measured", "share wrong"),
     _Row("wrong_verdict_pct", "Verdict", "status", "client kept up, and refusals", "share wrong"),
+    _Row("throughput_pct", "Throughput", "total_tok_s", "clean"),
+    _Row("all_throughput_pct", "Throughput", "total_tok_s", "all"),
+    _Row("all_tpot_pct", "Mean TPOT", "mean_tpot_ms", "all"),
+    _Row("all_ttft_pct", "Mean TTFT", "mean_ttft_ms", "all", "median"),
+    _Row("kv_capacity_pct", "KV capacity", "kv_tokens", "all"),
 ]
 # The paper's twin reports one token latency, and a mean TTFT.
 _PAPERS_COLUMNS = {
@@ -102,11 +133,11 @@ _PAPERS_COLUMNS = {
     "mean_tpot_ms": "paper_itl_ms",
     "mean_ttft_ms": "paper_ttft_ms",
 }
-_COLUMNS = "split figure runs_kept runs statistic error_pct paper_smape_pct paper_twin_pct"
+_COLUMNS = "split figure runs_kept runs statistic error_pct null_pct paper_smape_pct paper_twin_pct"
 
 
 def error_table(validation: pd.DataFrame) -> pd.DataFrame:
-    """Plain percentage errors, the paper's half-scale SMAPE, and the error of the paper's twin."""
+    """Plain percentage errors of the twin and the null model, the paper's SMAPE, and its twin's."""
     rows = [
         (split, row.figure, row.runs_kept, *_errors(runs, row))
         for split, runs in validation.groupby("split", sort=True)
@@ -118,14 +149,17 @@ def error_table(validation: pd.DataFrame) -> pd.DataFrame:
 def held_out_errors(validation: pd.DataFrame) -> dict[str, float]:
     runs = validation[validation.split == "test"]
     errors = {row.key: _errors(runs, row) for row in ERROR_ROWS}
-    return {key: round(float(pct), 2) for key, (count, _, pct, _, _) in errors.items() if count}
+    del errors["knee_pct"]
+    return {key: round(float(pct), 2) for key, (count, _, pct, *_) in errors.items() if count}
 
 
-def _errors(runs: pd.DataFrame, row: _Row) -> tuple[int, str, float, float, float]:
+def _errors(runs: pd.DataFrame, row: _Row) -> tuple:
     kept = runs[_KEPT[row.runs_kept](runs)].dropna(subset=row.column)
     measured, twin = kept[row.column], kept[f"twin_{row.column}"]
-    if row.column == "status":
-        return len(kept), row.statistic, 100 * (measured != twin).mean(), np.nan, np.nan
+    null = kept.get(f"null_{row.column}", pd.Series(np.nan, kept.index))
+    if row.statistic == "share wrong":
+        wrong_pct = [100 * (measured != each).mean() for each in (twin, null)]
+        return len(kept), row.statistic, *wrong_pct, np.nan, np.nan
     twin = twin.fillna(0)  # a wrong refusal to start is a 100% error, not a gap
 
     def error_pct(predicted: pd.Series) -> float:
@@ -135,7 +169,7 @@ def _errors(runs: pd.DataFrame, row: _Row) -> tuple[int, str, float, float, floa
     smape_pct = 100 * ((twin - measured).abs() / (twin + measured)).mean()
     papers = _PAPERS_COLUMNS.get(row.column)
     paper_pct = error_pct(kept[papers]) if papers else np.nan
-    return len(kept), row.statistic, error_pct(twin), smape_pct, paper_pct
+    return len(kept), row.statistic, error_pct(twin), error_pct(null), smape_pct, paper_pct
 
 
 def comparison(

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from loratwin.core.estimate.constants import Constants, SiteError
+from loratwin.core.estimate.gpu_memory import weight_bytes
+from loratwin.core.estimate.kernels import memory_ms
 from loratwin.core.profile import Profile
 from loratwin.core.profile.margin import margin_of
 from loratwin.core.progress import progress
@@ -36,6 +38,7 @@ def score_runs(runs: list[PublicRun], constants_for: Callable[[str], Constants])
                 "has_experts": run.server.model.has_experts,
                 "has_lora": run.config.slots > 0,
                 "caveat": run.caveat,
+                "null_tpot_pct": 100 * (_weights_read_ms(run) / run.measured.tpot_ms - 1),
                 "longest_tokens": run.traffic[0].longest_request_tokens,
                 **{f"measured_{name}": value for name, value in run.measured._asdict().items()},
                 **simulated._asdict(),
@@ -54,7 +57,7 @@ def without_offered_throughput(scores: pd.DataFrame) -> pd.DataFrame:
 def site_errors(scores: pd.DataFrame) -> tuple[SiteError, ...]:
     """From the runs without a caveat."""
     groups = without_offered_throughput(scores).query("caveat == ''").groupby(KINDS, sort=False)
-    table = groups[list(ERRORS.values())].median().round(1)
+    table = groups[[*ERRORS.values(), "null_tpot_pct"]].median().round(1)
     table = table.assign(runs=groups.size(), gpu_types=groups.gpu_type.unique().map(sorted))
     rows = table.astype(object).where(table.notna(), None).reset_index().to_dict("records")
     return tuple(map(SiteError.model_validate, rows))
@@ -90,6 +93,10 @@ def verdict_counts(verdicts: pd.DataFrame) -> pd.DataFrame:
     )
     by_site = counts.groupby(verdicts.site, sort=False).sum()
     return pd.concat([by_site, counts.sum().to_frame("all").T])
+
+
+def _weights_read_ms(run: PublicRun) -> float:
+    return float(memory_ms(run.server.gpu, weight_bytes(run.server)))
 
 
 def _has_headroom(run: PublicRun, profile: Profile) -> bool:

@@ -90,10 +90,10 @@ def _draw_on(gpu_type: str, model: str, generator: np.random.Generator) -> Case 
     return with_run_length(case, most) if 4 <= most <= 1000 else None
 
 
-def with_run_length(case: Case, adapters: int | None = None) -> Case:
+def with_run_length(case: Case, adapters: int | None = None, times: float = 1) -> Case:
     """The paper's hour, or less if `adapters`, by default the formula's best, get many requests."""
     rate_per_s = max(adapters or _rough_best_adapters(case), 1) * fmean(case.scenario.rates_per_s)
-    return replace(case, duration_s=min(PAPERS_RUN_S, _RUN_REQUESTS / rate_per_s))
+    return replace(case, duration_s=times * min(PAPERS_RUN_S, _RUN_REQUESTS / rate_per_s))
 
 
 def _rough_best_adapters(case: Case) -> int:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median_low
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from loratwin.paper.learn.model import Prediction
 TARGETS = ("adapters", "slots", "total_tok_s")
 # More adapters than the label probably starve. That counts as losing this share of the throughput.
 STARVING_COST = 0.5
+NULL_MODEL = "null"
 
 
 def scenarios_of(table: pd.DataFrame) -> list[Scenario]:
@@ -92,6 +94,13 @@ def regret(adapters: NDArray | float, best_adapters: NDArray) -> NDArray:
     """The share of throughput lost, judged from the label alone. 0 adapters means none feasible."""
     short = (best_adapters - adapters) / np.maximum(best_adapters, 1)
     return np.where(adapters > best_adapters, STARVING_COST, short)
+
+
+def null_answer(examples: Examples) -> Prediction:
+    """The same whatever the scenario: the median of each target."""
+    served = examples.where(examples.feasible) if examples.feasible.any() else examples
+    adapters, slots, total_tok_s = (median_low(getattr(served, name)) for name in TARGETS)
+    return Prediction(int(adapters), int(slots), float(total_tok_s), bool(adapters))
 
 
 def errors_pct(truth: Examples, predictions: Sequence[Prediction]) -> dict[str, float]:

@@ -3,14 +3,12 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import pandas as pd
 
 from loratwin.core.profile import Profile
 from loratwin.core.search.optimum import TIE_SHARE
-from loratwin.core.storage.stored_tables import read_stored_table
 from loratwin.core.workload import Scenario
 from loratwin.paper.learn.examples import TARGETS, Examples, errors_pct
 from loratwin.paper.learn.model import Cells, Prediction, Predictor
@@ -70,10 +68,10 @@ def measured_grids(runs: pd.DataFrame) -> dict[Scenario, pd.DataFrame]:
     return grids
 
 
-def measured_optima(runs: pd.DataFrame) -> pd.DataFrame:
+def measured_optima(runs: pd.DataFrame | None) -> pd.DataFrame:
     """A label for each measured grid. Ties break as in the search."""
     rows = []
-    for scenario, cells in measured_grids(runs).items():
+    for scenario, cells in ({} if runs is None else measured_grids(runs)).items():
         served = cells[cells["status"] == "ok"]
         tied = served[served["total_tok_s"] >= (1 - TIE_SHARE) * served["total_tok_s"].max()]
         row = {"rates": scenario.rates_text, "ranks": scenario.ranks_text, "feasible": False}
@@ -83,14 +81,6 @@ def measured_optima(runs: pd.DataFrame) -> pd.DataFrame:
             row["total_tok_s"] = round(best["total_tok_s"])
         rows.append(row)
     return pd.DataFrame(rows, columns=list(_OPTIMA)).astype(_OPTIMA)
-
-
-def read_optima(path: str | Path, testbed: str | None = None) -> pd.DataFrame:
-    """With `testbed`, its rows of a table that covers several."""
-    optima = read_stored_table(path, _OPTIMA)
-    if testbed is not None:
-        optima = optima[optima["testbed"] == testbed]
-    return optima[list(_OPTIMA)].reset_index(drop=True)
 
 
 def score_on_measured(

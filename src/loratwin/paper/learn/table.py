@@ -1,10 +1,16 @@
 """table2's rows and wording: each model's errors, decisions and speed, beside the paper's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
+from loratwin.core.profile import Profile
+from loratwin.paper.learn.examples import Examples, errors_pct
+from loratwin.paper.learn.model import Model, answers
+from loratwin.paper.report.tables import half_width
+
 TWIN_LABELS, MEASURED_OPTIMA = "twin labels", "measured optima"
+SEED_FIGURES = ("adapters_mape_pct", "slots_mape_pct", "adapters_smape_pct", "slots_smape_pct")
 HEADINGS = {
     "against": "Against",
     "model": "Model",
@@ -42,6 +48,7 @@ def score_table(
     cross_validation: pd.DataFrame,
     on_measured: pd.DataFrame,
     predict_ms: Mapping[str, float],
+    seeds: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """Every column of `HEADINGS` is present, and empty where it does not apply."""
     parts = [cross_validation.assign(against=TWIN_LABELS)]
@@ -50,8 +57,25 @@ def score_table(
         parts.append(on_measured.assign(against=MEASURED_OPTIMA))
         parts[-1][["paper_adapters_smape_pct", "paper_slots_smape_pct"]] = paper
     table = pd.concat(parts, ignore_index=True)
+    if seeds is not None:
+        widths = half_width(seeds.groupby(["against", "model"])[list(SEED_FIGURES)])
+        table = table.join(widths.add_suffix("_ci"), on=["against", "model"])
     table["predict_ms"] = table["model"].map(predict_ms)
     return table.reindex(columns=[*HEADINGS, *(name for name in table if name not in HEADINGS)])
+
+
+def seed_table(
+    repeats: Iterable[tuple[Model, dict]], optima: pd.DataFrame, profile: Profile
+) -> pd.DataFrame:
+    """A row for each repeat of a model, on the labels and on the measured optima."""
+    truth, rows = Examples.of(optima), []
+    for model, errors in repeats:
+        on_measured = (
+            errors_pct(truth, answers(model, truth.scenarios, profile)) if len(truth) else {}
+        )
+        rows.append(errors | {"against": TWIN_LABELS, "model": model.family})
+        rows.append(on_measured | {"against": MEASURED_OPTIMA, "model": model.family})
+    return pd.DataFrame(rows)[["against", "model", *SEED_FIGURES]]
 
 
 def caption(table: pd.DataFrame, simulated: str, measured: str) -> str:
@@ -61,6 +85,8 @@ def caption(table: pd.DataFrame, simulated: str, measured: str) -> str:
         "feasible cell. SMAPE is on the paper's scale, half the usual one.",
         simulated,
         "Those rows are cross-validated on rates left out of training.",
+        "The null model gives the labels' median to every scenario. ± is the 95% interval of the "
+        "mean over seeds, which draw the folds and the forest.",
     ]
     if (table["against"] == MEASURED_OPTIMA).any():
         parts += [measured, "No model was trained or tuned on those scenarios."]

@@ -12,7 +12,7 @@ from loratwin.core.errors import InputError
 from loratwin.core.profile import Profile
 from loratwin.core.workload import Scenario
 from loratwin.paper.learn.compress import assemble, cuts_of
-from loratwin.paper.learn.examples import TARGETS, Examples, errors_pct
+from loratwin.paper.learn.examples import NULL_MODEL, TARGETS, Examples, errors_pct, null_answer
 from loratwin.paper.learn.families import FAMILIES, Family, fit
 from loratwin.paper.learn.model import Cells, Model, Regressor, Regressors, answers
 from loratwin.paper.learn.tree import Node, depth, leaves
@@ -24,6 +24,7 @@ REGRET_SLACK_PCT = 0.1
 # With fewer feasible scenarios than these, a model is a constant, or keeps its default settings.
 MIN_TO_FIT, MIN_TO_TUNE = 6, 20
 
+REPEATED = ("forest", "tree")
 Settings = dict[str, dict[str, Any]]  # by target
 
 
@@ -32,6 +33,8 @@ class Trained(NamedTuple):
     cross_validation: pd.DataFrame  # a row for each model
     tree_sizes: pd.DataFrame  # a row for each size of tree
     settings: dict[str, Settings]
+    # For each seed, the tree and the forest again, with other folds and the same settings.
+    repeats: list[tuple[Model, dict]]
 
 
 def train(
@@ -42,6 +45,7 @@ def train(
     families: Sequence[str] = tuple(FAMILIES),
     folds: int = 5,
     seed: int = 0,
+    seeds: int = 1,
 ) -> Trained:
     """Tune, fit and cross-validate `families`. The forest among them also gives the tree."""
     examples = Examples.of(labels).without(held_out)
@@ -60,8 +64,19 @@ def train(
         {"model": name, "scenarios": len(examples)} | trainer.cross_validate(models)
         for name, models in fitted.items()
     ]
+    repeats: list[tuple[Model, dict]] = [
+        (fitted[name][-1], row) for name, row in zip(fitted, rows, strict=True) if name in REPEATED
+    ]
+    for other in range(seed + 1, seed + seeds) if repeats else ():
+        again = _Trainer(examples, profile, grid, folds, other)
+        forests = again.fit_family(FAMILIES["forest"], settings["forest"])
+        repeats += [
+            (each[-1], again.cross_validate(each)) for each in (forests, again.compress(forests)[0])
+        ]
+    usual = [null_answer(examples)] * len(examples)
+    rows.append({"model": NULL_MODEL, "scenarios": len(examples)} | errors_pct(examples, usual))
     whole = {name: models[-1] for name, models in fitted.items()}
-    return Trained(whole, pd.DataFrame(rows), tree_sizes, settings)
+    return Trained(whole, pd.DataFrame(rows), tree_sizes, settings, repeats)
 
 
 @dataclass

@@ -26,20 +26,23 @@ from loratwin.measure.live.models import model_shape
 from loratwin.paper.pipeline.profiling import AUTO, with_model
 from loratwin.paper.pipeline.project import own_or_shipped
 from loratwin.paper.pipeline.settings import SCALABLE, FigureSettings, SweepSettings, distinct
+from loratwin.paper.pipeline.trace import TraceSettings
 
 DOWNLOAD = "download"
 TESTBED_NAME = r"[a-z0-9][a-z0-9._-]*"
 # The run's own folders, which lie beside the testbeds'.
-_RESERVED_NAMES = ("expected", "logs", "notebooks", "published", "quick", "snapshot", "studies")
+_RESERVED_NAMES = "estimates expected logs notebooks published quick snapshot studies"
 _MOST_SHARDS = 10_000
 
 
 class LearnSettings(Frozen):
     folds: int = Field(ge=2, le=20)
+    seeds: int = Field(default=3, ge=2, le=100)
 
 
 class StudySettings(Frozen):
     in_default_run: bool
+    testbed: str | None = None  # of the planning studies and the user's own
     seeds: int = Field(ge=2, le=1000)
     duration_s: float = Field(ge=60, le=36_000)
     scenarios: int = Field(ge=8, le=1200)
@@ -88,6 +91,7 @@ class TestbedSettings(Frozen):
     measurements: Path | None = None
     # The arguments of `estimate_profile`, which the config gives beside the name.
     estimate: dict[str, Any] | None = None
+    trace: TraceSettings | None = None
     is_profiled: bool = False  # measured in this run; `Config` sets it
     sweep: SweepSettings
     figures: FigureSettings
@@ -112,8 +116,11 @@ class TestbedSettings(Frozen):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if self.name in _RESERVED_NAMES:
+        if self.name in _RESERVED_NAMES.split():
             raise ValueError(f"the name {self.name!r} is taken by a folder of the results")
+        for path in self.trace.files if self.trace else ():
+            if not path.exists():
+                raise ValueError(f"trace: {path} does not exist")
         sources = [source for source in (self.profile, self.measurements, self.estimate) if source]
         if self.is_profiled and (sources or self.name in shipped_names()):
             raise ValueError(f"{self.name!r} is also profiling.name; rename one of them")
@@ -187,9 +194,12 @@ class Config(Frozen):
     @classmethod
     def _in_this_run(cls, testbeds: tuple, info: ValidationInfo) -> tuple[TestbedSettings, ...]:
         distinct(tuple(testbed.name for testbed in testbeds))
+        studied = getattr(info.data.get("studies"), "testbed", None)
         kept = tuple(each for each in testbeds if info.data.get("measure") or not each.is_profiled)
         if not kept:
             raise ValueError("list at least one, or set measure=true")
+        if studied and studied not in (each.name for each in kept):
+            raise ValueError(f"studies.testbed is {studied!r}, so list a testbed of that name")
         return kept
 
     @field_validator("results")

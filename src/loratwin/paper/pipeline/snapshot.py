@@ -1,7 +1,7 @@
 """A small extract of a run's simulated results, and the comparison of two such extracts."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import pandas as pd
 
 from loratwin.core.storage.files import atomic_path
 from loratwin.core.storage.stored_tables import read_stored_table
+from loratwin.measure.measurements import COLUMNS, Measurements
 from loratwin.paper.pipeline.config import Config
 
 
@@ -21,7 +22,7 @@ class Tolerance(NamedTuple):
 
 @dataclass(frozen=True)
 class Extract:
-    """Some columns of one result. Timings and measured rows are never among them."""
+    """Some columns of one result. Timings are never among them."""
 
     source: str
     keys: tuple[str, ...]
@@ -38,6 +39,12 @@ EXTRACTS = {
         ("rates", "ranks"),
         {"adapters": Tolerance(), "slots": Tolerance(), "total_tok_s": _CLOSE},
         differing_share=0.02,
+    ),
+    "table1": Extract(
+        "tables/table1.csv",
+        ("figure", "runs_kept"),
+        {"twin": Tolerance(0.1, 0.5)},
+        ("basis", "held-out runs"),
     ),
     "fig1": Extract(
         "figures/fig1.csv", ("panel", "series", "adapters"), {"total_tok_s": _CLOSE}, _SIMULATED
@@ -71,10 +78,7 @@ _STUDY_EXTRACT = Extract(
     differing_share=0.05,
 )
 # Columns that are intervals, or that rest on a timing of this machine.
-_LEFT_OUT = "_ci$|^decode_ms$|^change_"
-# Of these studies, only the rows against the twin are the same with and without the real runs.
-_SIMULATED_ROWS = {"general": "Twin", "study_analytic": "The twin"}
-_OTHER_WITH_REAL_RUNS = ("study_fidelity", "study_calibration")
+_LEFT_OUT = "_ci$|^timed_"
 REPRODUCED = "Reproduced"
 
 
@@ -84,17 +88,18 @@ def deciding_settings(config: Config, studies: Sequence[str] = ()) -> dict[str, 
         testbed.model_dump(mode="json", exclude={"sweep": {"shards"}}, exclude_none=True)
         for testbed in config.testbeds
     ]
-    settings = {"seed": config.seed, "learn": config.learn.model_dump(), "testbeds": testbeds}
+    settings = {
+        "seed": config.seed,
+        "learn": config.learn.model_dump(exclude={"seeds"}),
+        "testbeds": testbeds,
+    }
     return settings | {"studies": [_study_settings(config, name) for name in studies]}
 
 
 def _study_settings(config: Config, name: str) -> dict[str, Any]:
     if name == "general":
         return {"name": name, "scenarios": config.general.scenarios}
-    settings = {"name": name} | config.studies.model_dump(exclude={"in_default_run"})
-    if config.published and name in _OTHER_WITH_REAL_RUNS:
-        settings["published"] = True
-    return settings
+    return {"name": name} | config.studies.model_dump(exclude={"in_default_run"}, exclude_none=True)
 
 
 def take_snapshot(results: str | Path, settings: dict[str, Any], folder: str | Path) -> None:
@@ -111,26 +116,28 @@ def take_snapshot(results: str | Path, settings: dict[str, Any], folder: str | P
                 table.to_csv(scratch / testbed / f"{name}.csv", index=False, float_format="%.5g")
         for study in (entry["name"] for entry in settings["studies"]):
             (scratch / "studies").mkdir(exist_ok=True)
-            figures = _study_figures(
-                Path(results, _STUDY_EXTRACT.source.format(study=study)), study
-            )
+            figures = _study_figures(Path(results, _STUDY_EXTRACT.source.format(study=study)))
             figures.to_csv(scratch / "studies" / f"{study}.csv", index=False, float_format="%.5g")
 
 
-def _study_figures(path: Path, study: str) -> pd.DataFrame:
+def _study_figures(path: Path) -> pd.DataFrame:
     table = read_stored_table(path, {})
-    if study in _SIMULATED_ROWS:
-        table = table[table["against"] == _SIMULATED_ROWS[study]]
     table = table.drop(columns=table.filter(regex=_LEFT_OUT).columns)
     figures = table.select_dtypes("number")
-    words = table.drop(columns=figures.columns).fillna("").astype(str).agg(" / ".join, axis=1)
+    words = table.drop(columns=figures.columns).assign(row="").fillna("").astype(str)
+    words = words.agg(" / ".join, axis=1).str.removesuffix(" / ")
     # Rows with the same words, as for two numbers of slots, differ by their order.
     row = words + " #" + (words.groupby(words).cumcount() + 1).astype(str)
     return figures.assign(row=row).melt("row", var_name="column")
 
 
-def compare_snapshots(found: str | Path, expected: str | Path) -> str:
-    """Markdown whose first line is the verdict. What `expected` lacks is named and left out."""
+def compare_snapshots(
+    found: str | Path, expected: str | Path, summaries: Iterable[tuple[str, str]] = ()
+) -> str:
+    """Markdown whose first line is the verdict. What `expected` lacks is named and left out.
+
+    `summaries` are pairs of folders of measurements that must agree: as imported, and as shipped.
+    """
     if not Path(expected, "settings.json").is_file():
         return "Not comparable: there is no snapshot of expected results.\n"
     own, wanted = (
@@ -153,6 +160,15 @@ def compare_snapshots(found: str | Path, expected: str | Path) -> str:
         rows.append(f"| {folder} | {name} | {total} | {differing} | {allowed} |")
         if differing > allowed:
             failures.append(f"{folder}/{name}")
+    for imported, shipped in summaries:
+        tables = [vars(Measurements.load(each)) for each in (imported, shipped)]
+        for name in COLUMNS:
+            pair = [each[name] for each in tables]
+            differing = len(pd.concat(pair).round(4).drop_duplicates(keep=False))
+            rows.append(
+                f"| {Path(shipped).name} | shipped {name} | {len(pair[1])} | {differing} | 0 |"
+            )
+            failures += [f"{Path(shipped).name}/shipped {name}"] * (differing > 0)
     subjects = ", ".join(testbeds) + (f" and {len(studies)} studies" if studies else "")
     verdict = (
         f"NOT reproduced: {', '.join(failures)} differ from the expected results."

@@ -122,7 +122,7 @@ def compute_cost_data(inputs: FigureInputs) -> pd.DataFrame:
         context_tokens = points["context_tokens"].median()
     else:
         batch = min(inputs.adapters, profile.engine.max_sequences)
-        context_tokens = batch * profile.request_lengths.mean_prompt_tokens
+        context_tokens = batch * profile.lengths.prompt_tokens.mean()
 
     def row(series: str, slots: int, rank: int, adapters: int) -> dict[str, Any]:
         shape = StepShape(slots, rank, batch, 0, context_tokens, adapters)

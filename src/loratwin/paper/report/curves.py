@@ -78,7 +78,8 @@ def draw_points(axes: Any, rows: pd.DataFrame, x: str, y: str, colour: str) -> N
 
 def from_zero(axes: Any, x_label: str, y_label: str) -> None:
     axes.set(xlabel=x_label, ylabel=y_label)
-    axes.set_xlim(left=0)
+    if axes.get_xscale() == "linear":
+        axes.set_xlim(left=0)
     # A level line would otherwise run along the top edge.
     axes.set_ylim(0, max(axes.get_ylim()[1], 1.05 * axes.dataLim.y1))
     if axes.get_ylim()[1] >= 1000:

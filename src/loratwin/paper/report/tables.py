@@ -3,8 +3,10 @@
 import numbers
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from scipy.special import stdtrit
 
 from loratwin.core.storage.files import write_text
 
@@ -33,14 +35,30 @@ def save_table(
     """Write `path` as .csv, .md and .tex. `caption` must say what is measured or simulated.
 
     The CSV has every column under its own name. With `headings`, the two forms for readers have
-    only those columns, under those headings.
+    only those columns, under those headings, each followed by its interval `<column>_ci` if any.
     """
     path = Path(path)
     text = table.to_csv(index=False, float_format="%.6g", lineterminator="\n")
     write_text(path.with_suffix(".csv"), text)
-    shown = table[list(headings)].rename(columns=dict(headings)) if headings else table
+    shown = _shown(table, headings) if headings else table
     write_text(path.with_suffix(".md"), to_markdown(shown, caption))
     write_text(path.with_suffix(".tex"), to_latex(shown, caption))
+
+
+def half_width(values: Any) -> Any:
+    """Of the 95% interval of a mean, for a column or for groups."""
+    # Equal values leave a rounding error, which a table would print.
+    return (values.sem() * stdtrit(values.count() - 1, 0.975)).round(10)
+
+
+def _shown(table: pd.DataFrame, headings: Mapping[str, str]) -> pd.DataFrame:
+    pairs = [
+        pair
+        for column, heading in headings.items()
+        for pair in ((column, heading), (f"{column}_ci", "±"))
+        if pair[0] in table
+    ]
+    return table[[column for column, _ in pairs]].set_axis([name for _, name in pairs], axis=1)
 
 
 def to_markdown(table: pd.DataFrame, caption: str) -> str:

@@ -1,5 +1,6 @@
 """fig1: throughput against the number of adapters, as one thing at a time changes."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
+from matplotlib.ticker import StrMethodFormatter
 
+from loratwin.core.search.bisection import highest_count
 from loratwin.core.theme import GREY, new_figure
 from loratwin.core.twin import ServerConfig, simulate
 from loratwin.core.workload import Lengths, Scenario
@@ -21,12 +24,13 @@ from loratwin.paper.report.curves import (
     point_keys,
     tidy,
 )
-from loratwin.paper.report.inputs import FigureInputs, whole_steps
+from loratwin.paper.report.inputs import FigureInputs
 
 _STAR: dict[str, Any] = {"marker": "*", "markersize": 10, "linestyle": "none", "zorder": 4}
 _STARVED = (0, (2, 1.5))
-# The curves go on past the sweep, to show what lies beyond an optimum at its edge.
-_REACH = 1.5
+# A curve's adapters grow by this factor until it serves under this share, or has this many times
+# the sweep's most.
+_STRIDE, _LAST_SERVED_SHARE, _REACH = 1.3, 0.6, 16
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,9 @@ def draw_throughput(inputs: FigureInputs, path: str | Path) -> None:
             line = series[series["source"] == "simulated"]
             _draw_curve(axes, line, name, colour, line_width(rows, name, "adapters", "total_tok_s"))
             draw_points(axes, series, "adapters", "total_tok_s", colour)
+        axes.set_xscale("log", base=2)
         from_zero(axes, "Adapters (N)", "Throughput (tokens/s)")
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         axes.set_title(title, pad=17)
         corner = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0, "borderpad": 0}
         axes.legend(ncols=4, handlelength=1.2, columnspacing=1.2, handletextpad=0.5, **corner)
@@ -75,7 +81,7 @@ def throughput_data(inputs: FigureInputs) -> pd.DataFrame:
         simulated += [names | row for row in lines[curve]]
         same = runs["scenario"].isin([curve.scenario]) & (curve.output_factor == 1)
         same &= runs["slots"] == runs["adapters"].clip(upper=curve.slots)
-        same &= runs["adapters"] <= _most_adapters(inputs)
+        same &= runs["adapters"] <= lines[curve][-1]["adapters"]
         measured.append(runs[same].assign(**names, best=False))
     return tidy(simulated, measured)
 
@@ -96,10 +102,6 @@ def _curves(inputs: FigureInputs) -> Iterator[tuple[str, str, Curve]]:
         yield "(d) Slots (G)", str(slots), replace(base, slots=slots)
 
 
-def _most_adapters(inputs: FigureInputs) -> int:
-    return round(_REACH * inputs.all_adapters[-1])
-
-
 def _at_most_four(values: Sequence[int]) -> list[int]:
     return sorted({values[round(spot)] for spot in np.linspace(0, len(values) - 1, 4)})
 
@@ -112,9 +114,9 @@ def _lengths(inputs: FigureInputs, output_factor: float) -> Lengths:
 
 
 def _simulated(inputs: FigureInputs, curve: Curve) -> list[dict[str, Any]]:
-    lengths, top = _lengths(inputs, curve.output_factor), _most_adapters(inputs)
-    rows: list[dict[str, Any]] = []
-    for adapters in sorted({*whole_steps(top, 18), *whole_steps(top // 12, 3)}):
+    lengths, rows = _lengths(inputs, curve.output_factor), dict[int, dict[str, Any]]()
+
+    def served_share(adapters: int) -> float:
         workload = curve.scenario.workload(adapters, lengths, inputs.duration_s, inputs.seed)
         server = ServerConfig(min(curve.slots, adapters), max_rank=max(curve.scenario.ranks))
         outcome = simulate(inputs.profile, workload, server)
@@ -123,11 +125,18 @@ def _simulated(inputs: FigureInputs, curve: Curve) -> list[dict[str, Any]]:
             status = "ok" if outcome.served_share >= inputs.served_share else "starved"
             total_tok_s = outcome.total_tok_s
         cell = {"adapters": adapters, "slots": server.slots, "total_tok_s": total_tok_s}
-        rows.append(cell | {"status": status, "best": False, "client_limited": False})
-    serving = [row for row in rows if row["status"] == "ok"]
-    if serving:
+        rows[adapters] = cell | {"status": status, "best": False, "client_limited": False}
+        return outcome.served_share
+
+    adapters, most = math.ceil(inputs.all_adapters[0] / 2), _REACH * inputs.all_adapters[-1]
+    while served_share(adapters) >= _LAST_SERVED_SHARE and adapters < most:
+        adapters = math.ceil(_STRIDE * adapters)
+    if last := max((count for count in rows if rows[count]["status"] == "ok"), default=0):
+        between = (last + 1, last + 1, min(adapters, math.ceil(_STRIDE * last)))
+        highest_count(lambda count: served_share(count) >= inputs.served_share, *between, 0.03)
+        serving = (row for row in rows.values() if row["status"] == "ok")
         max(serving, key=lambda row: row["total_tok_s"])["best"] = True
-    return rows
+    return [rows[count] for count in sorted(rows)]
 
 
 def _draw_curve(axes: Any, line: pd.DataFrame, name: str, colour: str, width: float) -> None:

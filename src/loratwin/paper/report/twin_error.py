@@ -23,6 +23,7 @@ HEADINGS = {
     "runs": "Runs",
     "statistic": "Statistic",
     "twin": "Twin",
+    "null": "Null model",
     "paper_twin": "Paper's twin",
     "unit": "Unit",
     "paper_smape_pct": "Twin, in the paper's SMAPE (%)",
@@ -38,7 +39,11 @@ def write_twin_error(inputs: FigureInputs, validation: str | Path | None, path: 
     if validation:
         runs = read_stored_table(validation, COLUMNS["runs"] | {"clean": "bool"})
         rows = _error_rows(runs) + _validation_cost_rows(runs)
-        caption += "Errors are from simulating each measured run again in this pipeline run. "
+        caption += (
+            "Errors are from simulating each measured run again in this pipeline run. The null "
+            "model serves all that is offered at the usual latency of the runs fitted on, and "
+            "starves above one threshold of offered tokens. "
+        )
         if "WARNING" in (verdict := describe_errors(profile)):
             caption += f"{verdict.splitlines()[-1]} "
     elif profile.estimate:
@@ -70,7 +75,9 @@ def write_twin_error(inputs: FigureInputs, validation: str | Path | None, path: 
 
 def _error_rows(runs: pd.DataFrame) -> list[dict[str, Any]]:
     errors = error_table(runs).sort_values("split", ascending=False, kind="stable")
-    errors = errors.rename(columns={"error_pct": "twin", "paper_twin_pct": "paper_twin"})
+    errors = errors.rename(
+        columns={"error_pct": "twin", "null_pct": "null", "paper_twin_pct": "paper_twin"}
+    )
     return errors.assign(basis=errors["split"].replace(_SPLITS), unit="%").to_dict("records")
 
 

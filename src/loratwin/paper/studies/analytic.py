@@ -46,7 +46,7 @@ def run(context: Context) -> Finding:
     axes[0].set_title("Throughput at the model's optimum")
     axes[0].locator_params(nbins=5)
     axes[1].set(title="Mean wait at the twin's optimum", xscale="log", yscale="log")
-    real = f" {measured(profile, 'Measured rows')}" if context.measurements else ""
+    real = f" {measured(profile, 'Measured rows')}"
     provenance = (
         f"{simulated(profile)}{real} The closed form uses the same costs, but has no cold start; "
         f"waits of 0 are drawn at 0.01 s. {context.seeds_note(_DURATION_S)}"

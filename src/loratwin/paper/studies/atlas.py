@@ -1,6 +1,6 @@
 """The best adapters and slots over GPU types and base models, under current vLLM."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -9,18 +9,19 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from loratwin.core.search import ServedShare, Slo
 from loratwin.core.search.steady_state import Case
 from loratwin.core.theme import PALETTE, new_figure
 from loratwin.core.workload import Lengths, Scenario
 from loratwin.paper.general.frontier import Frontier, highest_count
 from loratwin.paper.general.sampling import PAPERS_RUN_S, profile_for, with_run_length
+from loratwin.paper.report.tables import half_width
 from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.study import Context, Finding
 
 GPU_TYPES = ("l4", "rtx-4090", "l40s", "a100-sxm-80gb", "h100-sxm", "h200-sxm", "b200-sxm")
 MODELS = ("llama-3.2-3b", "llama-3.1-8b", "qwen3-14b", "qwen3-32b")
-CRITERIA: dict[str, ServedShare | Slo] = {"90% served": ServedShare(), "Latency": study.SLO}
+CRITERIA = {"Stable queue": study.STABLE, "Latency": study.SLO}
+_CURVES_OF = "llama-3.1-8b"
 _SCENARIO = Scenario((0.1, 0.05, 0.025), (16,))
 _HEADINGS = {
     "criterion": "Criterion",
@@ -40,30 +41,31 @@ _HEADINGS = {
 def run(context: Context) -> Finding:
     rows, curves = [], []
     for names, case in _cases():
-        frontier = Frontier(with_run_length(case), context.seeds[0])
+        frontier = Frontier(with_run_length(case, times=context.length_factor), context.seeds[0])
         if best := frontier.best():
-            rows.append(names | _figures(frontier, best.adapters, best.slots, context.seeds[0]))
+            rows.append(names | _figures(frontier, best.adapters, best.slots, context.seeds))
             curves += [
-                names | {"slots": slots, "adapters": most, "best_adapters": best.adapters}
+                names | {"slots": slots, "adapters": most}
                 for slots, most in sorted(frontier.adapters_by_slots.items())
                 if 1 < slots <= most
             ]
         else:
             rows.append(names | {"adapters": 0})
-    table, data = pd.DataFrame(rows)[list(_HEADINGS)], pd.DataFrame(curves)
+    table, data = pd.DataFrame(rows), pd.DataFrame(curves)
     figure, axes = new_figure(2, 2, 5.4, sharey="row")
     for top, bottom, criterion in zip(axes[:2], axes[2:], CRITERIA, strict=True):
         _draw_best(top, table[(table.criterion == criterion) & (table.adapters > 0)])
         _draw_curves(bottom, data[data.criterion == criterion])
-    axes[0].set_title("Serving 90% of the tokens")
+    axes[0].set_title("A stable queue, with p99 TTFT ≤ 10 s")
     axes[1].set_title(study.SLO_WORDS)
-    axes[0].set_ylabel("Best adapters, N*")
-    axes[2].set_ylabel("Adapters (% of N*)")
+    axes[0].set_ylabel("Best adapters, labelled N* / G*")
+    axes[2].set_ylabel("Most adapters")
     plots.share_legend(figure, axes[:2])
     provenance = (
         f"Simulated by the twin of estimated profiles, one GPU each, vLLM "
         f"{case.profile.engine.vllm_version}. ShareGPT's lengths, rank 16, and "
-        f"{_SCENARIO.rates_text.replace(' ', ', ')} requests/s to the adapters in turn; one seed. "
+        f"{_SCENARIO.rates_text.replace(' ', ', ')} requests/s to the adapters in turn. "
+        f"N* is the mean of {len(context.seeds)} seeds, at the G* of the first. "
         "Whiskers show N* if every step is slower or faster by the profile's mean error on the "
         "real runs most like it. A model that leaves no room for slots on a GPU is left out."
     )
@@ -79,8 +81,11 @@ def _cases() -> Iterator[tuple[dict, Case]]:
                 yield {"criterion": criterion, "gpu_type": gpu_type, "model": model}, case
 
 
-def _figures(frontier: Frontier, adapters: int, slots: int, seed: int) -> dict[str, float]:
-    case, basis = frontier.case, frontier.case.profile.estimate
+def _figures(
+    frontier: Frontier, adapters: int, slots: int, seeds: Sequence[int]
+) -> dict[str, float]:
+    case, basis, seed = frontier.case, frontier.case.profile.estimate, seeds[0]
+    on_seeds = [adapters, *(Frontier(case, other).most_adapters(slots) for other in seeds[1:])]
     error_pct = basis.error_pct if basis and basis.error_pct else 0
     slower, faster = (
         Frontier(replace(case, profile=case.profile.slowed(times - 1)), seed).most_adapters(slots)
@@ -96,7 +101,8 @@ def _figures(frontier: Frontier, adapters: int, slots: int, seed: int) -> dict[s
     specialized = Frontier(replace(case, profile=profile), seed).best()
     return {
         "error_pct": error_pct,
-        "adapters": adapters,
+        "adapters": np.mean(on_seeds),
+        "adapters_ci": half_width(pd.Series(on_seeds)),
         "adapters_if_slower": slower,
         "adapters_if_faster": faster,
         "slots": slots,
@@ -114,12 +120,22 @@ def _draw_best(axis: Axes, table: pd.DataFrame) -> None:
         )
         spans = rows.adapters - rows.adapters_if_slower, rows.adapters_if_faster - rows.adapters
         style: dict[str, Any] = {"color": PALETTE[number], "error_kw": {"linewidth": 0.8}}
-        axis.bar(place, rows.adapters, 0.2, yerr=np.maximum(spans, 0), label=model, **style)
+        bars = axis.bar(place, rows.adapters, 0.2, yerr=np.maximum(spans, 0), label=model, **style)
+        words = [
+            f"{count:.0f} / {slots:.0f}" for count, slots in rows[["adapters", "slots"]].values
+        ]
+        axis.bar_label(bars, words, size=5, rotation=90, padding=2)
+    axis.margins(y=0.2)
     axis.set_xticks(range(len(GPU_TYPES)), GPU_TYPES, rotation=30, ha="right")
 
 
 def _draw_curves(axis: Axes, curves: pd.DataFrame) -> None:
-    for (_, model), curve in curves.groupby(["gpu_type", "model"]):
-        share_pct = 100 * curve.adapters / curve.best_adapters
-        axis.plot(curve.slots, share_pct, color=PALETTE[MODELS.index(model)], linewidth=0.8)
+    for gpu_type, curve in curves[curves.model == _CURVES_OF].groupby("gpu_type", sort=False):
+        colour = PALETTE[GPU_TYPES.index(str(gpu_type))]
+        axis.plot(curve.slots, curve.adapters, ".-", color=colour, linewidth=1, markersize=3)
+        peak = curve.loc[curve.adapters.idxmax()]
+        offset = (3, -7 if gpu_type == "h100-sxm" else 3)
+        style: dict[str, Any] = {"color": colour, "size": 6.5, "textcoords": "offset points"}
+        axis.annotate(str(gpu_type), (peak.slots, peak.adapters), offset, **style)
     plots.log_slots(axis, (4, 16, 64, 256))
+    axis.set_title(f"{_CURVES_OF}, on one seed")

@@ -1,7 +1,7 @@
 """How few runs a profile needs, and whether one model's profile predicts another's."""
 
 from dataclasses import replace
-from itertools import product
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,11 @@ import pandas as pd
 from loratwin.core.estimate.architecture import Architecture
 from loratwin.core.estimate.gpus import gpu_with_memory
 from loratwin.core.profile import Profile
-from loratwin.core.twin import simulate_scenario
 from loratwin.measure import Measurements
 from loratwin.measure.calibrate import held_out_errors, regression, validate
 from loratwin.measure.calibrate.calibration import fit_profile
 from loratwin.measure.live import ProfilingSettings, Start, plan_starts
-from loratwin.paper.report.provenance import measured, simulated
+from loratwin.paper.report.provenance import measured
 from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.memory_estimate import estimated_for_memory
 from loratwin.paper.studies.study import Context, Finding, short_name
@@ -31,29 +30,22 @@ _HEADINGS = {"model": "Predicting", "source": "Profile", **_ERRORS}
 
 def run(context: Context) -> Finding:
     rows = []
-    for profile, other in (context.profiles, context.profiles[::-1]):
+    for (profile, measurements), (other, _) in permutations(context.measured()):
         name, scaled = {"model": short_name(profile)}, scaled_profile(other, profile)
-        measurements = context.measurements.get(profile.name)
         for seed in context.seeds:
-            if measurements is None:
-                errors = {SCALED: _against_twin(context, scaled, profile, seed)}
-            else:
-                trial = _profiles_from_fewer(profile, measurements, seed) | {SCALED: scaled}
-                errors = {
-                    key: _against_real(each, measurements, seed) for key, each in trial.items()
-                }
-            rows += [name | {"source": key, "seed": seed} | each for key, each in errors.items()]
+            trials = _profiles_from_fewer(profile, measurements, seed) | {SCALED: scaled}
+            rows += [
+                name | {"source": source, "seed": seed} | _against_real(each, measurements, seed)
+                for source, each in trials.items()
+            ]
     runs = pd.DataFrame(rows)[["seed", *_HEADINGS]]
     table = study.with_intervals(runs, ["model", "source"], _HEADINGS)
     figure = plots.bar_panels(runs, _ERRORS, "source", "model", 1.3 + 0.32 * runs.source.nunique())
-    truth = (
+    provenance = (
         f"{measured(context.llama, 'Errors are on the clean test runs, measured')} A seed draws "
-        "which timed runs are fitted on; every fit has all the micro-benchmarks."
-        if context.measurements
-        else f"{simulated(context.llama)} Nothing is measured without the published runs: errors "
-        "are against each model's own calibrated twin."
+        "which timed runs are fitted on, and the twin's requests; every fit has all the "
+        f"micro-benchmarks. {context.seeds_note(3600)}"
     )
-    provenance = f"{truth} {context.seeds_note(3600)}"
     return Finding(figure, runs, table, provenance, _HEADINGS)
 
 
@@ -113,23 +105,3 @@ def _as_in_three_starts(measurements: Measurements, runs: pd.DataFrame, seed: in
 def _against_real(profile: Profile, measurements: Measurements, seed: int) -> dict[str, float]:
     clean = measurements.runs.query("status != 'no_memory' and not (client_behind or queue_full)")
     return held_out_errors(validate(profile, replace(measurements, runs=clean), ("test",), seed))
-
-
-def _against_twin(
-    context: Context, profile: Profile, truth: Profile, seed: int
-) -> dict[str, float]:
-    errors = []
-    cells = ((16, 16), (64, 32), (160, 64), (256, 32))
-    for scenario, cell in product(study.sampled_scenarios(context.scenarios // 2), cells):
-        if cell[0] * np.mean(scenario.rates_per_s) < 25:
-            pair = [
-                simulate_scenario(each, scenario, *cell, seed=seed) for each in (profile, truth)
-            ]
-            ours, true = np.array([(o.total_tok_s, o.tpot.mean_ms, o.ttft.mean_ms) for o in pair])
-            errors.append(100 * np.abs(ours / true - 1))
-    throughput, tpot, ttft = np.transpose(errors)
-    return {
-        "throughput_pct": throughput.mean(),
-        "tpot_pct": tpot.mean(),
-        "ttft_pct": np.median(ttft),
-    }

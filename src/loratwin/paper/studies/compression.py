@@ -49,8 +49,8 @@ _HEADINGS = {
     "tier": "Stored in",
     "size_pct": "Size (%)",
     "error_pct": "Error (%)",
-    "decode_ms": "Decode (ms)",
-    **{f"change_{p}_{o}_pct": f"Latency change at {p}/{o} (%)" for p, o in REQUEST_TOKENS},
+    "timed_decode_ms": "Decode (ms)",
+    **{f"timed_change_{p}_{o}_pct": f"Latency change at {p}/{o} (%)" for p, o in REQUEST_TOKENS},
 }
 
 
@@ -59,7 +59,10 @@ def run(context: Context) -> Finding:
     for (name, kind), seed in product(CODECS.items(), context.seeds):
         figures = measure_codec(context.llama.model, kind, _RANK, seed)
         row = {"codec": name, "seed": seed, "size_pct": 100 * figures.size_share}
-        row |= {"error_pct": figures.error_pct, "decode_ms": _RANK * figures.decode_ms_per_rank}
+        row |= {
+            "error_pct": figures.error_pct,
+            "timed_decode_ms": _RANK * figures.decode_ms_per_rank,
+        }
         rows += [row | {"tier": tier} | _changes(context, tier, figures, seed) for tier in TIERS]
     runs = pd.DataFrame(rows)
     table = study.with_intervals(runs, ["codec", "tier"], _HEADINGS)
@@ -99,7 +102,7 @@ def _changes(context: Context, tier: str, figures: CodecFigures, seed: int) -> d
             ).e2e.mean_ms
             for each in ((), (compression,))
         )
-        changes[f"change_{prompt}_{output}_pct"] = 100 * (compressed_ms / plain_ms - 1)
+        changes[f"timed_change_{prompt}_{output}_pct"] = 100 * (compressed_ms / plain_ms - 1)
     return changes
 
 

@@ -1,9 +1,7 @@
 """Whether the twin ranks the cells near the optimum as the real server does."""
 
 from collections.abc import Iterator
-from itertools import product
 
-import numpy as np
 import pandas as pd
 
 from loratwin.core.profile import Profile
@@ -16,7 +14,7 @@ from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.study import Context, Finding
 
 REAL, NOISE = "The real server", "The twin on another seed"
-_FARTHEST_STEPS, _LEAST_CELLS, _MOST_RATE_PER_S, _OTHER_SEED = 3, 4, 65, 10_000
+_FARTHEST_STEPS, _LEAST_CELLS, _OTHER_SEED = 3, 4, 10_000
 _HEADINGS = {
     "against": "Twin against",
     "steps": "Grid steps from the optimum",
@@ -29,12 +27,12 @@ _HEADINGS = {
 
 def run(context: Context) -> Finding:
     rows = []
-    for profile, scenario, real in _grids(context):
+    for profile, scenario, grid in context.measured_grids():
+        real = grid[(grid.status != "no_memory") & ~grid.client_behind]
         cells = _simulated(profile, scenario, real, _OTHER_SEED)
-        truths = {NOISE: cells} if "status" not in real else {REAL: real, NOISE: cells}
         for seed in context.seeds:
             twin = _simulated(profile, scenario, real, seed)
-            for name, truth in truths.items():
+            for name, truth in ((REAL, real), (NOISE, cells)):
                 rows += [{"against": name, "seed": seed} | row for row in _compared(twin, truth)]
     over_grids = dict.fromkeys(list(_HEADINGS)[2:], "mean") | {"ttft_error_pct": "median"}
     runs = pd.DataFrame(rows).groupby(["against", "steps", "seed"], as_index=False).agg(over_grids)
@@ -45,32 +43,12 @@ def run(context: Context) -> Finding:
         axis.set(ylabel=_HEADINGS[column].replace(", ", ",\n"), xlabel=_HEADINGS["steps"])
         axis.set_xticks(range(_FARTHEST_STEPS + 1))
     plots.share_legend(figure, axes)
-    source = (
-        measured(context.llama, "The test grids are measured")
-        if context.measurements
-        else "Nothing is measured without the published runs, so this is seed noise alone."
-    )
+    source = measured(context.llama, "The test grids are measured")
     provenance = (
         f"{simulated(context.llama)} {source} Correlations are Spearman's, over the cells within "
         f"that many steps; errors are at that many. {context.seeds_note(3600)}"
     )
     return Finding(figure, runs, table, provenance, _HEADINGS)
-
-
-def _grids(context: Context) -> Iterator[tuple[Profile, Scenario, pd.DataFrame]]:
-    """The cells that start and whose client kept up, with their real figures where known."""
-    for profile, scenario, cells in context.measured_grids():
-        yield profile, scenario, cells[(cells.status != "no_memory") & ~cells.client_behind]
-    if context.measurements:
-        return
-    for scenario in study.sampled_scenarios(max(2, context.scenarios // 6)):
-        most_adapters = _MOST_RATE_PER_S / np.mean(scenario.rates_per_s)
-        pairs = [
-            (adapters, slots)
-            for adapters, slots in product(PAPER_GRID.adapters, PAPER_GRID.slots)
-            if slots <= adapters < most_adapters and context.llama.starts(slots, scenario.ranks[-1])
-        ]
-        yield context.llama, scenario, pd.DataFrame(pairs, columns=["adapters", "slots"])
 
 
 def _simulated(

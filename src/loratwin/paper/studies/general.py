@@ -1,7 +1,9 @@
 """How well one model decides on GPUs and base models that it was not trained on."""
 
 from collections.abc import Iterator, Mapping
+from statistics import NormalDist
 
+import numpy as np
 import pandas as pd
 
 from loratwin.core.theme import GREY
@@ -17,7 +19,9 @@ from loratwin.paper.studies.study import Context, Finding
 
 TWIN, MEASURED, OTHER_SEARCH = "Twin", "Measured", "Twin search, other requests"
 _ALL, _CRITERIA = "Both", {False: "The paper's rule", True: "A latency target"}
-_AIMS_PCT = {"share_of_best_pct": 95, "misses_pct": 5}
+CEILING, MISS_SHARE = "Ceiling that chance allows", 0.05
+# Other draws of a case's requests, and their deviation's mean as a share of the true one.
+_OTHER_DRAWS, _DEVIATION_SHARE = 3, 0.886
 _HEADINGS = {
     "against": "Judged by",
     "criterion": "Criterion",
@@ -44,20 +48,20 @@ def run(context: Context, labels: pd.DataFrame) -> tuple[Finding, str]:
         for names, part in decisions.groupby(keys, sort=False)
     )
     table = table.assign(misses_pct=100 * table.starves / table.cases)[list(_HEADINGS)]
+    table.loc[table.model == CEILING, ["misses_pct", "strict_share_pct"]] = 100 * MISS_SHARE, None
 
     shown = table[table.criterion != _ALL]
     shown = shown.assign(series=shown.criterion + ", " + shown.against.str.lower())
-    labels_of = {column: _HEADINGS[column] for column in _AIMS_PCT}
+    labels_of = {column: _HEADINGS[column] for column in ("share_of_best_pct", "misses_pct")}
     figure = plots.bar_panels(shown, labels_of, "model", "series", 4.0)
-    for axis, aim_pct in zip(figure.axes, _AIMS_PCT.values(), strict=True):
-        axis.axvline(aim_pct, color=GREY, linewidth=0.8, linestyle="--")
-    source = f" {measured(context.llama, 'Measured rows')}" if len(real) else ""
+    figure.axes[1].axvline(100 * MISS_SHARE, color=GREY, linewidth=0.8, linestyle="--")
     provenance = (
         f"Simulated by the twin of estimated profiles. Trained on "
         f"{labels['case'][~in_test].nunique():,} scenarios, and judged on "
         f"{simulated['case'].nunique():,} whose GPU type and base model are both left out of "
-        f"training. The tree has {len(leaves)} leaves. Dashed lines are the aims, "
-        f"95% and 5%.{source}"
+        f"training. The tree has {len(leaves)} leaves. The ceiling is estimated: it is what "
+        "knowing the mean and the spread of each scenario's limit would reach with 5% misses. "
+        f"{measured(context.llama, 'Measured rows')}"
     )
     data = pd.concat([simulated, real])
     return Finding(figure, data, table, provenance, _HEADINGS), rules_page(leaves)
@@ -73,14 +77,26 @@ def _judge_in_twin(
         features = formula.features()
         cells = {name: model.choose(formula, features) for name, model in models.items()}
         # What chance alone does: the answer that is exact for other requests of the same kind.
-        other = max(1, Frontier(case, own_seed + 1).most_adapters(label.best_slots))
-        cells[OTHER_SEARCH] = other, min(label.best_slots, other)
+        draws = (Frontier(case, own_seed + 1 + (draw << 40)) for draw in range(_OTHER_DRAWS))
+        limits = [max(1, each.most_adapters(label.best_slots)) for each in draws]
+        cells[OTHER_SEARCH] = limits[0], min(label.best_slots, limits[0])
         outcomes = {cell: frontier.run(*cell) for cell in set(cells.values())}
         for name, cell in cells.items():
             tok_s, is_met = outcomes[cell].total_tok_s, case.criterion.is_met_by(outcomes[cell])
             share = min(1, tok_s / label.best_tok_s)
             decision = Decision("serves" if is_met else "starves", tok_s, share, is_met * share)
             yield _row(name, label.case, bool(label.has_latency_target), cell, decision)
+        cell = _safe_adapters(limits), label.best_slots
+        share = min(1, cell[0] / label.best_adapters)
+        decision = Decision("serves", share * label.best_tok_s, share, share)
+        yield _row(CEILING, label.case, bool(label.has_latency_target), cell, decision)
+
+
+def _safe_adapters(limits: list[int]) -> int:
+    """Those that miss in `MISS_SHARE` of all draws, if the limit is log-normal."""
+    logs = np.log(np.add(limits, 0.5))  # the true limit lies between two counts
+    deviation = logs.std(ddof=1) / _DEVIATION_SHARE
+    return int(np.exp(logs.mean() + NormalDist().inv_cdf(MISS_SHARE) * deviation))
 
 
 def _judge_on_measured(context: Context, models: Mapping[str, GeneralModel]) -> Iterator[dict]:

@@ -24,7 +24,7 @@ _SPLITS = {"fit": "Runs fitted on", "test": "Test runs"}
 def run(context: Context) -> Finding:
     cells = pd.DataFrame(
         {"model": short_name(profile), "start": start} | row
-        for profile, measurements in context.require_measured()
+        for profile, measurements in context.measured()
         for real in measurements.runs[~measurements.runs.client_behind].itertuples()
         for start, changes in _STARTS.items()
         for row in _verdicts(profile.with_changes(load=changes), real)

@@ -26,7 +26,6 @@ SAME_N, BEST_N = "at the measured optimum's N", "at the rule's own best N"
 
 
 def run(context: Context) -> Finding:
-    context.require_measured()
     choices = pd.DataFrame(
         {"model": short_name(profile), "rates": scenario.rates_text, "rule": rule}
         | {"adapters_from": adapters_from, "adapters": cell.adapters, "slots": cell.slots}

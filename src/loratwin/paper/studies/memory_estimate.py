@@ -17,7 +17,7 @@ from loratwin.paper.studies.study import Context, Finding, short_name
 
 def run(context: Context) -> Finding:
     rows = []
-    for profile, measurements in context.require_measured():
+    for profile, measurements in context.measured():
         engine, name = profile.engine, short_name(profile)
         for label, sequences in (("as run", engine.max_sequences), ("left out", None)):
             estimated = estimated_for_memory(profile, sequences)

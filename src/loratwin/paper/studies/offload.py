@@ -1,9 +1,10 @@
 """Where the best slots lie once the KV cache and attention leave the GPU (after FastDecode)."""
 
-from loratwin.core.theme import new_figure
+from dataclasses import replace
+
 from loratwin.core.twin.mechanisms.offload import Offload
 from loratwin.paper.report.provenance import simulated
-from loratwin.paper.studies import plots, study
+from loratwin.paper.studies import study
 from loratwin.paper.studies.capacity import at_best_slots, capacity_by_slots
 from loratwin.paper.studies.logs import Mix
 from loratwin.paper.studies.study import Context, Finding
@@ -18,7 +19,7 @@ VARIANTS = {
     },
 }
 MIX = Mix(384, 15, ranks=(32,))
-SLOTS = (16, 32, 64, 96, 128, 160, 192, 208)
+SLOTS = (32, 64, 96, 128, 160, 192, 208)
 _HEADINGS = {
     "variant": "KV cache and attention",
     "slots": "G*",
@@ -29,17 +30,15 @@ _HEADINGS = {
 
 
 def run(context: Context) -> Finding:
-    runs = capacity_by_slots(context, MIX, VARIANTS, SLOTS, lambda run: run.status == "ok")
+    runs = capacity_by_slots(context, MIX, VARIANTS, SLOTS, study.STABLE.is_met_by)
     table = study.with_intervals(at_best_slots(runs, ["variant"]), ["variant"], _HEADINGS)
-    figure, axes = new_figure(1, 2, 2.9)
-    for axis, column in zip(axes, ("total_tok_s", "mean_tpot_ms"), strict=True):
-        plots.draw_lines(axis, runs, "slots", column, "variant")
-        axis.set(xlabel="Slots", ylabel=_HEADINGS[column], ylim=(0, None))
-    plots.share_legend(figure, axes)
     provenance = (
         f"{simulated(context.llama)} No real system backs the offload: 512 GiB of remote KV cache, "
         "the link and the attention speed (the GPU's is 1) as named, and no overlap. 384 equal "
-        f"adapters of rank 32, at the highest rate that does not starve; {SLOTS[-1]} slots nearly "
+        f"adapters of rank 32, at the highest rate with {study.STABLE_WORDS}; "
+        f"{SLOTS[-1]} slots nearly "
         f"fill the GPU. {context.seeds_note()}"
     )
-    return Finding(figure, runs, table, provenance, _HEADINGS)
+    shown = {name: _HEADINGS[name] for name in ("total_tok_s", "mean_tpot_ms")} | {"slots": "Slots"}
+    finding = Finding.of_runs(runs, "slots", "variant", shown, provenance)
+    return replace(finding, table=table, headings=_HEADINGS)

@@ -11,11 +11,9 @@ from loratwin.core.theme import GREY, PALETTE, new_figure
 from loratwin.core.traces import TrafficLog
 from loratwin.paper.report.provenance import simulated
 from loratwin.paper.studies.logs import Mix
-from loratwin.paper.studies.study import Context, Finding
-from loratwin.plan import make_plan
+from loratwin.paper.studies.study import SLO_WORDS, Context, Finding
 from loratwin.plan.compare import RULES
-from loratwin.plan.demand import DEFAULT_STRETCH_S
-from loratwin.plan.planner import Goal
+from loratwin.plan.planner import Goal, Planner
 from loratwin.plan.sizing import Sizer
 
 _MIXED = (8, 8, 16, 16, 32, 64)
@@ -36,25 +34,32 @@ POOL = "Pool"
 
 
 def run(context: Context) -> Finding:
-    profile, rows = context.llama, []
-    for name, mix in (WORKLOADS | SMALL_WORKLOADS).items():
-        log = mix.log(profile, min(DEFAULT_STRETCH_S, context.duration_s), context.seeds[0])
-        plan = make_plan(profile, log, slower=0, compare=True)
-        row: dict[str, object] = {"workload": name, PLANNER: len(plan.gpus), **plan.baselines}
-        row |= {POOL: plan.pool_gpus}
-        if name in SMALL_WORKLOADS:
-            row[EXHAUSTIVE] = fewest_gpus_exhaustive(profile, log, Slo())
-        rows.append(row | {BOUND: plan.lower_bound_gpus, "searched_up_to": plan.baselines_up_to})
+    profile, duration_s, rows = context.profile, context.duration_s / 2, []
+    logs = {"Your trace": context.trace}
+    if context.trace is None:
+        mixes = (WORKLOADS | SMALL_WORKLOADS).items()
+        logs = {name: mix.log(profile, duration_s, context.seeds[0]) for name, mix in mixes}
+    for name, log in logs.items():
+        planner = Planner(profile, log, Goal(Slo(), slower=0), lambda stage: None)
+        gpus, others = planner.fewest_gpus(), planner.comparisons()
+        row = {"workload": name, PLANNER: gpus, **others["baselines"], POOL: others["pool_gpus"]}
+        row[EXHAUSTIVE] = (
+            fewest_gpus_exhaustive(profile, log, Slo()) if name in SMALL_WORKLOADS else None
+        )
+        servers = planner.problem.demand.lower_bound(planner.problem.stress.load)
+        row |= {BOUND: servers * profile.gpus_per_server}
+        rows.append(row | {"searched_up_to": others["baselines_up_to"]})
     table = pd.DataFrame(rows).convert_dtypes()
-    untuned = table[[name for name, rule in RULES.items() if rule.slots]].min(axis=1)
-    table["saved_pct"] = 100 * (1 - table[PLANNER] / untuned)
+    table["saved_pct"] = 100 * (
+        1 - table[PLANNER] / table[list(RULES)].astype("Float64").min(axis=1)
+    )
     methods = [PLANNER, *RULES, BOUND]
-    data = table[table.workload.isin(WORKLOADS)].melt(
+    data = table[~table.workload.isin(SMALL_WORKLOADS)].melt(
         ["workload", "searched_up_to"], methods, "method", "gpus"
     )
     figure, (axis,) = new_figure(height_in=3.2)
     drawn = data.assign(gpus=data.gpus.fillna(data.searched_up_to).astype(float))
-    sns.barplot(drawn, x="workload", y="gpus", hue="method", palette=[*PALETTE[:6], GREY], ax=axis)
+    sns.barplot(drawn, x="workload", y="gpus", hue="method", palette=[*PALETTE, GREY], ax=axis)
     for bars, (_, counts) in zip(axis.containers, data.groupby("method", sort=False), strict=True):
         pairs = zip(counts.gpus, counts.searched_up_to, strict=True)
         axis.bar_label(
@@ -63,7 +68,7 @@ def run(context: Context) -> Finding:
     axis.set(xlabel="", ylabel="GPUs")
     sns.move_legend(axis, "lower center", bbox_to_anchor=(0.5, 1), ncols=4, title=None)
     provenance = (
-        f"{simulated(profile)} Made-up traffic, at p99 TTFT ≤ 2 s and mean TPOT ≤ 100 ms with "
+        f"{simulated(profile)} {context.traffic_note(duration_s)}, at {SLO_WORDS} with "
         f"{Slo().headroom:.0%} headroom. A rule without a count needs more GPUs than were tried. "
         "A pool has every adapter on every GPU, behind the scorers. Exhaustive search tries every "
         "partition, and splits no adapter."
@@ -71,7 +76,7 @@ def run(context: Context) -> Finding:
     headings = {"workload": "Workload"} | {
         name: name for name in (PLANNER, *methods[1:], POOL, EXHAUSTIVE)
     }
-    headings |= {"searched_up_to": "Tried up to", "saved_pct": "Saved on best untuned (%)"}
+    headings |= {"searched_up_to": "Tried up to", "saved_pct": "Saved on the best rule (%)"}
     return Finding(figure, data, table, provenance, headings)
 
 

@@ -43,21 +43,26 @@ def run(context: Context) -> Finding:
     for gpu_type, traffic, caching in product(GPU_TYPES, TRAFFIC, ("on", "off")):
         if caching == "off" and not TRAFFIC[traffic][0]:
             continue
-        case, reshape = _case(gpu_type, traffic, caching == "on")
+        case, reshape = _case(gpu_type, traffic, caching == "on", context.length_factor)
         for seed in context.seeds:
             names = {"gpu_type": gpu_type, "traffic": traffic, "caching": caching, "seed": seed}
             frontier = Frontier(case, seed, reshape)
-            for slots in _SLOTS if caching == "on" else ():
+            for slots in _SLOTS:
                 if slots <= case.most_slots and (most := frontier.most_adapters(slots)) >= slots:
                     curves.append(names | {"slots": slots, "adapters": most})
+                else:
+                    break  # more slots than adapters
             rows.append(names | _at_best(frontier))
     table = study.with_intervals(pd.DataFrame(rows), list(_HEADINGS)[:3], _HEADINGS)
     data = pd.DataFrame(curves)
-    figure, axes = new_figure(1, len(GPU_TYPES), 3.0)
-    for axis, gpu_type in zip(axes, GPU_TYPES, strict=True):
-        plots.draw_lines(axis, data[data.gpu_type == gpu_type], "slots", "adapters", "traffic")
+    figure, axes = new_figure(len(GPU_TYPES), 2, 0.6 + 2.2 * len(GPU_TYPES), sharey="row")
+    for axis, (gpu_type, caching) in zip(axes, product(GPU_TYPES, ("on", "off")), strict=True):
+        # Where nothing is shared, caching changes nothing.
+        is_shown = (data.caching == caching) | (data.traffic == "Nothing shared")
+        shown = data[(data.gpu_type == gpu_type) & is_shown]
+        plots.draw_lines(axis, shown, "slots", "adapters", "traffic")
         plots.log_slots(axis, _SLOTS)
-        axis.set(title=f"{gpu_type}, prefix caching on", ylabel="Most adapters", ylim=(0, None))
+        axis.set(title=f"{gpu_type}, prefix caching {caching}", ylabel="Most adapters")
     plots.share_legend(figure, axes)
     provenance = (
         f"Simulated by the twin of estimated profiles of {MODEL}, vLLM "
@@ -70,14 +75,14 @@ def run(context: Context) -> Finding:
 
 
 def _case(
-    gpu_type: str, traffic: str, is_caching: bool
+    gpu_type: str, traffic: str, is_caching: bool, times: float
 ) -> tuple[Case, Callable[[Requests], Requests]]:
     system_tokens, turns = TRAFFIC[traffic]
     profile = estimate_profile(gpu_type, MODEL, max_model_len=16_384)
     scenario = Scenario(_RATES_PER_S, (RANK,), system_tokens)
     lengths = scaled_lengths(1, 1, system_tokens)
     case = Case(profile.with_prefix_caching(is_caching), scenario, lengths, study.SLO, PAPERS_RUN_S)
-    return with_run_length(case), partial(
+    return with_run_length(case, times=times), partial(
         as_conversations, system_tokens=system_tokens, turns=turns
     )
 

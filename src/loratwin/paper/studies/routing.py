@@ -35,14 +35,16 @@ GOALS = {PLACEMENT: Goal(Slo())} | {
         ("scorers", "scorers"),
     )
 }
-_LONGEST_S, _MOST_GPUS = 120.0, 32
+_MOST_GPUS = 32
 
 
 def run(context: Context) -> Finding:
-    profile = estimate_profile("h100-sxm", "llama-3.1-8b", max_model_len=16_384)
-    duration_s, rows = min(_LONGEST_S, context.duration_s), []
-    for workload in WORKLOADS:
-        log = _log(workload, duration_s, context.seeds[0])
+    profile = context.own_profile or estimate_profile(
+        "h100-sxm", "llama-3.1-8b", max_model_len=16_384
+    )
+    duration_s, rows = max(60, context.duration_s / 10), []
+    for workload in ["Your trace"] if context.trace else WORKLOADS:
+        log = context.trace or _log(workload, duration_s, context.seeds[0])
         gpus = {layout: _fewest_gpus(profile, log, goal) for layout, goal in GOALS.items()}
         rows.append({"workload": workload} | gpus)
     table = pd.DataFrame(rows).convert_dtypes()
@@ -55,7 +57,7 @@ def run(context: Context) -> Finding:
     axis.yaxis.set_major_locator(MaxNLocator(integer=True))
     plots.share_legend(figure, [axis], columns=5)
     provenance = (
-        f"{simulated(profile)} {duration_s:,.0f} s of made-up traffic at rank 16 on one seed, at "
+        f"{simulated(profile)} {context.traffic_note(duration_s)}, at "
         f"{study.SLO_WORDS} with {Slo().headroom:.0%} headroom, and with the best slots for each "
         f"layout. One without a count needs over {_MOST_GPUS} GPUs. No router was compared with a "
         "running gateway."

@@ -1,22 +1,30 @@
 """Other orders of admission, and what they cost in recompute (after FastServe)."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from loratwin.core.theme import new_figure
 from loratwin.core.twin import Outcome
 from loratwin.core.twin.mechanisms.ageing import Ageing
 from loratwin.core.twin.mechanisms.feedback import Feedback
+from loratwin.core.twin.mechanisms.policy import admission_policy
 from loratwin.core.twin.mechanisms.resident_first import ResidentFirst
 from loratwin.paper.report.provenance import simulated
-from loratwin.paper.studies import plots, study
+from loratwin.paper.studies import study
 from loratwin.paper.studies.logs import Mix
 from loratwin.paper.studies.study import Context, Finding
 
+
+@admission_policy
+def quiet_first(request: Any) -> float:
+    """The adapters that have had the fewest requests so far go first."""
+    return request.arrived / (1 + request.now_s)
+
+
 POLICIES = {
     "FCFS (vLLM)": (),
+    "Quiet adapters first": (quiet_first,),
     "Resident first": (ResidentFirst(),),
     "Ageing, 2 s": (Ageing(max_wait_s=2),),
     "Ageing, 20 s": (Ageing(max_wait_s=20),),
@@ -24,7 +32,7 @@ POLICIES = {
     "Feedback, 4 s": (Feedback(quantum_s=4),),
 }
 MIX = Mix(128, 12, zipf=1.2)
-SLOTS, TABLED_SLOTS = (20, 24, 28, 32, 36, 40, 48), (24, 32)
+SLOTS = (20, 24, 28, 32, 36, 40, 48)
 _HEADINGS = {
     "slots": "Slots",
     "policy": "Policy",
@@ -32,7 +40,6 @@ _HEADINGS = {
     "worst_adapter_ttft_s": "Worst adapter's mean TTFT (s)",
     "mean_e2e_s": "Mean end to end (s)",
     "recomputed_pct": "Tokens recomputed (%)",
-    "kv_used_pct": "KV cache used (%)",
 }
 
 
@@ -44,22 +51,13 @@ def run(context: Context) -> Finding:
         for slots, (policy, mechanisms) in product(SLOTS, POLICIES.items()):
             outcome = study.run_warm(profile, traffic, slots, mechanisms=mechanisms)
             rows.append({"slots": slots, "policy": policy, "seed": seed} | _figures(outcome))
-    runs = pd.DataFrame(rows)
-    tabled = runs[runs.slots.isin(TABLED_SLOTS)]
-    table = study.with_intervals(tabled, ["slots", "policy"], _HEADINGS)
-    figure, axes = new_figure(2, 2, 4.8, sharex=True)
-    for axis, column in zip(axes, list(_HEADINGS)[2:6], strict=True):
-        plots.draw_lines(axis, runs, "slots", column, "policy")
-        axis.set(xlabel="Slots", ylabel=_HEADINGS[column])
-        if column.endswith("_s"):
-            plots.log_values(axis, _HEADINGS[column])
-    plots.share_legend(figure, axes, columns=3)
     provenance = (
         f"{simulated(profile)} No real system backs any policy but FCFS. 128 adapters of rank 16 "
         "under Zipf's law, at 12 requests/s. Preemption recomputes, and swaps nothing. "
         + context.seeds_note()
     )
-    return Finding(figure, runs, table, provenance, _HEADINGS)
+    logs = [column for column in _HEADINGS if column.endswith("_s")]
+    return Finding.of_runs(rows, "slots", "policy", _HEADINGS, provenance, logs)
 
 
 def _figures(outcome: Outcome) -> dict[str, float]:
@@ -69,5 +67,4 @@ def _figures(outcome: Outcome) -> dict[str, float]:
         "worst_adapter_ttft_s": np.nanmax(outcome.per_adapter["mean_ttft_ms"]) / 1e3,
         "mean_e2e_s": outcome.e2e.mean_ms / 1e3,
         "recomputed_pct": 100 * outcome.recomputed_tokens / served_tokens,
-        "kv_used_pct": 100 * outcome.mean_kv_share,
     }

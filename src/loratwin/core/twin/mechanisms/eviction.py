@@ -9,6 +9,7 @@ from loratwin.core.compiled import inlined
 from loratwin.core.profile import Profile
 from loratwin.core.twin import idle_adapters
 from loratwin.core.twin.mechanisms.base import Mechanism
+from loratwin.core.twin.mechanisms.policy import of_adapter
 from loratwin.core.twin.state import NONE, Replica
 from loratwin.core.workload import BASE_MODEL, Traffic
 
@@ -50,7 +51,7 @@ class Eviction(Mechanism):
 @inlined
 def victim(replica: Replica, tier: int) -> int:
     chosen = number = idle_adapters.longest_idle(replica, tier)
-    if replica.options.eviction <= LRU:
+    if replica.options.eviction <= LRU and not replica.options.eviction_policy:
         return chosen
     least = math.inf
     while number != idle_adapters.anchor_of(replica, tier):
@@ -64,6 +65,8 @@ def victim(replica: Replica, tier: int) -> int:
 @inlined
 def _worth(replica: Replica, number: int) -> float:
     adapter, policy = replica.adapters[number], replica.options.eviction
+    if replica.options.eviction_policy:
+        return of_adapter(replica, number)
     if policy == FIFO:
         return float(replica.adapter_options[number].loaded_at_step)
     if policy == LFU:
