@@ -36,11 +36,12 @@ def published_path():
 
 
 @pytest.fixture(scope="session")
-def published(published_path):
-    """The real measurements, by testbed name. Shared between tests: copy before changing."""
-    from loratwin.measure.published import import_published
+def published():
+    """The shipped summaries of the paper's runs. Shared between tests: copy before changing."""
+    from loratwin.measure import Measurements
 
-    return import_published(published_path)
+    folders = sorted((Path(__file__).parents[1] / "resources").glob("h100-*"))
+    return {folder.name: Measurements.load(folder) for folder in folders}
 
 
 @pytest.fixture(scope="session")

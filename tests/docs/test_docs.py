@@ -11,8 +11,9 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These name the user's own files, or those of a finished pipeline.
-NEEDS_FILES = re.compile(r"results/|path/to/|my-gpu/")
+# These name the user's own files or those of a finished pipeline, or are studies, which
+# test_wheel.py runs.
+NEEDS_FILES = re.compile(r"results/|path/to/|my-gpu/|def run\(context")
 EARLIER_PLAN = (
     "plan examples/requests.csv.gz --adapters examples/adapters.csv "
     "--gpu-type h100-sxm --model llama-3.1-8b"

@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from support.toy import LLAMA
 
@@ -40,6 +44,15 @@ def home(tmp_path_factory):
     return home
 
 
+def write_the_docs_examples(project):
+    """Gives the arguments of the page's `snakemake` commands."""
+    page = (ROOT / "docs/extending.md").read_text()
+    for name, text in re.findall(r"Save \w+ as `(.*)`:\n\n```\w+\n((?s:.*?))```", page):
+        (project / name).parent.mkdir(exist_ok=True)
+        (project / name).write_text(text)
+    return [shlex.split(line) for line in re.findall(r"^snakemake (.*)", page, re.MULTILINE)]
+
+
 def test_installed_commands_and_pipeline_work(home):
     package = next(home.glob("env/lib/*/site-packages/loratwin"))
     installed, project = files_of(package), home / "project"
@@ -54,11 +67,43 @@ def test_installed_commands_and_pipeline_work(home):
     assert ask("memory --slots 8 --rank 8")["starts"]
     assert ask("plan examples/requests.csv.gz --adapters examples/adapters.csv")["meets_target"]
     quick = [home / "env/bin/snakemake", "--cores", "all", "--configfile", "workflow/quick.yaml"]
+    write_the_docs_examples(project)
+    (project / "studies/policies.py").unlink()
     run(*quick, cwd=project)
-    assert "for another config" in (project / "results/quick/reproduced.md").read_text()
+    verdict = project / "results/quick/reproduced.md"
+    assert "for another config" in verdict.read_text()
+    shutil.copytree(project / "results/quick/snapshot", project / "results/expected")
+    study = project / "studies/tail.py"
+    study.write_text(study.read_text().replace("[0.1] * 64", "[0.2] * 64"))
+    run(*quick, cwd=project)
+    assert verdict.read_text().startswith("NOT reproduced: studies/tail differ")
     run(*quick, "--report", "report.html", cwd=project)
     assert "The memory cost of slots" in (project / "report.html").read_text()
     assert files_of(package) == installed, "a read-only install would fail"
+
+
+def test_the_docs_examples_of_extending_work_as_written(home):
+    project, snakemake = home / "extended", home / "env/bin/snakemake"
+    run(home / "env/bin/loratwin", "init", project)
+    commands = write_the_docs_examples(project)
+    assert len(commands) == 3
+    for words in commands:
+        run(snakemake, *words, cwd=project)
+
+    def table(name):
+        return pd.read_csv(project / "results" / name)
+
+    by_slots = table("studies/tail_table.csv").groupby("slots").p99_ttft_ms.mean()
+    assert by_slots[16] > 10 * by_slots[64]
+    assert (project / "results/studies/tail.png").stat().st_size
+    assert table("studies/policies_table.csv").query("slots == 48").e2e_ms.nunique() == 3
+    assert table("mine/studies/placement_table.csv").workload.tolist() == ["Your trace"]
+    assert table("mine/studies/study_routing_table.csv").Placement[0] >= 2
+    assert "forest" in set(table("mine/l40s-qwen/tables/table2.csv").model)
+    profile = json.loads((project / "results/mine/l40s-qwen/profile.json").read_text())
+    log = pd.read_csv(project / "examples/requests.csv.gz")
+    means = pd.DataFrame(profile["trace_lengths"]).mean().tolist()
+    assert means == pytest.approx(log[["prompt_tokens", "output_tokens"]].mean().tolist(), rel=0.03)
 
 
 def test_last_commit_installs_with_every_input_of_the_default_run(home):

@@ -1,22 +1,22 @@
 import math
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from loratwin.core.profile import shipped_names
 from loratwin.learn import Prediction
 from loratwin.paper.learn.examples import Examples, errors_pct
 from loratwin.paper.learn.score import (
     measured_decision,
     measured_optima,
-    read_optima,
     score_on_measured,
     summarise,
 )
 from loratwin.paper.learn.table import caption, score_table
 
-SHIPPED = Path(__file__).parents[3] / "resources" / "measured_optima.csv"
+SEEDS = pd.DataFrame(
+    {"against": "twin labels", "model": "forest", "slots_mape_pct": [9, 11]}
+    | dict.fromkeys(("adapters_mape_pct", "adapters_smape_pct", "slots_smape_pct"), 1)
+)
 RUNS = pd.DataFrame(
     [
         (16, 16, "ok", 500, 50),
@@ -74,22 +74,23 @@ def test_smape_is_on_the_papers_half_scale():
     assert (errors["slots_mape_pct"], errors["too_many_adapters_pct"]) == (0, 100)
 
 
-@pytest.mark.parametrize("runs", [RUNS, None])
-def test_decisions_are_scored_only_with_measurements(trained, runs):
+def test_decisions_are_scored_on_the_measured_grid(trained):
     answers = {"forest": [Prediction(64, 32, 1)]}
-    scores, decisions = score_on_measured(answers, measured_optima(RUNS), runs)
-    table = score_table("h100-64gb-llama-3.1-8b", trained.cross_validation, scores, {})
+    scores, decisions = score_on_measured(answers, measured_optima(RUNS), RUNS)
+    table = score_table("h100-64gb-llama-3.1-8b", trained.cross_validation, scores, {}, SEEDS)
     assert table["paper_slots_smape_pct"].dropna().tolist() == ["6.73"]
-    assert table["starves"].sum() == len(decisions) == (runs is not None)
-    assert ("needs measured grids" in caption(table, "", "")) == (runs is None)
+    assert table["starves"].sum() == len(decisions) == 1
 
 
 def test_testbed_without_optima_is_only_cross_validated(trained):
-    scores, _ = score_on_measured({"forest": []}, read_optima(SHIPPED, "another"), None)
-    table = score_table("another", trained.cross_validation, scores, {"forest": 0.1})
+    scores, _ = score_on_measured({"forest": []}, measured_optima(None), None)
+    table = score_table("another", trained.cross_validation, scores, {"forest": 0.1}, SEEDS)
     assert set(table["against"]) == {"twin labels"}
+    assert "needs measured grids" in caption(table, "", "")
+    by_model = table.set_index("model")
+    assert by_model.slots_mape_pct_ci.dropna().to_dict() == pytest.approx({"forest": 12.706}, 1e-3)
+    assert by_model.adapters_mape_pct["null_model"] > by_model.adapters_mape_pct["forest"]
 
 
-def test_each_shipped_testbed_has_its_optima():
-    for name in (name for name in shipped_names() if name.startswith("h100-64gb")):
-        assert len(Examples.of(read_optima(SHIPPED, name))) == 9
+def test_each_shipped_testbed_has_its_optima(published):
+    assert [len(Examples.of(measured_optima(each.runs))) for each in published.values()] == [9, 9]

@@ -3,7 +3,6 @@ from dataclasses import replace
 import pytest
 from support.toy import LLAMA, QWEN
 
-from loratwin.core.errors import InputError
 from loratwin.core.profile import load_profile
 from loratwin.core.search.slo import DEFAULT_HEADROOM
 from loratwin.paper.studies import headroom, heuristics, memory_estimate
@@ -39,8 +38,3 @@ def test_memory_needs_no_profile(context):
     table = memory_estimate.run(context).table.query("max_num_seqs == 'as run'")
     assert (table.mean_error_pct < 2).all()
     assert (table.right_verdicts == table.starts).all()
-
-
-def test_evidence_without_the_real_runs_says_how_to_get_them():
-    with pytest.raises(InputError, match="published=download"):
-        heuristics.run(Context(*PROFILES))

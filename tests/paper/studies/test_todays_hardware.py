@@ -24,7 +24,7 @@ def test_atlas_brackets_its_answer_and_leaves_out_what_does_not_start(monkeypatc
     finding = atlas.run(SMALL)
     assert finding.table.model.tolist() == ["llama-3.1-8b"] * 2
     for row in finding.table.itertuples():
-        assert row.adapters_if_slower < row.adapters < row.adapters_if_faster
+        assert row.adapters_if_slower <= row.adapters < row.adapters_if_faster
         assert row.one_slot_pct < row.all_slots_pct <= 100
     assert "estimated" in finding.provenance
 

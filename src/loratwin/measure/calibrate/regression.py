@@ -54,11 +54,11 @@ def fit_loads(loads: pd.DataFrame) -> LoadCosts:
 def measured_shape(steps: pd.DataFrame) -> StepShape:
     """The steps as columns. They hold prefill pairs only if those can tell attention's cost."""
     steps = steps.assign(prefill_pairs=_telling_pairs(steps))
-    return StepShape(*(steps[name] for name in StepShape._fields))
+    return StepShape(*(steps[name].to_numpy() for name in StepShape._fields))
 
 
 def measured_terms(steps: pd.DataFrame, graph_tokens: int) -> pd.DataFrame:
-    return pd.DataFrame(step_terms(measured_shape(steps), graph_tokens), dtype=float)
+    return pd.DataFrame(step_terms(measured_shape(steps), graph_tokens), steps.index, dtype=float)
 
 
 def _telling_pairs(steps: pd.DataFrame) -> pd.Series | float:

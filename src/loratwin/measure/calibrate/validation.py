@@ -80,18 +80,18 @@ def validate(
 
 
 def _with_null_model(runs: pd.DataFrame, every: pd.DataFrame) -> pd.DataFrame:
-    """It knows no server: all that is offered is served, and each latency is its usual one.
+    """It knows no server. All that is offered is served, and a run starves above one threshold.
 
-    For a verdict it has one threshold on the offered tokens. Both come from the runs fitted on.
+    Each latency is the usual one on that side of it. Both come from the runs fitted on.
     """
     fit = every[(every.split == "fit") & (every.status != "no_memory") & ~every.client_behind]
-    usual = {name: fit[name][~fit.queue_full].median() for name in _FIGURES if name.endswith("_ms")}
     offered, starves = fit.offered_tok_s.to_numpy(), (fit.status == "starved").to_numpy()
     most_tok_s = min(offered, key=lambda most: ((offered > most) != starves).sum(), default=np.inf)
-    null = pd.DataFrame(usual, runs.index).assign(
-        total_tok_s=runs.offered_tok_s,
-        status=np.where(runs.offered_tok_s > most_tok_s, "starved", "ok"),
-    )
+    latencies = fit.loc[~fit.queue_full, [name for name in _FIGURES if name.endswith("_ms")]]
+    usual = latencies.groupby(fit.offered_tok_s > most_tok_s).median()
+    is_over = runs.offered_tok_s > most_tok_s
+    null = usual.reindex(is_over).fillna(latencies.median()).set_axis(runs.index)
+    null = null.assign(total_tok_s=runs.offered_tok_s, status=np.where(is_over, "starved", "ok"))
     return runs.join(null.add_prefix("null_"))
 
 

@@ -18,7 +18,7 @@ from loratwin.paper.learn.model import Prediction
 TARGETS = ("adapters", "slots", "total_tok_s")
 # More adapters than the label probably starve. That counts as losing this share of the throughput.
 STARVING_COST = 0.5
-NULL_MODEL = "null"
+NULL_MODEL = "null_model"
 
 
 def scenarios_of(table: pd.DataFrame) -> list[Scenario]:

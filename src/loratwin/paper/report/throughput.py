@@ -27,6 +27,7 @@ from loratwin.paper.report.curves import (
 from loratwin.paper.report.inputs import FigureInputs
 
 _STAR: dict[str, Any] = {"marker": "*", "markersize": 10, "linestyle": "none", "zorder": 4}
+_RATES = "(c) Rates"
 _STARVED = (0, (2, 1.5))
 # A curve's adapters grow by this factor until it serves under this share, or has this many times
 # the sweep's most.
@@ -50,7 +51,8 @@ def draw_throughput(inputs: FigureInputs, path: str | Path) -> None:
             line = series[series["source"] == "simulated"]
             _draw_curve(axes, line, name, colour, line_width(rows, name, "adapters", "total_tok_s"))
             draw_points(axes, series, "adapters", "total_tok_s", colour)
-        axes.set_xscale("log", base=2)
+        if title == _RATES:  # whose knees lie far apart
+            axes.set_xscale("log", base=2)
         from_zero(axes, "Adapters (N)", "Throughput (tokens/s)")
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         axes.set_title(title, pad=17)
@@ -97,7 +99,7 @@ def _curves(inputs: FigureInputs) -> Iterator[tuple[str, str, Curve]]:
         yield "(b) Mean output length", name, replace(base, output_factor=factor)
     for factor in (0.5, 1, 4, 16):
         scenario = inputs.scenario(factor)
-        yield "(c) Rates", f"×{factor:g}", replace(base, scenario=scenario)
+        yield _RATES, f"×{factor:g}", replace(base, scenario=scenario)
     for slots in sorted({max(1, round(base.slots * factor)) for factor in (0.25, 0.5, 1, 2)}):
         yield "(d) Slots (G)", str(slots), replace(base, slots=slots)
 

@@ -41,8 +41,8 @@ def write_twin_error(inputs: FigureInputs, validation: str | Path | None, path: 
         rows = _error_rows(runs) + _validation_cost_rows(runs)
         caption += (
             "Errors are from simulating each measured run again in this pipeline run. The null "
-            "model serves all that is offered at the usual latency of the runs fitted on, and "
-            "starves above one threshold of offered tokens. "
+            "model serves all that is offered, starves above one threshold of offered tokens, and "
+            "has the usual latency of the runs fitted on that lie on the same side of it. "
         )
         if "WARNING" in (verdict := describe_errors(profile)):
             caption += f"{verdict.splitlines()[-1]} "

@@ -22,6 +22,7 @@ GPU_TYPES = ("l4", "rtx-4090", "l40s", "a100-sxm-80gb", "h100-sxm", "h200-sxm", 
 MODELS = ("llama-3.2-3b", "llama-3.1-8b", "qwen3-14b", "qwen3-32b")
 CRITERIA = {"Stable queue": study.STABLE, "Latency": study.SLO}
 _CURVES_OF = "llama-3.1-8b"
+_LIFT: dict[Any, int] = {"h100-sxm": -8, "b200-sxm": 4}  # in points, to part close labels
 _SCENARIO = Scenario((0.1, 0.05, 0.025), (16,))
 _HEADINGS = {
     "criterion": "Criterion",
@@ -52,13 +53,12 @@ def run(context: Context) -> Finding:
         else:
             rows.append(names | {"adapters": 0})
     table, data = pd.DataFrame(rows), pd.DataFrame(curves)
-    figure, axes = new_figure(2, 2, 5.4, sharey="row")
+    figure, axes = new_figure(2, 2, 7, sharey="row", height_ratios=(3, 2))
     for top, bottom, criterion in zip(axes[:2], axes[2:], CRITERIA, strict=True):
         _draw_best(top, table[(table.criterion == criterion) & (table.adapters > 0)])
         _draw_curves(bottom, data[data.criterion == criterion])
     axes[0].set_title("A stable queue, with p99 TTFT ≤ 10 s")
     axes[1].set_title(study.SLO_WORDS)
-    axes[0].set_ylabel("Best adapters, labelled N* / G*")
     axes[2].set_ylabel("Most adapters")
     plots.share_legend(figure, axes[:2])
     provenance = (
@@ -115,27 +115,23 @@ def _figures(
 def _draw_best(axis: Axes, table: pd.DataFrame) -> None:
     for number, model in enumerate(MODELS):
         rows = table[table.model == model]
-        place = rows.gpu_type.map(GPU_TYPES.index).astype(int) + 0.2 * (
-            number - (len(MODELS) - 1) / 2
-        )
+        place = rows.gpu_type.map(GPU_TYPES.index).astype(int) + 0.22 * (number - 1.5)
         spans = rows.adapters - rows.adapters_if_slower, rows.adapters_if_faster - rows.adapters
         style: dict[str, Any] = {"color": PALETTE[number], "error_kw": {"linewidth": 0.8}}
-        bars = axis.bar(place, rows.adapters, 0.2, yerr=np.maximum(spans, 0), label=model, **style)
-        words = [
-            f"{count:.0f} / {slots:.0f}" for count, slots in rows[["adapters", "slots"]].values
-        ]
-        axis.bar_label(bars, words, size=5, rotation=90, padding=2)
-    axis.margins(y=0.2)
-    axis.set_xticks(range(len(GPU_TYPES)), GPU_TYPES, rotation=30, ha="right")
+        bars = axis.barh(place, rows.adapters, 0.2, xerr=np.maximum(spans, 0), label=model, **style)
+        words = [f"{n:.0f} / {slots:.0f}" for n, slots in rows[["adapters", "slots"]].values]
+        axis.bar_label(bars, words, size=6, padding=2)
+    axis.margins(x=0.2)
+    axis.set(xlabel="Best adapters, labelled N* / G*", ylim=(len(GPU_TYPES) - 0.5, -0.5))
+    axis.set_yticks(range(len(GPU_TYPES)), GPU_TYPES)
 
 
 def _draw_curves(axis: Axes, curves: pd.DataFrame) -> None:
     for gpu_type, curve in curves[curves.model == _CURVES_OF].groupby("gpu_type", sort=False):
         colour = PALETTE[GPU_TYPES.index(str(gpu_type))]
         axis.plot(curve.slots, curve.adapters, ".-", color=colour, linewidth=1, markersize=3)
-        peak = curve.loc[curve.adapters.idxmax()]
-        offset = (3, -7 if gpu_type == "h100-sxm" else 3)
+        start, offset = (curve.slots.iloc[0], curve.adapters.iloc[0]), (-4, _LIFT.get(gpu_type, -2))
         style: dict[str, Any] = {"color": colour, "size": 6.5, "textcoords": "offset points"}
-        axis.annotate(str(gpu_type), (peak.slots, peak.adapters), offset, **style)
+        axis.annotate(str(gpu_type), start, offset, ha="right", **style)
     plots.log_slots(axis, (4, 16, 64, 256))
     axis.set_title(f"{_CURVES_OF}, on one seed")

@@ -1,5 +1,6 @@
 """How often the real server meets a TTFT target in the cells that the twin accepts."""
 
+from bisect import bisect_left
 from functools import cache
 from typing import Any
 
@@ -14,9 +15,8 @@ from loratwin.paper.report.provenance import measured
 from loratwin.paper.studies.study import Context, Finding, short_name
 
 HEADROOMS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.5)
-TARGETS_MS = (500, 1000, 2000, 5000, 10_000)
 WANTED_PCT = 95
-_NO_TPOT_TARGET_MS = 3_600_000
+_TARGETS = [Slo(ttft_ms, tpot_ms=3_600_000) for ttft_ms in (500, 1000, 2000, 5000, 10_000)]
 _STARTS: dict[str, dict] = {"cold": {}, "warm": {"first_use_ms": 0}}
 _SPLITS = {"fit": "Runs fitted on", "test": "Test runs"}
 
@@ -64,20 +64,30 @@ def run(context: Context) -> Finding:
 
 
 def _verdicts(profile: Profile, real: Any) -> list[dict]:
+    """As `Slo.accepts` judges, but each run is made and measured once for all the targets."""
     scenario = Scenario.parse(real.rates, real.ranks)
-    rerun = cache(rerun_of(profile, scenario, real.adapters, real.slots, 3600, seed=0))
+    rerun = rerun_of(profile, scenario, real.adapters, real.slots, 3600, seed=0)
+
+    @cache
+    def targets_missed(load: float, seed_offset: int) -> int:
+        outcome = rerun(load, seed_offset)
+        return bisect_left(_TARGETS, True, key=lambda slo: slo.is_met_by(outcome))
+
     return [
         {
             "split": real.split,
             "scenario": f"{real.rates} {real.ranks}",
             "headroom": headroom,
-            "target_ms": target_ms,
-            "accepted": Slo(target_ms, _NO_TPOT_TARGET_MS, headroom).accepts(rerun(1, 0), rerun),
-            "really_met": real.status == "ok" and real.p99_ttft_ms <= target_ms,
+            "target_ms": slo.ttft_ms,
+            "accepted": all(
+                targets_missed(*each) <= stricter
+                for each in ((1, 0), (1 + headroom, 1), (1 + headroom, 2))
+            ),
+            "really_met": real.status == "ok" and real.p99_ttft_ms <= slo.ttft_ms,
             "total_tok_s": real.total_tok_s,
         }
         for headroom in HEADROOMS
-        for target_ms in TARGETS_MS
+        for stricter, slo in enumerate(_TARGETS)
     ]
 
 

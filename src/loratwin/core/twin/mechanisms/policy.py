@@ -47,16 +47,19 @@ def eviction_policy(function: Callable[[Any], float]) -> Mechanism:
 
 @cache
 def _compiled(function: Callable[[Any], float]) -> Any:
+    signature = numba.float64(numba.from_dtype(CANDIDATE))
     try:
-        return numba.cfunc(numba.float64(numba.from_dtype(CANDIDATE)), error_model="numpy")(
-            function
-        )
+        if "print" in function.__code__.co_names:  # it would wait for ever for Python's lock
+            raise numba.errors.TypingError("\nit cannot print")
+        return numba.cfunc(signature, error_model="numpy")(function)
+    except KeyError as error:
+        reason = f"there is no attribute {error}"
     except numba.errors.NumbaError as error:
-        reason = next(line for line in str(error).splitlines()[1:] if line.strip())[:200]
-        raise InputError(
-            f"The policy {function.__name__} does not compile ({reason}). It must return a number, "
-            f"and may use arithmetic and these attributes: {', '.join(CANDIDATE.names or ())}."
-        ) from None
+        reason = next(filter(str.strip, str(error).splitlines()[1:]), "")[:200]
+    raise InputError(
+        f"The policy {function.__name__} does not compile ({reason}). It must return a number, "
+        f"and may use arithmetic and these attributes: {', '.join(CANDIDATE.names or ())}."
+    )
 
 
 @inlined
