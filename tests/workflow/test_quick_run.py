@@ -28,8 +28,15 @@ def test_shards_add_up_to_every_scenario_once(built):
     assert len(labels) == len(labels.drop_duplicates(["rates", "ranks"])) == 20 * 4
 
 
-def test_run_says_once_how_to_get_the_real_runs(built):
-    assert built.first_output.count("published=download") == 1
+def test_run_is_held_against_the_real_runs_without_a_download(built):
+    folder = built.results / LLAMA
+    for number in (2, 3, 4, 7):
+        assert "measured" in set(pd.read_csv(folder / "figures" / f"fig{number}.csv").source)
+    assert len(pd.read_csv(folder / "validation.csv")) == 636
+    assert {"forest", "null_model"} <= set(pd.read_csv(folder / "decisions.csv").model)
+    errors = pd.read_csv(folder / "tables" / "table1.csv").query("basis == 'held-out runs'")
+    assert (errors.twin < errors["null"])[errors["null"].notna()].sum() >= 10
+    assert len(pd.read_csv(built.results / "estimates" / "table_estimates.csv")) > 10
 
 
 def test_run_records_its_config_versions_and_seeds(built):

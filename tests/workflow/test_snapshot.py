@@ -1,7 +1,8 @@
 import pandas as pd
 import pytest
-from workflow.project import LLAMA, default_config
+from workflow.project import LLAMA, ROOT, default_config
 
+from loratwin.measure import Measurements
 from loratwin.paper.pipeline.config import checked_config
 from loratwin.paper.pipeline.snapshot import (
     EXTRACTS,
@@ -37,7 +38,7 @@ def study_snapshot(folder, study, table, **changes):
 
 
 STUDY = pd.DataFrame(
-    {"against": "Twin", "share_pct": [80.0, 90], "share_pct_ci": 1.0, "decode_ms": 3.0}
+    {"against": "Twin", "share_pct": [80.0, 90], "share_pct_ci": 1.0, "timed_ms": 3.0}
 )
 MEASURED_ROW = STUDY[:1].assign(against="Measured")
 
@@ -46,8 +47,8 @@ MEASURED_ROW = STUDY[:1].assign(against="Measured")
     ("table", "verdict"),
     [
         (STUDY.assign(share_pct=[81, 89]), "Reproduced"),
-        (STUDY.assign(share_pct_ci=9, decode_ms=9), "Reproduced"),
-        (pd.concat([STUDY, MEASURED_ROW]), "Reproduced"),
+        (STUDY.assign(share_pct_ci=9, timed_ms=9), "Reproduced"),
+        (pd.concat([STUDY, MEASURED_ROW]), "NOT reproduced: studies/general"),
         (STUDY.assign(share_pct=[90, 80]), "NOT reproduced: studies/general"),
         (STUDY[:1], "NOT reproduced: studies/general"),
     ],
@@ -56,6 +57,16 @@ def test_studys_simulated_figures_are_compared(tmp_path, table, verdict):
     found = study_snapshot(tmp_path / "found", "general", table)
     expected = study_snapshot(tmp_path / "expected", "general", STUDY)
     assert compare_snapshots(found, expected).startswith(verdict)
+
+
+def test_imported_summaries_are_held_against_the_shipped_ones(tmp_path):
+    same, shipped = snapshot(tmp_path / "run"), ROOT / "resources" / LLAMA
+    imported = Measurements.load(shipped)
+    assert compare_snapshots(same, same, [(shipped, shipped)]).startswith("Reproduced")
+    imported.runs.loc[3, "total_tok_s"] += 1
+    imported.save(tmp_path / "imported")
+    verdict = compare_snapshots(same, same, [(tmp_path / "imported", shipped)])
+    assert verdict.startswith(f"NOT reproduced: {LLAMA}/shipped runs differ")
 
 
 def test_study_with_other_settings_is_named_as_left_out(tmp_path):

@@ -46,8 +46,8 @@ def test_estimated_testbed_gets_a_profile_that_says_so(project):
     assert "estimated, not measured" in (project.results / "mine/tables/table1.md").read_text()
 
 
-def test_table_of_estimates_asks_for_the_public_runs(project):
-    output = project.run("table_estimates", check=False)
+def test_fit_of_estimates_asks_for_the_public_runs(project):
+    output = project.run("fit_estimates", check=False)
     assert "estimates={runs: FOLDER}" in output and "Traceback" not in output
 
 
