@@ -1,5 +1,4 @@
 import json
-import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -25,14 +24,6 @@ def kernels_are_compiled_once():
     before = extra_signatures()
     yield
     assert extra_signatures() == before
-
-
-@pytest.fixture(scope="session")
-def published_path():
-    path = os.environ.get("LORATWIN_PUBLISHED")
-    if not path:
-        pytest.skip("set LORATWIN_PUBLISHED to the published data (see docs/published-data.md)")
-    return Path(path)
 
 
 @pytest.fixture(scope="session")

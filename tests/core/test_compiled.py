@@ -14,7 +14,15 @@ from loratwin.core import compiled
 CORE = Path(compiled.__file__).parent
 SOURCES = {path: path.read_text() for path in CORE.parent.rglob("*.py")}
 # What numba's manual gives, of the things that loratwin uses.
-PUBLIC = {"numba", "numba.njit", "numba.types", "numba.extending"}
+PUBLIC = {
+    "numba.cfunc",
+    "numba.from_dtype",
+    "numba.NumbaError",
+    "numba",
+    "numba.njit",
+    "numba.types",
+    "numba.extending",
+}
 PUBLIC_OPTIONS = {"cache", "nogil", "error_model", "forceinline", "inline"}
 
 

@@ -53,6 +53,19 @@ def pasted(function: Function) -> Function:
 
 
 @cache
+def callback(function: Callable[[Any], float], record: np.dtype) -> Any:
+    """Compiled for `call_at`, which takes its `address`. A ValueError says why it cannot be."""
+    if "print" in function.__code__.co_names:
+        raise ValueError("it cannot print")  # it would wait for ever for Python's lock
+    try:
+        return numba.cfunc(types.float64(numba.from_dtype(record)), error_model="numpy")(function)
+    except KeyError as error:
+        raise ValueError(f"there is no attribute {error}") from None
+    except numba.NumbaError as error:
+        raise ValueError(next(filter(str.strip, str(error).splitlines()[1:]), "")[:200]) from None
+
+
+@cache
 def _digest_of_shared_sources() -> str:
     folder = Path(__file__).parent
     sources = sorted(path for pattern in SHARED_SOURCES for path in folder.glob(pattern))
@@ -201,7 +214,7 @@ def _call_at(typing_context: Any, address: Any, record: Any) -> Any:
     return types.float64(address, record), emit
 
 
-# Calls the `numba.cfunc` at an address with a record, so that it can be written after the twin.
+# Calls a `callback`, by its address, with a record, so that it can be written after the twin.
 call_at = cast(Callable[[int, Any], float], _call_at)
 # A named tuple of a kernel's arrays with a span for each, which is valid until the kernel returns.
 as_spans = cast(Callable[[Any], Any], _as_spans)

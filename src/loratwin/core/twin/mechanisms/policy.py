@@ -1,12 +1,9 @@
 """Admission and eviction by a user's own function, which is compiled apart from the twin."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-import numba
-
-from loratwin.core.compiled import call_at, inlined
+from loratwin.core.compiled import call_at, callback, inlined
 from loratwin.core.errors import InputError
 from loratwin.core.profile import Profile
 from loratwin.core.twin.idle_adapters import GPU
@@ -22,7 +19,7 @@ class AdmissionPolicy(Mechanism):
     function: Callable[[Any], float]
 
     def configure(self, replica: Replica, profile: Profile, traffic: Traffic) -> None:
-        replica.options[self.name] = _compiled(self.function).address
+        replica.options[self.name] = _address(self.function)
         replica.adapter_options["rank"][1:] = traffic.ranks
 
 
@@ -45,21 +42,14 @@ def eviction_policy(function: Callable[[Any], float]) -> Mechanism:
     return EvictionPolicy(function=function)
 
 
-@cache
-def _compiled(function: Callable[[Any], float]) -> Any:
-    signature = numba.float64(numba.from_dtype(CANDIDATE))
+def _address(function: Callable[[Any], float]) -> int:
     try:
-        if "print" in function.__code__.co_names:  # it would wait for ever for Python's lock
-            raise numba.errors.TypingError("\nit cannot print")
-        return numba.cfunc(signature, error_model="numpy")(function)
-    except KeyError as error:
-        reason = f"there is no attribute {error}"
-    except numba.errors.NumbaError as error:
-        reason = next(filter(str.strip, str(error).splitlines()[1:]), "")[:200]
-    raise InputError(
-        f"The policy {function.__name__} does not compile ({reason}). It must return a number, "
-        f"and may use arithmetic and these attributes: {', '.join(CANDIDATE.names or ())}."
-    )
+        return callback(function, CANDIDATE).address
+    except ValueError as reason:
+        raise InputError(
+            f"The policy {function.__name__} does not compile ({reason}). It must return a number, "
+            f"and may use arithmetic and these attributes: {', '.join(CANDIDATE.names or ())}."
+        ) from None
 
 
 @inlined
