@@ -82,17 +82,22 @@ def validate(
 def _with_null_model(runs: pd.DataFrame, every: pd.DataFrame) -> pd.DataFrame:
     """It knows no server. All that is offered is served, and a run starves above one threshold.
 
-    Each latency is the usual one on that side of it. Both come from the runs fitted on.
+    Each latency is the best constant on that side of it. Both come from the runs fitted on.
     """
     fit = every[(every.split == "fit") & (every.status != "no_memory") & ~every.client_behind]
     offered, starves = fit.offered_tok_s.to_numpy(), (fit.status == "starved").to_numpy()
     most_tok_s = min(offered, key=lambda most: ((offered > most) != starves).sum(), default=np.inf)
     latencies = fit.loc[~fit.queue_full, [name for name in _FIGURES if name.endswith("_ms")]]
-    usual = latencies.groupby(fit.offered_tok_s > most_tok_s).median()
+    usual = latencies.groupby(fit.offered_tok_s > most_tok_s).agg(_least_wrong)
     is_over = runs.offered_tok_s > most_tok_s
     null = usual.reindex(is_over).fillna(latencies.median()).set_axis(runs.index)
     null = null.assign(total_tok_s=runs.offered_tok_s, status=np.where(is_over, "starved", "ok"))
     return runs.join(null.add_prefix("null_"))
+
+
+def _least_wrong(values: pd.Series) -> float:
+    """By the mean relative error. The median could be a starved run's, and 100 times too high."""
+    return min(values.dropna(), key=lambda value: (value / values - 1).abs().mean(), default=np.nan)
 
 
 def _knees(runs: pd.DataFrame, who: str) -> pd.Series:

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 
@@ -35,14 +36,24 @@ class Frontier:
     def __init__(
         self, case: Case, seed: int, reshape: Callable[[Requests], Requests] = lambda same: same
     ) -> None:
-        self.case, self._seed, self._reshape = case, seed, reshape
-        formula = Formula(case, slot_ladder(case))
+        self.case, self._reshape = case, reshape
+        self.formula = formula = Formula(case, slot_ladder(case))
         self._ladder, self._guesses = formula.slots, np.maximum(formula.adapters, 1)
         self._drawn_adapters = min(MOST_ADAPTERS, _DRAWN_TIMES * int(self._guesses.max()))
+        self._draw(seed)
+
+    def on_seed(self, seed: int) -> "Frontier":
+        """With other requests of the same kind."""
+        other = copy(self)
+        other._draw(seed)
+        return other
+
+    def _draw(self, seed: int) -> None:
+        case = self.case
         workload = case.scenario.workload(
             self._drawn_adapters, case.lengths, case.duration_s, seed, case.gap_cv
         )
-        self._requests = reshape(workload.to_replay().requests)
+        self._requests = self._reshape(workload.to_replay().requests)
         self._served_tok_s: dict[tuple[int, int], float] = {}
         self.adapters_by_slots: dict[int, int] = {}
 

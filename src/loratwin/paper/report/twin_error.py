@@ -42,7 +42,7 @@ def write_twin_error(inputs: FigureInputs, validation: str | Path | None, path: 
         caption += (
             "Errors are from simulating each measured run again in this pipeline run. The null "
             "model serves all that is offered, starves above one threshold of offered tokens, and "
-            "has the usual latency of the runs fitted on that lie on the same side of it. "
+            "has the constant latency that best fits the runs fitted on, on each side of it. "
         )
         if "WARNING" in (verdict := describe_errors(profile)):
             caption += f"{verdict.splitlines()[-1]} "

@@ -85,7 +85,7 @@ def _figures(
     frontier: Frontier, adapters: int, slots: int, seeds: Sequence[int]
 ) -> dict[str, float]:
     case, basis, seed = frontier.case, frontier.case.profile.estimate, seeds[0]
-    on_seeds = [adapters, *(Frontier(case, other).most_adapters(slots) for other in seeds[1:])]
+    on_seeds = [adapters, *(frontier.on_seed(other).most_adapters(slots) for other in seeds[1:])]
     error_pct = basis.error_pct if basis and basis.error_pct else 0
     slower, faster = (
         Frontier(replace(case, profile=case.profile.slowed(times - 1)), seed).most_adapters(slots)

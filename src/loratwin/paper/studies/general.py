@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from loratwin.core.theme import GREY
-from loratwin.paper.general.formula import Formula, slot_ladder
 from loratwin.paper.general.frontier import Frontier
 from loratwin.paper.general.labels import requests_seed
 from loratwin.paper.general.sampling import draw_case, is_test
@@ -73,11 +72,11 @@ def _judge_in_twin(
     """A row for each model and each case of `labels` that has a best cell."""
     for label in labels[labels.best_adapters > 0].drop_duplicates("case").itertuples():
         case, own_seed = draw_case(seed, label.case).case, requests_seed(seed, label.case)
-        frontier, formula = Frontier(case, own_seed), Formula(case, slot_ladder(case))
-        features = formula.features()
+        frontier = Frontier(case, own_seed)
+        formula, features = frontier.formula, frontier.formula.features()
         cells = {name: model.choose(formula, features) for name, model in models.items()}
         # What chance alone does: the answer that is exact for other requests of the same kind.
-        draws = (Frontier(case, own_seed + 1 + (draw << 40)) for draw in range(_OTHER_DRAWS))
+        draws = (frontier.on_seed(own_seed + 1 + (draw << 40)) for draw in range(_OTHER_DRAWS))
         limits = [max(1, each.most_adapters(label.best_slots)) for each in draws]
         cells[OTHER_SEARCH] = limits[0], min(label.best_slots, limits[0])
         outcomes = {cell: frontier.run(*cell) for cell in set(cells.values())}
