@@ -85,8 +85,8 @@ def caption(table: pd.DataFrame, simulated: str, measured: str) -> str:
         "feasible cell. SMAPE is on the paper's scale, half the usual one.",
         simulated,
         "Those rows are cross-validated on rates left out of training.",
-        "The null model gives the labels' median to every scenario. ± is the 95% interval of the "
-        "mean over seeds, which draw the folds and the forest.",
+        "The null model gives the labels' median to every scenario. Figures are of the first "
+        "seed. ± is the 95% interval of the mean over seeds, which draw the folds and the forest.",
     ]
     if (table["against"] == MEASURED_OPTIMA).any():
         parts += [measured, "No model was trained or tuned on those scenarios."]
