@@ -40,7 +40,7 @@ rule run_study:
         "../scripts/run_study.py"
 
 
-for study in (name for name in STUDIES if name != "general"):
+for study in (name for name in STUDIES if name != "general" or name in OWN_STUDIES):
 
     rule:
         name:
