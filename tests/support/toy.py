@@ -11,6 +11,7 @@ from loratwin.core.profile import (
     Profile,
     StepCosts,
 )
+from loratwin.core.profile.groups import LayerGroups
 from loratwin.core.workload import Replay, ShareGptShape
 
 LLAMA = "h100-64gb-llama-3.1-8b"
@@ -45,6 +46,18 @@ def toy_profile(blocks=100, step=None, load=None, **engine):
         request_lengths=ShareGptShape(),
         calibrated=CalibratedRange(max_adapters=8, max_slots=8, max_rank=8, max_rate_per_s=1),
     )
+
+
+def grouped_profile(blocks, groups, **more):
+    """From (kind, count, window_tokens, stretch) rows."""
+    groups = tuple(
+        LayerGroups(**dict(zip(LayerGroups.model_fields, row, strict=True))) for row in groups
+    )
+    profile = toy_profile(blocks, **{"max_model_len": 4096} | more).with_changes(
+        memory={"groups": groups}
+    )
+    tokens = (blocks + 0.5) * profile.tokens_per_block
+    return profile.with_changes(memory={"kv_tokens_without_slots": tokens})
 
 
 def replay(*requests, ranks=(8, 8, 8, 8), duration_s=None, **more):

@@ -13,6 +13,8 @@ class TracedStep(NamedTuple):
 
 
 def running_indices(replica):
+    if replica.limits["groups"]:
+        return replica.running["request"][: replica.scheduler["running"]].tolist()
     index, indices = replica.scheduler["newest_running"], []
     while index:
         indices.append(index)
@@ -25,6 +27,9 @@ def running_requests(replica):
 
 
 def computed_tokens(replica, request):
+    if replica.limits["groups"]:
+        numbers = [each["number"] for each in running_requests(replica)]
+        return int(replica.running["computed"][numbers.index(request["number"])])
     prefilling = replica.scheduler["prefilling"]
     if prefilling and replica.requests[prefilling]["number"] == request["number"]:
         return int(request["computed"])

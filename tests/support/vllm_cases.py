@@ -16,7 +16,7 @@ from loratwin.core.twin import ServerConfig
 from loratwin.measure.environments import ensure_environment
 from loratwin.measure.environments.commands import run, scheduler_python
 from support.random_cases import random_chains
-from support.toy import replay, toy_profile
+from support.toy import grouped_profile, replay, toy_profile
 from support.tracing import traced_steps
 
 FOLDER = Path(__file__).parents[1] / "vllm"
@@ -90,6 +90,44 @@ def seeded_caching_case(mode, seed):
     }
 
 
+def seeded_window_case(mode, seed):
+    """With window groups, whose blocks may be of another size. Odd seeds cache prefixes."""
+    generator = np.random.default_rng([seed, 2])
+    window_tokens, count, fulls, stretch = (
+        int(generator.choice(each)) for each in ((5, 16, 33, 64), (1, 3), (0, 1, 1, 2), (1, 1, 2))
+    )
+    groups = [["full", fulls, 0, stretch], ["window", count if fulls else 1, window_tokens, 1]]
+    return _with_groups(mode, seed, groups[not fulls :], generator)
+
+
+def seeded_hybrid_case(mode, seed):
+    """With groups of recurrent state, and blocks of any size. Odd seeds cache prefixes."""
+    generator = np.random.default_rng([seed, 3])
+    groups = [["state", int(generator.choice([1, 3])), 0, 1], ["full", 1, 0, 1]]
+    return _with_groups(mode, seed, groups, generator)
+
+
+def _with_groups(mode, seed, groups, generator):
+    case = (seeded_caching_case if seed % 2 else seeded_case)(mode, seed) | {"groups": groups}
+    case["block_tokens"] += int(generator.choice([0, 2]))
+    longest = max(sum(request[2:]) for request in case["requests"])
+    blocks = _profile(case).most_blocks(longest, states=4 if seed % 2 else 1)
+    return case | {"blocks": blocks * int(generator.choice([1, 1, 2, 3, 5, 20])) + 1}
+
+
+def cases_of(version):
+    """vLLM 0.8 keeps every layer's every block."""
+    dense = (seeded_case, seeded_caching_case)
+    return dense if version == "0.8.5" else (*dense, seeded_window_case, seeded_hybrid_case)
+
+
+def _profile(case, **behaviour):
+    engine = {key: case[key] for key in ENGINE_KEYS} | behaviour
+    if "groups" not in case:
+        return toy_profile(case["blocks"], **engine)
+    return grouped_profile(case["blocks"], case["groups"], **engine)
+
+
 def vllm_steps(cases):
     """For cases of one version."""
     python = scheduler_python(ensure_environment(f"scheduler-{cases[0]['vllm_version']}"))
@@ -103,7 +141,7 @@ def vllm_steps(cases):
 
 def twin_steps(case, **behaviour):
     """The twin is told only the version, unless `behaviour` overrides what follows from it."""
-    profile = toy_profile(case["blocks"], **{key: case[key] for key in ENGINE_KEYS}, **behaviour)
+    profile = _profile(case, **behaviour)
     prefixes = {key: case[key] for key in ("block_hashes", "hash_tokens") if key in case}
     traffic = replay(*case["requests"], ranks=(8,) * _ADAPTERS, **prefixes)
     server = ServerConfig(case["slots"], prefix_caching=bool(prefixes))
@@ -168,9 +206,9 @@ def _telling_cases(mode):
     return [case for case in cases if case in chosen]
 
 
-def _telling_caching_cases(mode):
+def _telling_caching_cases(mode, make_case):
     """The three shortest in which hits are lost to eviction, and a preempted request hits."""
-    cases = [seeded_caching_case(mode, seed) for seed in SEEDS]
+    cases = [case for seed in SEEDS if "block_hashes" in (case := make_case(mode, seed))]
     telling = [
         c for c in cases if hits_after_preemption(twin_steps(c)) and loses_hits_to_eviction(c)
     ]
@@ -179,7 +217,9 @@ def _telling_caching_cases(mode):
 
 def record_traces():
     for mode in MODES:
-        cases = _telling_cases(mode) + _telling_caching_cases(mode)
+        cases = _telling_cases(mode)
+        for make_case in cases_of(MODES[mode][0])[1:]:
+            cases += _telling_caching_cases(mode, make_case)
         rows = [{"case": c, "steps": s} for c, s in zip(cases, vllm_steps(cases), strict=True)]
         lines = (json.dumps(row, separators=(",", ":")) + "\n" for row in rows)
         write_text(trace_path(mode), "".join(lines))

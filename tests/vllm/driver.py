@@ -65,27 +65,53 @@ def new_scheduler(case, model):
     if IS_0_8:
         whole = SimpleNamespace(**parts, kv_transfer_config=None, speculative_config=None)
         return Scheduler(whole, kv_cache_config(case), StructuredOutputManager(whole))
+    from vllm.v1.core.kv_cache_utils import resolve_kv_cache_block_sizes
+
     whole = config.VllmConfig(**parts, device_config=config.DeviceConfig("cpu"))
     assert whole.scheduler_config.async_scheduling == case["async_scheduling"]
+    if "block_hashes" in case and any(kind == "state" for kind, *_ in case.get("groups", ())):
+        whole.cache_config.mamba_cache_mode = "align"  # as vLLM 0.32 sets it for a hybrid
+    cache = kv_cache_config(case)
     return whole.scheduler_config.get_scheduler_cls()(
-        whole, kv_cache_config(case), StructuredOutputManager(whole), case["block_tokens"]
+        whole, cache, StructuredOutputManager(whole), *resolve_kv_cache_block_sizes(cache, whole)
     )
 
 
 def kv_cache_config(case):
-    size = case["block_tokens"]
-    layer = {"block_size": size, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
-    if IS_0_8:
-        group = kv.KVCacheGroupSpec(["layer"], kv.FullAttentionSpec(**layer, use_mla=False))
-    elif version("vllm").startswith("0.32."):
-        group = kv.KVCacheGroupSpec(["layer"], kv.FullAttentionSpec(**layer))
-    else:
-        from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+    groups = [
+        layer_group(case, f"{kind}{number}", kind, window_tokens, stretch * case["block_tokens"])
+        for kind, count, window_tokens, stretch in case.get("groups", [("full", 1, 0, 1)])
+        for number in range(count)
+    ]
+    whole = kv.KVCacheConfig(case["blocks"], {} if IS_0_8 else [], groups)
+    if not IS_0_8:
+        whole.prefix_cache_retention_interval = config.CacheConfig.prefix_cache_retention_interval
+    return whole
 
-        spec = kv.AttentionSpec(**layer)
-        manager = FullAttentionManager.layer_config(spec).manager_config
-        group = kv.KVCacheGroup({"layer": spec}, manager, size, spec.dcp_sharded)
-    return kv.KVCacheConfig(case["blocks"], {} if IS_0_8 else [], [group])
+
+def layer_group(case, name, kind, window_tokens, size):
+    layer = {"block_size": size, "num_kv_heads": 1, "head_size": 1, "dtype": torch.float32}
+    caches = "block_hashes" in case
+    state = {"block_size": size if caches else MAX_MODEL_LEN, "shapes": ((1,),)}
+    state["dtypes"] = (torch.float32,)
+    if IS_0_8:
+        return kv.KVCacheGroupSpec([name], kv.FullAttentionSpec(**layer, use_mla=False))
+    if version("vllm").startswith("0.32."):
+        specs = {
+            "full": lambda: kv.FullAttentionSpec(**layer),
+            "window": lambda: kv.SlidingWindowSpec(**layer, sliding_window=window_tokens),
+            "state": lambda: kv.MambaSpec(**state, mamba_cache_mode="align" if caches else "none"),
+        }
+        return kv.KVCacheGroupSpec([name], specs[kind]())
+    from vllm.v1.core import single_type_kv_cache_manager as managers
+
+    spec = kv.MambaSpec(**state) if kind == "state" else kv.AttentionSpec(**layer)
+    manager = {
+        "full": lambda: managers.FullAttentionManager.config(),
+        "window": lambda: managers.SlidingWindowManager.config(sliding_window=window_tokens),
+        "state": lambda: managers.MambaManager.config(enable_prefix_caching=caches),
+    }
+    return kv.KVCacheGroup({name: spec}, manager[kind](), spec.block_size)
 
 
 def own_token(number):

@@ -10,7 +10,6 @@ from loratwin.core.traces import TrafficLog, describe_traffic
 from loratwin.plan import wording
 from loratwin.plan.deploy import serve_words
 from loratwin.plan.stored import Check, Plan
-from loratwin.plan.warnings import NOT_MODELLED
 
 _PRINTED_ROWS, _PRINTED_ADAPTERS = 8, 6
 # Of what was read, these bear most on whether the answer can be trusted.
@@ -37,7 +36,7 @@ def print_answer(
         if not isinstance(plan, Check) and (is_verbose or len(plan.distinct_gpus) == 1):
             _print_serve_lines(plan, profile, folder)
     if is_verbose:
-        say(f"\n{wording.basis(plan, log)} {NOT_MODELLED}")
+        say(f"\n{wording.basis(plan, log)}")
     output.print_warnings(plan.warnings)
 
 

@@ -36,6 +36,10 @@ def calibrate(
     kv_tokens: Annotated[
         int | None, typer.Option(help="The KV cache size in vLLM's log.  [default: estimated]")
     ] = None,
+    metrics: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The server's saved /metrics, for --tokens-per-step."),
+    ] = None,
     name: options.ProfileName = "calibrated",
     as_json: options.AsJson = False,
     prefix_caching: options.PrefixCaching = None,
@@ -45,10 +49,11 @@ def calibrate(
     Give logs with ttft_ms, or the results of `vllm bench serve`, GuideLLM or AIPerf.
     """
     from loratwin.core.estimate.serve_line import LoraFlags, lora_flags
-    from loratwin.core.profile.observed_cache import with_kv_tokens
+    from loratwin.core.profile.observed_cache import tokens_for_a_logged_one, with_kv_tokens
     from loratwin.core.twin import ServerConfig
     from loratwin.measure import Measurements
     from loratwin.measure.observation import with_held_out
+    from loratwin.measure.observe.metrics import with_counted_gain
     from loratwin.measure.output_folders import require_calibration_folder
 
     choice.require_gpu_type()
@@ -68,27 +73,39 @@ def calibrate(
     rank = config.max_rank or max(max(each.traffic.ranks, default=1) for each in found)
     if kv_tokens is not None:
         require_whole("--kv-tokens", kv_tokens, estimate.engine.block_tokens, 2**40)
+        kv_tokens = round(kv_tokens * tokens_for_a_logged_one(estimate))
         estimate = with_kv_tokens(estimate, [(config.slots, rank, kv_tokens)])
+    estimate = with_counted_gain(estimate, found, metrics)
     found = [each._replace(config=replace(each.config, max_rank=int(rank))) for each in found]
     origin = "An estimate that loratwin corrected by a server's recorded latencies."
     output.print_warnings(warnings)
     finish(Measurements.of_observations(estimate, with_held_out(found), name, origin), out, as_json)
 
 
-def finish(measurements: "Measurements", out: Path, as_json: bool) -> None:
-    """Calibrate on observations, save the profile, and say how far it can be trusted."""
+def finish(
+    measurements: "Measurements", out: Path, as_json: bool, tokens_per_step: float | None = None
+) -> None:
+    """Calibrate on observations, save the profile, and say how far it can be trusted.
+
+    `tokens_per_step` is that of the user's traffic, if the observations had other traffic.
+    """
     from loratwin.measure.calibrate.calibration import calibrate_and_compare
     from loratwin.measure.calibrate.validation import OUTSIDE_ERRORS, costs_text, errors_on_held_out
     from loratwin.measure.output_folders import save_calibration
 
     profile, compared = calibrate_and_compare(measurements)
+    profile = profile.with_tokens_per_step(tokens_per_step)
+    gain = {"tokens_per_step": profile.tokens_per_step} if profile.speculation else {}
     save_calibration(profile, compared, out)
     before, after = errors_on_held_out(compared, "estimated"), profile.held_out_errors
     if as_json:
         errors = {"held_out_errors": after, "estimate_errors": before}
-        output.print_json({"cost_basis": profile.cost_basis, **errors})
+        output.print_json({"cost_basis": profile.cost_basis, **gain, **errors})
     else:
-        output.print_pairs({kind.capitalize(): text for kind, text in costs_text(profile).items()})
+        texts = costs_text(profile) | (
+            {"tokens a step": f"{profile.tokens_per_step}"} if gain else {}
+        )
+        output.print_pairs({kind.capitalize(): text for kind, text in texts.items()})
         rows = [
             (OUTSIDE_ERRORS[key][0], f"{before[key]:.1f}%", f"{after[key]:.1f}%") for key in after
         ]

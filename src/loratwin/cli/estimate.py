@@ -29,7 +29,7 @@ def estimate(
     from loratwin.core.estimate.budget import no_start_warnings
     from loratwin.core.profile.margin import margin_of
     from loratwin.core.progress import note
-    from loratwin.core.search.cautions import estimate_warnings, missing_checkpoint
+    from loratwin.core.search.cautions import estimate_warnings, missing_checkpoint, without_lora
     from loratwin.core.storage.outputs import require_replaceable_file
 
     if not (choice.gpu_type and choice.model):
@@ -53,7 +53,10 @@ def estimate(
             }
         )
     output.print_warnings(
-        estimate_warnings(profile, True) + missing_checkpoint(profile) + no_start_warnings(profile)
+        estimate_warnings(profile, True)
+        + missing_checkpoint(profile)
+        + without_lora(profile)
+        + no_start_warnings(profile)
     )
     note(f"Wrote {out}")
 

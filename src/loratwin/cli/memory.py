@@ -61,7 +61,7 @@ def memory(
         basis += f" {shipped_constants().memory_error}"
     if profile.tokens_to_start() < profile.engine.max_model_len:
         basis += (
-            f" Sliding windows drop old tokens, so one sequence of max_model_len needs only "
+            f" Not every layer keeps every token, so one sequence of max_model_len needs only "
             f"{profile.tokens_to_start():,} KV tokens."
         )
     figures = memory_figures(profile, slots, rank, adapters, refusal)
@@ -94,8 +94,8 @@ def _basis(server: "Server") -> str:
         f"{server.utilisation:.0%} of each GPU's {server.gpu.memory_gib:.2f} GiB{whose}: "
         f"{weight_bytes(server) / GIB:.2f} GiB of weights. An estimate, not measured: "
         f"{working_bytes(server) / GIB:.2f} GiB of working memory at --max-num-seqs "
-        f"{server.engine.max_sequences} and --max-num-batched-tokens "
-        f"{server.engine.max_batched_tokens}."
+        f"{server.limits.sequences} and --max-num-batched-tokens "
+        f"{server.limits.batched_tokens}."
     )
 
 
@@ -108,6 +108,7 @@ def _print_figures(figures: dict[str, Any], gpus: int) -> None:
             "KV cache": f"{figures['kv_tokens']:,} tokens, in {figures['kv_gib']:,.2f} GiB{each}",
             "Starts": _verdict(figures),
             "Most slots that start": f"{figures['max_slots']:,}",
+            "Sequences of max_model_len": f"{figures['max_concurrency']:,.2f} at once",
             "Longest max_model_len": f"{figures['longest_model_len']:,}",
             "Host memory": f"{figures['adapters']:,} adapters pin {figures['host_gib']:,.2f} GiB",
         }

@@ -71,6 +71,17 @@ _SETTINGS = {
     "specialize_active_lora": _option(
         bool, "--specialize-active-lora", help="Launch LoRA's kernels for active adapters only."
     ),
+    "state_dtype": _option(
+        str, "--state-dtype", "--mamba-ssm-cache-dtype", metavar="TYPE", help="Of a hybrid's state."
+    ),
+    "language_model_only": _option(
+        bool, "--language-model-only", help="Leave out the vision and audio encoders."
+    ),
+    "draft_model": _option(
+        str, metavar="ngram|mtp|MODEL", help="What drafts, in speculative decoding."
+    ),
+    "draft_tokens": _option(int, help="How many tokens it drafts in a step."),
+    "tokens_per_step": _option(float, help="The mean that a request then gains in a step."),
 }
 
 
@@ -108,7 +119,7 @@ class ProfileChoice:
     ) -> tuple["Profile", list[str], "ServeLine | None"]:
         """As `load`, with the settings of a `vllm serve` line. Flags win over the line."""
         from loratwin.core.estimate.serve_line import parse_serve_line
-        from loratwin.core.estimate.served import with_line, with_settings
+        from loratwin.core.estimate.served import OF_ANY_PROFILE, with_line, with_settings
 
         version = self.settings.get("vllm_version")
         line = None if serve is None else parse_serve_line(serve, version)
@@ -119,7 +130,7 @@ class ProfileChoice:
         if self.gpu_type:
             profile, warnings = choice.load(default)
         else:
-            length = {name: settings[name] for name in settings if name == "max_model_len"}
+            length = {name: settings[name] for name in settings if name in OF_ANY_PROFILE}
             profile, warnings = replace(choice, settings=length).load(default)
             profile = with_settings(profile, settings, is_line=bool(line))
         return with_line(profile, line) if line else profile, warnings, line
@@ -132,7 +143,7 @@ class ProfileChoice:
         from loratwin.core.estimate import estimate_profile
         from loratwin.core.estimate.budget import require_room_for_weights
         from loratwin.core.estimate.serve_line import stated_settings
-        from loratwin.core.estimate.served import as_served, check_same_model
+        from loratwin.core.estimate.served import OF_ANY_PROFILE, as_served, check_same_model
         from loratwin.core.profile import load_profile
         from loratwin.core.profile.engine import caches_prefixes
         from loratwin.core.profile.versions import warn_once_if_unchecked
@@ -142,6 +153,8 @@ class ProfileChoice:
             settings = (stated_settings(default.server_args) if default else {}) | self.settings
             if default and default.estimate:
                 settings.setdefault("vllm_version", default.engine.vllm_version)
+            if default and default.speculation and "draft_model" not in self.settings:
+                settings.setdefault("tokens_per_step", default.speculation.tokens_per_step)
             estimated = estimate_profile(self.gpu_type, choice.model_to_estimate(), **settings)
             if default and not caches_prefixes(default.server_args):
                 estimated = estimated.with_prefix_caching(False)
@@ -151,21 +164,21 @@ class ProfileChoice:
         stored = load_profile(self.profile) if self.profile else default
         if stored is None:
             raise InputError(f"Give --gpu-type with {self.model_flag}, or give --profile.")
-        if others := [name for name in self.settings if name != "max_model_len"]:
+        if others := [name for name in self.settings if name not in OF_ANY_PROFILE]:
             raise InputError(
                 f"--{others[0].replace('_', '-')} cannot change a stored profile. Give --profile "
                 f"alone, or --gpu-type with {self.model_flag} and its settings."
             )
         served = as_served(stored, self.model, self.settings.get("max_model_len"))
+        served = served.with_tokens_per_step(self.settings.get("tokens_per_step"))
         return served, check_same_model(stored, self.model) if self.model else []
 
     def input_files(self) -> list[Path]:
         """What an output must not replace."""
         from loratwin.core.profile.schema import profile_path
 
-        paths = [
-            Path(name).expanduser() for name in (self.gpu_type, self.model, *self.prices) if name
-        ]
+        names = (self.gpu_type, self.model, self.settings.get("draft_model"), *self.prices)
+        paths = [Path(name).expanduser() for name in names if name]
         paths += [path / "config.json" for path in paths]
         files = [path for path in paths if path.is_file()]
         return files + ([profile_path(self.profile)] if self.profile else [])

@@ -44,6 +44,7 @@ def profile_running(choice: ProfileChoice, asked: Probing, name: str, out: Path 
     settings = {"vllm_version": server.version} | choice.settings | server.settings
     estimate, warnings, line = replace(choice, settings=settings).load_served(asked.serve)
     estimate = server.with_own_cache(estimate)
+    tokens_per_step = server.own_tokens_per_step(estimate)
     flags = lora_flags(line, LoraFlags(asked.slots, asked.cpu_slots, asked.max_rank))
     if server.adapters and not flags.max_rank:
         warnings.append(
@@ -60,4 +61,5 @@ def profile_running(choice: ProfileChoice, asked: Probing, name: str, out: Path 
             running_server.observe_server(server, estimate, flags, duration_s, name),
             out,
             asked.as_json,
+            tokens_per_step,
         )

@@ -94,7 +94,11 @@ class TrafficChoice:
 
         mapping = parse_mapping(self.columns)
         planned = {
-            adapter.name: KnownAdapter(adapter.rank, Path(adapter.path) if adapter.path else None)
+            adapter.name: KnownAdapter(
+                adapter.rank,
+                Path(adapter.path) if adapter.path else None,
+                tokens_per_step=adapter.tokens_per_step,
+            )
             for adapter in (plan.adapters if plan else ())
         }
         for name, path in line.adapters.items() if line else ():

@@ -135,6 +135,12 @@ def _setitem(context: Any, builder: Any, signature: Any, values: Any) -> None:
     builder.store(number, _row(context, builder, signature, values)[0])
 
 
+@lower_builtin(operator.setitem, Span, types.Integer, types.Record)
+def _set_record(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    address = _row(context, builder, signature, values)[0]
+    context.pack_value(builder, signature.args[2], values[2], address)
+
+
 def _row(context: Any, builder: Any, signature: Any, values: Any) -> list:
     """The address and the shape of `span[index]`, for arguments that begin with those two."""
     span, offset = values[0], context.cast(builder, values[1], signature.args[1], types.intp)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loratwin.core.profile import Profile
+from loratwin.core.profile.speculation import Drafts
 from loratwin.core.twin import Outcome, ServerConfig, simulate
 from loratwin.core.workload import Replay
 
@@ -28,10 +29,13 @@ class Observation(NamedTuple):
     judged: range | None = None
     # The log error of some figures, where repeats have shown it.
     noise: Mapping[str, float] = MappingProxyType({})
+    drafts: Drafts | None = None  # if the server's own counts are known
 
     def simulated(self, profile: Profile) -> dict[str, float]:
         """The twin's figures, which are NaN if it serves nothing."""
         rows = slice(self.judged.start, self.judged.stop) if self.judged else slice(None)
+        if self.drafts and self.drafts.gain:
+            profile = profile.with_tokens_per_step(min(self.drafts.gain, 1 + profile.draft_tokens))
         timings = Timings.of(simulate(profile, self.traffic, self.config)).take(rows)
         return timings.figures(self.figures, self.traffic.requests.output_tokens[rows].sum())
 

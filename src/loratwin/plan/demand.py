@@ -251,7 +251,7 @@ def _least_ms(requests: Requests, cached_tokens: NDArray, profile: Profile) -> N
         max_rank=0,
         decode_tokens=decodes,
         prefill_tokens=prompt - cached_tokens,
-        context_tokens=decodes * (prompt + decodes / 2),
+        context_tokens=decodes * (prompt + decodes / 2) / (1 + profile.draft_tokens),
         prefill_pairs=profile.prompt_pairs(prompt) - profile.prompt_pairs(cached_tokens),
     )
     return profile.least_ms(shape)

@@ -8,7 +8,15 @@ from loratwin.plan.demand import Demand
 from loratwin.plan.fleet import Route
 from loratwin.plan.shares import AdapterShare, Group
 from loratwin.plan.sizing import Problem, most_slots_that_start
-from loratwin.plan.stored import AdapterPlan, GpuPlan, LogWindow, Plan, SlotPoint, StretchFigures
+from loratwin.plan.stored import (
+    AdapterPlan,
+    GpuPlan,
+    LogWindow,
+    Plan,
+    SlotPoint,
+    StretchFigures,
+    Unspeculated,
+)
 from loratwin.plan.stretches import Stretch
 from loratwin.plan.verdict import Verdict, finite
 
@@ -53,6 +61,7 @@ def plan_of(verdict: Verdict, can_run: bool = True) -> Plan:
             "worst_adapter": worst.name if worst and worst.p99_ttft_ms else None,
             **logged.latencies.model_dump(),
             "with_headroom": verdict.runs[-1].latencies,
+            "without_speculation": _without_speculation(verdict),
             "worst_window": _worst_window(verdict),
             "timeline": tuple(
                 _figures(stretch, run is not logged)
@@ -61,6 +70,20 @@ def plan_of(verdict: Verdict, can_run: bool = True) -> Plan:
             ),
         }
     )
+
+
+def _without_speculation(verdict: Verdict) -> Unspeculated | None:
+    if (plain := verdict.problem.profile.without_speculation()) is None:
+        return None
+
+    def on_plain(route: Route) -> Route:
+        after_losses = tuple(map(on_plain, route.after_losses))
+        return route._replace(
+            servers=route.servers._replace(profile=plain), after_losses=after_losses
+        )
+
+    other = Verdict(verdict.problem, list(map(on_plain, verdict.fleet)), verdict.logged.load)
+    return Unspeculated(**dict(other.runs[0].latencies), meets_target=other.holds)
 
 
 def _gpu_plans(verdict: Verdict, number: int, curve: tuple[SlotPoint, ...]) -> list[GpuPlan]:
@@ -160,6 +183,7 @@ def _adapter_plans(demand: Demand, p99_ms: dict[int, float]) -> tuple[AdapterPla
             name=name,
             rank=int(log.ranks[number]),
             path=str(log.paths[name]) if name in log.paths else None,
+            tokens_per_step=log.tokens_per_step.get(name),
             requests=counts[number],
             p99_ttft_ms=finite(p99_ms.get(number, np.nan)),
         )

@@ -135,7 +135,7 @@ def _limit_of_case(problem: Problem, case: Case) -> Limit:
         lifted["slots"] = (servers, _without_slot_waits(replay, config.slots))
     if len(rows):
         others = replay.requests.take(np.delete(np.arange(replay.expected_requests), rows))
-        lifted["long_request"] = (servers, Replay.of(others, replay.ranks))
+        lifted["long_request"] = (servers, problem.demand.log.replay(others, trial.adapters))
     outcomes = in_parallel(
         lambda pair: pair[0].run(pair[1], case.stress.slower, probe.draw),
         [(servers, replay), *lifted.values()],

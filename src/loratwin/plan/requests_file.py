@@ -65,8 +65,8 @@ def load_requests(plan: Plan, path: Path, number: int, duration_s: float | None)
     table = table[(table.gpu == number) & (table.arrival_s < (duration_s or np.inf))]
     if table.empty:
         raise InputError(f"GPU {number} gets no request in that time. Raise --duration.")
-    ranks = {adapter.name: adapter.rank for adapter in plan.adapters}
-    its_ranks = [ranks[name] for name in plan.gpus[number].adapters]
+    by_name = {adapter.name: adapter for adapter in plan.adapters}
+    adapters = [by_name[name] for name in plan.gpus[number].adapters]
     requests = Requests._make(table[name].to_numpy() for name in Requests._fields)
     if len(strands) > 1:
         strand, shared_tokens = (table[name].to_numpy(np.int32) for name in _PREFIX_COLUMNS)
@@ -75,7 +75,8 @@ def load_requests(plan: Plan, path: Path, number: int, duration_s: float | None)
         if not (is_tree and 0 <= strand.min() <= strand.max() < len(strands)):
             raise InputError(f"{path} has damaged prefixes. Run loratwin plan again.")
         requests = requests.with_prefixes(Prefixes(strand, shared_tokens, strands))
-    return Replay.of(requests, its_ranks)
+    gains = [each.tokens_per_step or np.nan for each in adapters]
+    return Replay.of(requests, [each.rank for each in adapters], tokens_per_step=gains)
 
 
 def predict(gpu: GpuPlan, profile: Profile, replay: Replay, slots: int | None) -> Outcome:

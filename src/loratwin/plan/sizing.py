@@ -17,7 +17,6 @@ from loratwin.core.profile import EMPTY_STEP, Profile
 from loratwin.core.search.slo import Slo
 from loratwin.core.twin import Outcome, ServerConfig
 from loratwin.core.twin.routers import Router
-from loratwin.core.workload import Replay
 from loratwin.plan.demand import Demand
 from loratwin.plan.fleet import Route, Servers, Stress
 from loratwin.plan.shares import Group
@@ -91,7 +90,7 @@ class Problem:
             adapter=adapters.searchsorted(sample.adapter, "right") - 1,
         )
         config = ServerConfig(1, max_model_len=self.model_lengths()[-1], cold_start=False)
-        replay = Replay.of(sample, self.demand.log.ranks[adapters])
+        replay = self.demand.log.replay(sample, adapters)
         return Servers(self.profile, config).run(replay, self.slower)
 
 

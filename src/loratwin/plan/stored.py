@@ -100,9 +100,16 @@ class AdapterPlan(Frozen):
     name: _Name = Field(min_length=1)
     rank: _Rank
     path: _Name | None = None
+    tokens_per_step: float | None = Field(default=None, ge=1)  # if it is not the profile's
     requests: int  # in the whole log
     # Over the whole log; null if it has no request.
     p99_ttft_ms: float | None = None
+
+
+class Unspeculated(Latencies):
+    """The same servers and flags without speculation, as logged."""
+
+    meets_target: bool
 
 
 class Limit(Frozen):
@@ -156,6 +163,7 @@ class Plan(Frozen):
     p99_ttft_ms: float | None = None
     mean_tpot_ms: float | None = None
     with_headroom: Latencies | None = None  # and on the slower servers
+    without_speculation: Unspeculated | None = None
     worst_window: StretchFigures | None = None
     timeline: tuple[StretchFigures, ...] = ()
     # How much more traffic fits with the headroom kept: 0.5 is 50% more, and below 0 must be shed.

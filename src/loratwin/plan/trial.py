@@ -186,7 +186,8 @@ class Trial:
         numbers = np.full(len(self.demand.log.names) + 1, BASE_MODEL, np.int32)
         numbers[self.adapters] = np.arange(len(self.adapters))
         arrival_s, adapter = requests.arrival_s - origin_s, numbers[requests.adapter]
-        return Replay.of(requests._replace(arrival_s=arrival_s, adapter=adapter), self.ranks)
+        own = requests._replace(arrival_s=arrival_s, adapter=adapter)
+        return self.demand.log.replay(own, self.adapters)
 
     def _finished(self, probe: Probe, outcome: Outcome) -> Finished:
         requests, origin_s = outcome.requests, self.origin_s(probe)

@@ -14,7 +14,6 @@ from loratwin.core.units import format_duration, format_ms
 from loratwin.plan.stored import Check, Plan
 from loratwin.plan.stretches import LEAST_STRETCH_REQUESTS
 
-NOT_MODELLED = "The twin does not model speculative decoding."
 _NOTICEABLE_STALL_MS = 50
 _SHORT_LOG_S = 60
 # A simulated latency is doubted if the measured one differs from it by these factors.

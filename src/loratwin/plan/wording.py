@@ -10,7 +10,7 @@ from loratwin.core.traces.names import some_of
 from loratwin.core.traces.summary import describe_stretch
 from loratwin.core.units import format_duration, format_ms
 from loratwin.plan.compare import RULES
-from loratwin.plan.stored import Check, Latencies, Plan, StretchFigures
+from loratwin.plan.stored import Check, Latencies, Plan, StretchFigures, Unspeculated
 
 _HEADINGS = (
     "Adapters", "max_loras", "max_lora_rank", "max_model_len",
@@ -111,6 +111,8 @@ def findings(plan: Plan, in_full: bool = True) -> dict[str, str]:
         pairs["Measured in the log"] = _latencies(plan.measured)
     if in_full and caution(plan) and plan.with_headroom and plan.with_headroom.p99_ttft_ms:
         pairs[caution(plan).capitalize()] = _latencies(plan.with_headroom)
+    if plan.without_speculation:
+        pairs["Speculation"] = _speculation_text(plan, plan.without_speculation)
     if plan.worst_window:
         pairs["Worst stretch"] = _stretch_text(plan, plan.worst_window)
     for adapter in plan.adapters:
@@ -218,6 +220,15 @@ def _latencies(figures: Latencies | Plan) -> str:
     }
     known = [f"{name} {format_ms(ms)}" for name, ms in named.items() if ms is not None]
     return ", ".join(known) or "some requests never finish"
+
+
+def _speculation_text(plan: Plan, plain: Unspeculated) -> str:
+    """The target decides, and then the time for a token."""
+    own, other = ((each.meets_target, -(each.mean_tpot_ms or math.inf)) for each in (plan, plain))
+    return (
+        f"{'helps' if own > other else 'does not help'} at this load. Without it, the same servers "
+        f"{'meet' if plain.meets_target else 'miss'} the target, with {_latencies(plain)}"
+    )
 
 
 def _stretch_text(plan: Plan, stretch: StretchFigures) -> str:

@@ -47,10 +47,10 @@ def as_shipped(runs):
 @pytest.mark.parametrize(
     ("rows", "count", "targets_pct"),
     [
-        ("site == 'inferencex' and split == 'test' and not has_experts", 60, (8, 20, None)),
-        ("site == 'inferencex' and split == 'test' and has_experts", 60, (15, 30, None)),
-        ("site == 'gpustack' and split == 'test' and not has_experts", 6, (None, None, 15)),
-        ("site == 'llmservingsim' and not has_experts", 3, (12, None, None)),
+        ("site == 'inferencex' and split == 'test' and family == 'dense'", 60, (8, 20, None)),
+        ("site == 'inferencex' and split == 'test' and family == 'experts'", 60, (15, 30, None)),
+        ("site == 'gpustack' and split == 'test' and family == 'dense'", 6, (None, None, 15)),
+        ("site == 'llmservingsim' and family == 'dense'", 3, (12, None, None)),
         ("site == 'blis-training'", 20, (6, 15, None)),
         ("site == 'rtx4090-lora'", 27, (None, None, 5)),
     ],
@@ -79,7 +79,7 @@ def test_fleets_tail_is_within_a_factor_of_one_and_a_half_when_left_out(left_out
 
 
 def test_throughput_on_long_prompts_is_within_a_tenth_when_left_out(left_out):
-    long = left_out.query("site == 'gpustack' and not has_experts and longest_tokens > 2000")
+    long = left_out.query("site == 'gpustack' and family == 'dense' and longest_tokens > 2000")
     assert len(long) == 8 and abs(long.throughput_pct.median()) <= 10
 
 

@@ -1,80 +1,34 @@
-"""A decoder's layers as one GPU of a server holds them, read from its `config.json`."""
+"""A decoder's layers, and the matrices of each that one GPU of a server holds."""
 
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
-from loratwin.core.errors import InputError
 from loratwin.core.profile import ModelShape
-from loratwin.core.profile.shapes import EXPERTS_KEYS, config_size, decoder_shape, require_decoder
 
-# Families whose checkpoints hold q, k and v in one matrix, or gate and up, and those with no gate.
-_FUSED_QKV, _FUSED_GATE, _UNGATED = ("phi3",), ("phi3", "glm4"), ("phi", "starcoder2")
-# What the families without a gate call their modules.
-_OTHER_NAMES = {
-    "o_proj": ("dense",),
-    "gate_up_proj": ("fc1", "c_fc"),
-    "down_proj": ("fc2", "c_proj"),
+# A checkpoint may keep some of these parts unquantised.
+Part = Literal["attention", "state", "convolution", "mlp", "shared_experts", "experts", "draft"]
+Kind = Literal["dense", "experts", "hybrid", "latent"]
+# Families whose checkpoints hold q, k and v in one matrix, or gate and up.
+_FUSED_QKV, _FUSED_GATE = ("phi3",), ("phi3", "glm", "glm4", "granitemoehybrid")
+# What checkpoints and adapters call the parts of vLLM's modules.
+STORED_NAMES = {
+    "qkv_proj": ("q_proj", "k_proj", "v_proj"),
+    "o_proj": ("dense", "out_proj"),
+    "gate_up_proj": ("gate_proj", "up_proj", "fc1", "c_fc", "c_fc_0", "c_fc_1", "input_linear"),
+    "down_proj": ("fc2", "c_proj", "output_linear"),
+    "in_proj_qkvz": ("in_proj_qkv", "in_proj_z"),
+    "in_proj_ba": ("in_proj_b", "in_proj_a"),
+    "fused_qkv_a_proj": ("q_a_proj", "kv_a_proj_with_mqa"),
 }
-_DENSE = (
-    "cohere gemma gemma2 gemma3 gemma4 glm4 granite llama ministral ministral3 mistral olmo2 phi "
-    "phi3 qwen2 qwen2_5_vl qwen2_vl qwen3 qwen3_vl seed_oss smollm3 starcoder2"
-)
-_WITH_EXPERTS = "glm4_moe gpt_oss granitemoe llama4 mixtral olmoe phimoe qwen2_moe qwen3_moe"
-FAMILIES = (*_DENSE.split(), *_WITH_EXPERTS.split(), "qwen3_vl_moe")
-# Published configs leave out the values that the family's own code defaults to.
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    **{family: {"tie_word_embeddings": True} for family in ("cohere", "gemma4", "starcoder2")},
-    **{family: {"tie_word_embeddings": True, "head_dim": 256} for family in ("gemma", "gemma2")},
-    "gemma3": {
-        "tie_word_embeddings": True,
-        "num_attention_heads": 8,
-        "num_key_value_heads": 4,
-        "head_dim": 256,
-        "vocab_size": 262208,
-        "max_position_embeddings": 131072,
-    },
-}
-# Where a config has no `layer_types`, one layer in this many sees the whole context.
-_FULL_ATTENTION_EVERY = {"gemma2": 2, "gpt_oss": 2, "gemma3": 6, "llama4": 4}
-
-
-class Attention(NamedTuple):
-    """Layers with alike attention. A window of 0 is the whole context."""
-
-    layers: int
-    heads: int
-    kv_heads: int
-    head_size: int
-    window_tokens: int = 0
-
-    @property
-    def query_width(self) -> int:
-        return self.heads * self.head_size
-
-    @property
-    def kv_width(self) -> int:
-        return self.kv_heads * self.head_size
-
-    def on_one_of(self, gpus: int) -> "Attention":
-        """Each GPU has at least one KV head, so with many GPUs they hold copies."""
-        return self._replace(heads=self.heads // gpus, kv_heads=math.ceil(self.kv_heads / gpus))
-
-
-class Mlp(NamedTuple):
-    """Layers with alike MLPs. A token passes through `per_token` of the `experts`."""
-
-    layers: int
-    size: int
-    experts: int = 1
-    per_token: int = 1
 
 
 class Linear(NamedTuple):
     """One of vLLM's linear modules. LoRA has a pair of matrices for each of its outputs."""
 
     name: str
+    part: Part
     layers: int
     inputs: int
     outputs: tuple[int, ...]
@@ -93,14 +47,143 @@ class Linear(NamedTuple):
 
     @property
     def stored_names(self) -> tuple[str, ...]:
-        """Of its outputs, in a checkpoint or an adapter."""
-        parts = {3: ("q_proj", "k_proj", "v_proj"), 2: ("gate_proj", "up_proj")}
-        return parts.get(len(self.outputs), (self.name, *_OTHER_NAMES.get(self.name, ())))
+        """vLLM takes an adapter for the whole of a module only if checkpoints store it whole."""
+        is_packed = len(self.outputs) > 1 and self.name in ("qkv_proj", "gate_up_proj")
+        return (self.name,) * (not is_packed) + STORED_NAMES.get(self.name, ())
 
     @property
     def has_split_inputs(self) -> bool:
         """Tensor parallelism splits this one's inputs, and the outputs of the others."""
-        return self.name in ("o_proj", "down_proj")
+        return self.name in ("o_proj", "down_proj", "out_proj")
+
+
+class Latent(NamedTuple):
+    """Keys and values are cached as one vector of `kv_rank`, beside the rotated part of a key."""
+
+    query_rank: int
+    kv_rank: int
+    rotated_size: int
+    # In so many layers, an index picks the `top_tokens` that attention then sees.
+    index_layers: int = 0
+    index_heads: int = 0
+    index_size: int = 0
+    top_tokens: int = 0
+
+
+class Attention(NamedTuple):
+    """Layers with alike attention. A window of 0 is the whole context."""
+
+    layers: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    value_size: int
+    window_tokens: int = 0
+    is_gated: bool = False
+    latent: Latent | None = None
+
+    @property
+    def query_width(self) -> int:
+        return self.heads * self.head_size
+
+    @property
+    def cached_values(self) -> int:
+        """For a token, in one layer."""
+        if self.latent:
+            return self.latent.kv_rank + self.latent.rotated_size
+        return self.kv_heads * (self.head_size + self.value_size)
+
+    def on_one_of(self, gpus: int) -> "Attention":
+        """Each GPU has at least one KV head, so with many GPUs they hold copies."""
+        return self._replace(heads=self.heads // gpus, kv_heads=math.ceil(self.kv_heads / gpus))
+
+    def linears(self, hidden: int, is_fused: bool) -> list[Linear]:
+        latent, queries = self.latent, self.query_width * (1 + self.is_gated)
+        qkv = (queries, self.kv_heads * self.head_size, self.kv_heads * self.value_size)
+        modules: list[tuple[str, int, int, tuple[int, ...]]]
+        modules = [("qkv_proj", self.layers, hidden, (sum(qkv),) if is_fused else qkv)]
+        if latent:
+            spread = self.heads * (self.head_size - latent.rotated_size + self.value_size)
+            rank, index = latent.query_rank, latent.index_heads * latent.index_size
+            compressed = (rank, self.cached_values) if rank else (self.cached_values,)
+            modules = [
+                ("fused_qkv_a_proj", self.layers, hidden, compressed),
+                ("q_b_proj" if rank else "q_proj", self.layers, rank or hidden, (queries,)),
+                ("kv_b_proj", self.layers, latent.kv_rank, (spread,)),
+                ("wq_b", latent.index_layers, rank or hidden, (index,)),
+                ("wk", latent.index_layers, hidden, (latent.index_size + latent.index_heads,)),
+            ]
+        modules.append(("o_proj", self.layers, self.heads * self.value_size, (hidden,)))
+        return [Linear(each[0], "attention", *each[1:]) for each in modules if each[1]]
+
+
+class State(NamedTuple):
+    """Layers with a recurrent state in place of a KV cache: Mamba 2, or gated delta nets."""
+
+    layers: int
+    heads: int
+    head_size: int
+    key_heads: int
+    key_size: int
+    convolution_tokens: int
+    is_mamba: bool
+    is_float32: bool = False
+    is_fused: bool = False  # its checkpoint holds each input projection in one matrix
+
+    @property
+    def convolution_width(self) -> int:
+        return self.heads * self.head_size + 2 * self.key_heads * self.key_size
+
+    @property
+    def values(self) -> int:
+        """For a request, in one layer."""
+        return self.heads * self.head_size * self.key_size
+
+    def on_one_of(self, gpus: int) -> "State":
+        return self._replace(heads=self.heads // gpus, key_heads=math.ceil(self.key_heads / gpus))
+
+    def linears(self, hidden: int) -> list[Linear]:
+        inner, keys = self.heads * self.head_size, self.key_heads * self.key_size
+        inputs: dict[str, tuple[int, ...]] = {"in_proj": (inner, inner, keys, keys, self.heads)}
+        if not self.is_mamba:
+            inputs = {"in_proj_qkvz": (keys, keys, inner, inner), "in_proj_ba": (self.heads,) * 2}
+        convolution = self.convolution_tokens, (self.convolution_width,)
+        return [
+            *(
+                Linear(
+                    name, "state", self.layers, hidden, (sum(sizes),) if self.is_fused else sizes
+                )
+                for name, sizes in inputs.items()
+            ),
+            Linear("conv1d", "convolution", self.layers, *convolution),
+            Linear("out_proj", "state", self.layers, inner, (hidden,)),
+        ]
+
+
+class Mlp(NamedTuple):
+    """Layers with alike MLPs. A token passes through `per_token` of the `experts`."""
+
+    layers: int
+    size: int
+    part: Part = "mlp"
+    experts: int = 1
+    per_token: int = 1
+    is_gated: bool = True
+    latent_size: int = 0  # the experts work on a narrower copy of the stream
+
+    def linears(self, hidden: int, gpus: int, is_fused: bool) -> list[Linear]:
+        size, width = self.size // gpus, self.latent_size or hidden
+        up, routing = (size,) * (1 + self.is_gated), (self.experts, self.per_token)
+        up = (sum(up),) if is_fused else up
+        narrowing = [
+            Linear("fc1_latent_proj", "shared_experts", self.layers, hidden, (width,)),
+            Linear("fc2_latent_proj", "shared_experts", self.layers, width, (hidden,)),
+        ]
+        return [
+            Linear("gate_up_proj", self.part, self.layers, width, up, *routing),
+            Linear("down_proj", self.part, self.layers, size, (width,), *routing),
+            *narrowing * bool(self.latent_size),
+        ]
 
 
 @dataclass(frozen=True)
@@ -109,155 +192,53 @@ class Architecture:
     family: str
     attention: tuple[Attention, ...]
     mlps: tuple[Mlp, ...]
+    states: tuple[State, ...] = ()
     max_model_len: int | None = None
     rotary_values: int = 0  # the table of positions, which every GPU holds whole
     tower_weights: int = 0  # of the vision and audio encoders
+    tower_activations: int = 0  # values, at the largest image that it takes
+    has_mtp: bool = False  # its checkpoint has a layer that drafts
+    # A draft may first project the model's own states, of this width, and may use its vocabulary's
+    # tables, so that it has fewer than these.
+    taken_width: int = 0
+    vocabulary_tables: int = 2
 
     @classmethod
     def dense(cls, shape: ModelShape, family: str = "llama") -> "Architecture":
-        attention = Attention(shape.layers, shape.heads, shape.kv_heads, shape.head_size)
-        return cls(shape, family, (attention,), (Mlp(shape.layers, shape.intermediate_size),))
+        sizes = (shape.layers, shape.heads, shape.kv_heads, shape.head_size, shape.head_size)
+        mlp, tables = Mlp(shape.layers, shape.intermediate_size), 2 - shape.tied_embeddings
+        return cls(shape, family, (Attention(*sizes),), (mlp,), vocabulary_tables=tables)
 
     @property
     def has_experts(self) -> bool:
         return any(mlp.experts > 1 for mlp in self.mlps)
 
+    @property
+    def kind(self) -> Kind:
+        """Models of one kind share their errors."""
+        if self.states:
+            return "hybrid"
+        if any(each.latent for each in self.attention):
+            return "latent"
+        return "experts" if self.has_experts else "dense"
+
+    @property
+    def depth(self) -> float:
+        """In pairs of a mixer and an MLP. Some families count each of the two as a layer."""
+        mixers = [each.layers for each in self.attention] + [each.layers for each in self.states]
+        return (sum(mixers) + sum(m.layers for m in self.mlps if m.part != "shared_experts")) / 2
+
     def linears(self, gpus: int = 1) -> list[Linear]:
-        hidden, linears = self.shape.hidden_size, []
+        hidden, linears = self.shape.hidden_size, list[Linear]()
         layers_by_kind: Counter[Attention] = Counter()
         for each in self.attention:  # a window does not change a layer's matrices
             layers_by_kind[each.on_one_of(gpus)._replace(layers=0, window_tokens=0)] += each.layers
-        for group in (kind._replace(layers=layers) for kind, layers in layers_by_kind.items()):
-            qkv = (group.query_width, group.kv_width, group.kv_width)
-            outputs: tuple[int, ...] = (sum(qkv),) if self.family in _FUSED_QKV else qkv
-            linears.append(Linear("qkv_proj", group.layers, hidden, outputs))
-            linears.append(Linear("o_proj", group.layers, group.query_width, (hidden,)))
+        for kind, layers in layers_by_kind.items():
+            linears += kind._replace(layers=layers).linears(hidden, self.family in _FUSED_QKV)
+        for state in self.states:
+            linears += state.on_one_of(gpus).linears(hidden)
         for mlp in self.mlps:
-            size, routing = mlp.size // gpus, (mlp.experts, mlp.per_token)
-            up = (size,) * (1 if self.family in _UNGATED else 2)
-            outputs = (sum(up),) if self.family in _FUSED_GATE else up
-            linears.append(Linear("gate_up_proj", mlp.layers, hidden, outputs, *routing))
-            linears.append(Linear("down_proj", mlp.layers, size, (hidden,), *routing))
-        return linears
-
-
-def text_side(config: dict[str, Any]) -> dict[str, Any]:
-    """The decoder's keys, with its family's defaults. `model_type` is the family."""
-    inner = config.get("text_config")
-    text = dict(inner) if isinstance(inner, dict) else dict(config)
-    family = str(text.get("model_type") or config.get("model_type")).removesuffix("_text")
-    if "tie_word_embeddings" in config:
-        text.setdefault("tie_word_embeddings", config["tie_word_embeddings"])
-    given = {key: value for key, value in text.items() if value is not None}
-    return _DEFAULTS.get(family, {}) | given | {"model_type": family}
-
-
-def read_architecture(config: dict[str, Any], name: str) -> Architecture:
-    """Of a multimodal model, the text side, with the weights of the other towers."""
-    text = text_side(config)
-    family = text["model_type"]
-    require_decoder(config | text, name)
-    if family not in FAMILIES or text.get("hidden_size_per_layer_input"):
-        raise InputError(
-            f"{name} is of type {family[:40]!r}, which loratwin cannot estimate. It knows: "
-            f"{', '.join(sorted(FAMILIES))}. Measure it with loratwin profile."
+            linears += mlp.linears(hidden, gpus, self.family in _FUSED_GATE)
+        return linears + [Linear("fc", "draft", 1, self.taken_width, (hidden,))] * bool(
+            self.taken_width
         )
-    shape = decoder_shape(text, name).model_copy(update={"dtype_bytes": 2})
-    longest, rotary_positions = _positions(
-        text, family, name, is_multimodal="text_config" in config
-    )
-    towers = [config.get(key) for key in ("vision_config", "audio_config")]
-    return Architecture(
-        shape,
-        family,
-        _attention(text, family, shape),
-        _mlps(text, family, shape),
-        longest,
-        rotary_positions * shape.head_size,
-        sum(_tower_weights(tower, name) for tower in towers if isinstance(tower, dict)),
-    )
-
-
-def _attention(text: dict[str, Any], family: str, shape: ModelShape) -> tuple[Attention, ...]:
-    layers, name = shape.layers, shape.name
-    window = config_size(text, name, "sliding_window", "attention_chunk_size", default=0, least=0)
-    if isinstance(kinds := text.get("layer_types"), list):
-        windowed = sum(kind != "full_attention" for kind in kinds[:layers])
-    elif family in _FULL_ATTENTION_EVERY:
-        every = _FULL_ATTENTION_EVERY[family]
-        windowed = layers - layers // config_size(
-            text, name, "sliding_window_pattern", default=every
-        )
-    elif family.startswith("qwen"):
-        first = config_size(text, name, "max_window_layers", default=layers, least=0)
-        windowed = max(0, layers - first) * bool(text.get("use_sliding_window"))
-    else:
-        windowed = layers
-    windowed *= window > 0
-    full = Attention(
-        layers - windowed,
-        shape.heads,
-        config_size(text, name, "num_global_key_value_heads", default=shape.kv_heads),
-        config_size(text, name, "global_head_dim", default=shape.head_size),
-    )
-    sliding = Attention(windowed, shape.heads, shape.kv_heads, shape.head_size, window)
-    return tuple(group for group in (full, sliding) if group.layers)
-
-
-def _mlps(text: dict[str, Any], family: str, shape: ModelShape) -> tuple[Mlp, ...]:
-    def size(*keys: str, default: int | None = None, least: int = 1) -> int:
-        return config_size(text, shape.name, *keys, default=default, least=least)
-
-    layers, wide = shape.layers, shape.intermediate_size
-    experts = size(*EXPERTS_KEYS, default=0, least=0)
-    if experts < 2:
-        return (Mlp(layers, wide),)
-    per_token = size("num_experts_per_tok", "experts_per_token", "top_k_experts")
-    if per_token > experts or experts > 2**14:
-        raise InputError(
-            f"{shape.name} sends a token to {per_token:,} of {experts:,} experts. "
-            "Mend its config.json."
-        )
-    expert_size = size("moe_intermediate_size", default=wide)
-    dense_first = size("first_k_dense_replace", default=0, least=0)
-    if isinstance(listed := text.get("mlp_only_layers"), list):
-        dense_first += len(listed)
-    every = size("decoder_sparse_step", "interleave_moe_layer_step", default=1)
-    sparse = max(0, layers // every - dense_first)
-    shared_size = size("shared_expert_intermediate_size", default=0, least=0)
-    shared_size += expert_size * size("n_shared_experts", default=0, least=0)
-    shared_size += wide * (family in ("llama4", "gemma4"))
-    groups = (
-        Mlp(sparse, expert_size, experts, per_token),
-        Mlp(sparse, shared_size),
-        Mlp(layers - sparse, size("intermediate_size_mlp", default=wide)),
-    )
-    return tuple(group for group in groups if group.layers and group.size)
-
-
-def _positions(
-    text: dict[str, Any], family: str, name: str, is_multimodal: bool
-) -> tuple[int | None, int]:
-    """The longest `max_model_len` that vLLM allows, and the rows of its table of positions."""
-    positions = config_size(text, name, "max_position_embeddings", default=0, least=0)
-    scaling = text.get("rope_scaling") or text.get("rope_parameters")
-    scaling = scaling if isinstance(scaling, dict) else {}
-    kind, factor = scaling.get("rope_type") or scaling.get("type"), scaling.get("factor", 1)
-    if not (isinstance(factor, int | float) and 0 < factor <= 2**16):
-        raise InputError(f"{name}: the rope factor is {factor}. Give a number in its config.json.")
-    if family == "gemma3":  # its multimodal sizes stretch the table eightfold, but not the limit
-        return positions, positions * (1 + (8 if is_multimodal else 1))
-    if kind == "yarn":
-        key = "original_max_position_embeddings"
-        positions = config_size(scaling, name, key, default=positions, least=0)
-    if kind in ("yarn", "linear", "dynamic"):
-        positions = int(positions * factor)
-    return min(positions, 2**30) or None, positions
-
-
-def _tower_weights(tower: dict[str, Any], name: str) -> int:
-    hidden = config_size(tower, name, "embed_dim", "hidden_size", default=0, least=0)
-    wide = config_size(tower, name, "intermediate_size", default=4 * hidden, least=0)
-    layers = config_size(tower, name, "num_hidden_layers", "depth", default=0, least=0)
-    is_gated = tower.get("model_type") in ("pixtral", "qwen2_5_vl", "gemma4_vision")
-    return layers * hidden * (4 * hidden + (2 + is_gated) * wide)

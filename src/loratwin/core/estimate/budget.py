@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from loratwin.core.errors import InputError, require_whole
-from loratwin.core.estimate.architecture import Architecture
 from loratwin.core.estimate.gpu_memory import GIB, pinned_bytes_per_rank
+from loratwin.core.estimate.read_config import architecture_of
 from loratwin.core.profile import Profile, slot_rank
 from loratwin.core.workload.requests import MAX_ADAPTERS, MAX_RANK
 
@@ -26,6 +26,8 @@ def memory_figures(
     require_whole("--rank", rank, 1, MAX_RANK)
     adapters = slots if adapters is None else adapters
     require_whole("--adapters", adapters, slots, MAX_ADAPTERS)
+    if slots:
+        profile.require_lora()
     memory, engine, max_rank = profile.memory, profile.engine, slot_rank(rank)
     gib_per_token = profile.kv_bytes_per_token / GIB
     slot_gib, kv_tokens = (
@@ -42,7 +44,9 @@ def memory_figures(
         "slots_gib": round(slots * slot_gib, 3),
         "kv_gib": round(kv_tokens * gib_per_token, 3),
         "kv_tokens": kv_tokens,
+        "block_tokens": engine.block_tokens,
         "max_model_len": engine.max_model_len,
+        "max_concurrency": round(kv_tokens / needed, 2),
         "starts": not refusal and profile.starts(slots, rank),
         "is_marginal": not refusal and bool(-more_gib < spare_gib < less_gib),
         "refusal": refusal,
@@ -100,7 +104,7 @@ def doubt_gib(profile: Profile) -> tuple[float, float]:
 def _pinned_bytes_per_rank(profile: Profile) -> float:
     if profile.estimate:
         return profile.estimate.pinned_bytes_per_rank
-    linears = Architecture.dense(profile.model).linears()
+    linears = architecture_of(profile).linears()
     return pinned_bytes_per_rank(linears, profile.model.dtype_bytes, profile.gpus_per_server)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 _CLASSES = {
     "llama": "Llama", "mistral": "Mistral", "mixtral": "Mixtral", "qwen2": "Qwen2",
     "qwen3": "Qwen3", "qwen3_moe": "Qwen3Moe", "gemma2": "Gemma2", "phi3": "Phi3",
-    "granite": "Granite", "gpt_oss": "GptOss",
+    "granite": "Granite", "gpt_oss": "GptOss", "qwen3_5_text": "Qwen3_5",
 }  # fmt: skip
 
 
@@ -52,6 +52,22 @@ def _qwen3(sizes: str, family: str = "qwen3", **more: Any) -> dict[str, Any]:
 def _qwen3_moe(sizes: str, expert_size: int) -> dict[str, Any]:
     experts = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": expert_size}
     return _qwen3(sizes, "qwen3_moe", **experts)
+
+
+def _qwen3_5(sizes: str, state_heads: int, tower: str, **more: Any) -> dict[str, Any]:
+    """`tower` are the vision encoder's layers, and its hidden, intermediate and output sizes."""
+    names = ("depth", "hidden_size", "intermediate_size", "out_hidden_size")
+    return _config("qwen3_5_text", sizes, 248320, 262144, head_dim=256, **more) | {
+        "full_attention_interval": 4,
+        "linear_num_value_heads": state_heads,
+        "linear_num_key_heads": 16,
+        "linear_value_head_dim": 128,
+        "linear_key_head_dim": 128,
+        "linear_conv_kernel_dim": 4,
+        "mamba_ssm_dtype": "float32",
+        "mtp_num_hidden_layers": 1,
+        "vision_config": dict(zip(names, map(int, tower.split()), strict=True)),
+    }
 
 
 def _gemma2(sizes: str, head_size: int) -> dict[str, Any]:
@@ -109,6 +125,12 @@ BUILT_IN: dict[str, tuple[str, dict[str, Any]]] = {
     "qwen3-32b": ("Qwen/Qwen3-32B", _qwen3("64 5120 25600 64 8")),
     "qwen3-30b-a3b": ("Qwen/Qwen3-30B-A3B", _qwen3_moe("48 2048 6144 32 4", 768)),
     "qwen3-235b-a22b": ("Qwen/Qwen3-235B-A22B", _qwen3_moe("94 4096 12288 64 4", 1536)),
+    "qwen3.5-4b": (
+        "Qwen/Qwen3.5-4B",
+        _qwen3_5("32 2560 9216 16 4", 32, "24 1024 4096 2560", **_TIED),
+    ),
+    "qwen3.5-9b": ("Qwen/Qwen3.5-9B", _qwen3_5("32 4096 12288 16 4", 32, "27 1152 4304 4096")),
+    "qwen3.5-27b": ("Qwen/Qwen3.5-27B", _qwen3_5("64 5120 17408 24 4", 48, "27 1152 4304 5120")),
 }
 
 

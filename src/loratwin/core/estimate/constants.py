@@ -2,13 +2,18 @@
 
 import math
 from functools import cache
+from itertools import dropwhile
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
+from loratwin.core.estimate.architecture import Kind
 from loratwin.core.estimate.kernels import KernelTable, LoraTimes
 from loratwin.core.storage.files import Frozen, read_document
 
+# A server that speculates is scored by its gain, against the same server without.
+Family = Kind | Literal["speculation"]
 SHIPPED_CONSTANTS = Path(__file__).with_name("constants.json")
 
 
@@ -61,6 +66,27 @@ class Overheads(Frozen):
     intake_ms: float = 1
     intake_token_us: float = 2
     frontend_ms: float = 5
+    # The rest are fitted afterwards, on hybrids, latent attention and speculation alone.
+    # A layer's further small kernels, and how much longer than in the tables its own take.
+    latent_kernels: float = 6
+    latent_factor: float = 1.1
+    latent_expert_skew: float = 0.5  # these models are trained to spread their tokens evenly
+    state_kernels: float = 4
+    delta_net_slowdown: float = 1.1
+    mamba_slowdown: float = 1.1
+    state_prefill_slowdown: float = 1.1
+    state_launch_us: float = 800
+    # Checking the drafts: for a step, and for a token's logits against plain sampling. A pass of
+    # the draft model: on the GPU beside its layers, and on the host.
+    verify_step_us: float = 300
+    verify_slowdown: float = 1
+    draft_pass_us: float = 150
+    draft_launch_us: float = 600
+    # Before Hopper, an FP8 KV cache needs FlashInfer, which checks drafts outside the CUDA graph.
+    ungraphed_layer_us: float = 100
+
+
+FAMILY_OVERHEADS = tuple(dropwhile(lambda name: name != "latent_kernels", Overheads.model_fields))
 
 
 class GpuFactors(Frozen):
@@ -84,7 +110,7 @@ class SiteError(Frozen):
     """
 
     site: str
-    has_experts: bool
+    family: Family
     has_lora: bool
     gpu_types: tuple[str, ...]
     runs: int

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.core.estimate.architecture import Attention, Mlp
+from loratwin.core.estimate.architecture import Attention, Linear, Mlp, State
 from loratwin.core.estimate.constants import Constants, Overheads
 from loratwin.core.estimate.efficiency import Efficiency
 from loratwin.core.estimate.gpu_memory import adapter_linears
 from loratwin.core.estimate.kernels import compute_ms, experts_touched, memory_ms
+from loratwin.core.estimate.layer_groups import state_bytes
 from loratwin.core.estimate.quantization import BF16, SPEED_UP, WEIGHT_ONLY
 from loratwin.core.estimate.server import Server
 from loratwin.core.profile import LoadCosts, StepCosts
@@ -33,42 +34,68 @@ _LAUNCHES, _ALL_REDUCE_LAUNCHES, _EXPERT_LAUNCHES, _LORA_LAUNCHES = 10, 2, 4, 3
 _FIRST_USE_MS = 400
 
 
-class AttentionCosts(NamedTuple):
+class MixerCosts(NamedTuple):
+    """Of attention or of recurrent states, in all their layers."""
+
     launch_ms: float = 0
     request_ms: float = 0
-    context_token_ms: float = 0
+    draft_token_ms: float = 0
     prefill_token_ms: float = 0
+    context_token_ms: float = 0
     prefill_pair_ms: float = 0
+    # The same two for layers that see only so many tokens.
+    window_token_ms: float = 0
+    window_pair_ms: float = 0
 
 
 def step_costs(server: Server, constants: Constants) -> tuple[StepCosts, Physics]:
     overheads, efficiency = constants.overheads, Efficiency(server.gpu, constants, server.release)
-    groups = {group: _attention(server, group, efficiency) for group in server.attention}
-    attention = AttentionCosts(*map(sum, zip(*groups.values(), strict=True)))
-    full, window = AttentionCosts(), WindowCosts()
-    for group, costs in groups.items():
-        if group.window_tokens:
-            window = WindowCosts(
-                tokens=group.window_tokens,
-                context_token_ms=costs.context_token_ms,
-                prefill_pair_ms=costs.prefill_pair_ms,
-            )
-        else:
-            full = costs
+    mixers, knots = _mixers(server, efficiency), _knots(server)
     logits_ms, logits_request_ms = _logits(server, efficiency, overheads)
+    base_ms = overheads.step_us / 1e3 + mixers.launch_ms + logits_ms
+    request_ms, context_ms = mixers.request_ms + logits_request_ms, mixers.context_token_ms
+    curve_ms = _curve_ms(server, efficiency, overheads, knots)
+    if server.drafting:
+        is_ungraphed = server.kv_value_bytes == 1 and server.gpu.capability < 9
+        layers_us = is_ungraphed * server.model.depth * overheads.ungraphed_layer_us
+        base_ms += (overheads.verify_step_us + layers_us) / 1e3
+    if draft := server.draft:
+        # Its first pass takes all the step's tokens, and each later one a token of each request.
+        passes, own = server.draft_tokens, _mixers(draft, efficiency)
+        head_ms, head_request_ms = _logits(draft, efficiency, overheads)
+        base_ms += passes * (overheads.draft_pass_us / 1e3 + own.launch_ms + head_ms)
+        request_ms += passes * (own.request_ms + head_request_ms)
+        context_ms += passes * own.context_token_ms
+        requests = np.clip(knots / (1 + passes), 1, server.limits.sequences)
+        curve_ms += _curve_ms(draft, efficiency, overheads, knots)
+        curve_ms += (passes - 1) * _curve_ms(draft, efficiency, overheads, requests)
     step = StepCosts(
-        base_ms=overheads.step_us / 1e3 + attention.launch_ms + logits_ms,
-        decode_token_ms=attention.request_ms + logits_request_ms,
-        prefill_token_ms=attention.prefill_token_ms,
-        context_token_ms=full.context_token_ms,
-        prefill_pair_ms=full.prefill_pair_ms,
+        base_ms=base_ms,
+        decode_token_ms=request_ms,
+        prefill_token_ms=mixers.prefill_token_ms,
+        context_token_ms=context_ms,
+        prefill_pair_ms=mixers.prefill_pair_ms,
         frontend_ms=overheads.frontend_ms,
     )
     return step, Physics(
-        curve=_curve(server, efficiency, overheads),
-        window=window,
+        curve=TokenCurve(
+            tokens=tuple(knots.astype(int).tolist()), ms=tuple(curve_ms.round(5).tolist())
+        ),
+        window=WindowCosts(
+            tokens=max(map(_seen_tokens, server.attention)),
+            context_token_ms=mixers.window_token_ms,
+            prefill_pair_ms=mixers.window_pair_ms,
+        ),
         lora=_lora_kernels(server, constants),
         host=_host(server, constants),
+    )
+
+
+def draft_token_ms(server: Server, constants: Constants) -> float:
+    efficiency = Efficiency(server.gpu, constants, server.release)
+    logits_ms = _logits(server, efficiency, constants.overheads)[1]
+    return (
+        logits_ms * constants.overheads.verify_slowdown + _mixers(server, efficiency).draft_token_ms
     )
 
 
@@ -89,7 +116,7 @@ def _timed_version(server: Server) -> str:
 def _lora_kernels(server: Server, constants: Constants) -> LoraKernelCosts:
     version = _timed_version(server)
     costs = constants.lora[version].kernel_costs(
-        server.with_lora(server.linears), server.gpu, is_packed=version != "0.8.5"
+        _multiplied(server.with_lora(server.linears)), server.gpu, is_packed=version != "0.8.5"
     )
     busy = {
         name: ms * constants.overheads.lora_factor for name, ms in costs if "launched" not in name
@@ -97,21 +124,58 @@ def _lora_kernels(server: Server, constants: Constants) -> LoraKernelCosts:
     return costs.model_copy(update=busy)
 
 
-def _attention(server: Server, group: Attention, efficiency: Efficiency) -> AttentionCosts:
-    gpu, kind = server.gpu, (min(2, server.kv_value_bytes), group.head_size)
+def _mixers(server: Server, efficiency: Efficiency) -> MixerCosts:
+    costs = [_attention(server, group, efficiency) for group in server.attention]
+    costs += [_state(server, state, efficiency) for state in server.states]
+    return MixerCosts(*map(sum, zip(*costs, strict=True)))
+
+
+def _seen_tokens(group: Attention) -> int:
+    return group.latent.top_tokens if group.latent else group.window_tokens
+
+
+def _attention(server: Server, group: Attention, efficiency: Efficiency) -> MixerCosts:
+    gpu, latent, kind = server.gpu, group.latent, (min(2, server.kv_value_bytes), group.value_size)
     decode, prefill = efficiency.decode(*kind), efficiency.prefill(*kind)
-    token_ms = memory_ms(gpu, 2 * group.kv_width * server.kv_value_bytes)
+    read_ms = memory_ms(gpu, group.cached_values * server.kv_value_bytes)
     query_ms = memory_ms(gpu, group.query_width * server.value_bytes)
-    pair_ms = compute_ms(gpu, 4 * group.query_width) / _speed(server)
-    launch_ms = decode.ms(0, 0)
-    one_layer = (
+    pair_ms = compute_ms(gpu, 2 * group.heads * (group.head_size + group.value_size))
+    launch_ms, queries = decode.ms(0, 0), 1 + server.draft_tokens
+    token_ms = decode.ms(0, read_ms) - launch_ms
+    pair_ms = prefill.ms(0, pair_ms / _speed(server)) - prefill.ms(0, 0)
+    one_layer = MixerCosts(
         launch_ms,
-        decode.ms(group.kv_heads, 0) - launch_ms,
-        decode.ms(0, token_ms) - launch_ms,
-        prefill.ms(query_ms, 0) - prefill.ms(0, 0),
-        prefill.ms(0, pair_ms) - prefill.ms(0, 0),
+        request_ms=decode.ms(group.kv_heads, 0) - launch_ms,
+        prefill_token_ms=prefill.ms(query_ms, 0) - prefill.ms(0, 0),
     )
-    return AttentionCosts(*(group.layers * ms for ms in one_layer))
+    if latent:  # every head works on the whole cached vector, so arithmetic may bind
+        work_ms = compute_ms(gpu, 2 * group.heads * (group.cached_values + latent.kv_rank))
+        token_ms = efficiency.latent(kind[0]).ms(read_ms, queries * work_ms)
+    elif server.drafting:
+        token_ms = max(token_ms, queries * pair_ms)
+    if not _seen_tokens(group):
+        one_layer = one_layer._replace(context_token_ms=token_ms, prefill_pair_ms=pair_ms)
+    else:
+        one_layer = one_layer._replace(window_token_ms=token_ms, window_pair_ms=pair_ms)
+    if latent and latent.top_tokens:  # the index scores every token, in FP8 and on every GPU
+        share = latent.index_layers / group.layers
+        score_ms = compute_ms(gpu, latent.index_heads * latent.index_size) / prefill.flops_share
+        key_ms = memory_ms(gpu, latent.index_size) / decode.bandwidth_share
+        one_layer = one_layer._replace(
+            context_token_ms=share * max(key_ms, queries * score_ms),
+            prefill_pair_ms=share * score_ms,
+            window_pair_ms=work_ms / prefill.flops_share,  # its prefills run as its decodes do
+        )
+    return MixerCosts(*(group.layers * ms for ms in one_layer))
+
+
+def _state(server: Server, state: State, efficiency: Efficiency) -> MixerCosts:
+    """A decode reads its state and writes it back. Each drafted token writes one more."""
+    kernel = efficiency.state(state.is_mamba)
+    pass_ms = memory_ms(server.gpu, state_bytes(server, state)) / kernel.bandwidth_share
+    token_ms = memory_ms(server.gpu, state.convolution_width * server.value_bytes)
+    one_layer = kernel.launch_us / 1e3, 2 * pass_ms, pass_ms, kernel.prefill_passes * token_ms
+    return MixerCosts(*(state.layers * ms for ms in one_layer))
 
 
 def _logits(server: Server, efficiency: Efficiency, overheads: Overheads) -> tuple[float, float]:
@@ -126,22 +190,33 @@ def _logits(server: Server, efficiency: Efficiency, overheads: Overheads) -> tup
     return read_ms, row_ms / 2 + sampler_ms / roofline.bandwidth_share
 
 
-def _curve(server: Server, efficiency: Efficiency, overheads: Overheads) -> TokenCurve:
-    most = server.engine.max_batched_tokens
-    knots = np.unique(np.minimum(np.round(2 ** np.arange(0, 20.5, 0.5)), most))
-    layers, hidden = server.model.shape.layers, server.model.shape.hidden_size
-    ms = _products(server, efficiency, overheads, knots)
-    ms += _small_kernels(server, efficiency, overheads, knots)
+def _knots(server: Server) -> NDArray:
+    most = server.limits.batched_tokens
+    return np.unique(np.minimum(np.round(2 ** np.arange(0, 20.5, 0.5)), most))
+
+
+def _curve_ms(
+    server: Server, efficiency: Efficiency, overheads: Overheads, tokens: NDArray
+) -> NDArray:
+    ms = _products(server, efficiency, overheads, tokens)
+    ms += _small_kernels(server, efficiency, overheads, tokens)
     if server.gpus > 1:
-        one_ms = efficiency.all_reduce(server.gpus).ms(knots * hidden * server.value_bytes)
-        ms += (2 * layers + 1) * one_ms * overheads.all_reduce_factor
-    return TokenCurve(tokens=tuple(knots.astype(int).tolist()), ms=tuple(ms.round(5).tolist()))
+        size_bytes = tokens * server.model.shape.hidden_size * server.value_bytes
+        one_ms = efficiency.all_reduce(server.gpus).ms(size_bytes)
+        ms += (2 * server.model.depth + 1) * one_ms * overheads.all_reduce_factor
+    return ms
+
+
+def _multiplied(linears: list[Linear]) -> list[Linear]:
+    """A convolution has slots like a linear module, but runs within its state's kernel."""
+    return [linear for linear in linears if linear.part != "convolution"]
 
 
 def _products(
     server: Server, efficiency: Efficiency, overheads: Overheads, tokens: NDArray
 ) -> NDArray:
-    gpu, ms, linears = server.gpu, np.zeros(len(tokens)), iter(server.linears)
+    gpu, ms, linears = server.gpu, np.zeros(len(tokens)), iter(_multiplied(server.linears))
+    skew = overheads.latent_expert_skew if server.model.kind == "latent" else overheads.expert_skew
     for linear in linears:
         has_experts = linear.experts > 1
         # One kernel of the tables runs both of an expert's products.
@@ -162,7 +237,7 @@ def _products(
             row_ms *= overheads.mxfp4_slowdown
         elif kernel in SPEED_UP and not (has_experts or server.options.enforce_eager):
             activation_ms *= overheads.unfused_quantization_share
-        matrices = experts_touched(tokens, linear.experts, linear.per_token, overheads.expert_skew)
+        matrices = experts_touched(tokens, linear.experts, linear.per_token, skew)
         rows = tokens * linear.per_token
         ms += linear.layers * roofline.ms(read_ms, row_ms, rows, matrices, activation_ms)
     return ms
@@ -172,14 +247,18 @@ def _small_kernels(
     server: Server, efficiency: Efficiency, overheads: Overheads, tokens: NDArray
 ) -> NDArray:
     """A norm reads and writes the stream and its residual. An activation moves three values."""
-    shape, mlps = server.model.shape, server.model.mlps
+    model, mlps = server.model, server.model.mlps
     dense: list[Mlp] = [mlp for mlp in mlps if mlp.experts == 1]
-    kernels = shape.layers * (_SMALL_KERNELS + _UNFUSED_KERNELS * server.options.enforce_eager)
+    kernels = model.depth * (_SMALL_KERNELS + _UNFUSED_KERNELS * server.options.enforce_eager)
     kernels += sum(mlp.layers * _ROUTER_KERNELS for mlp in mlps if mlp.experts > 1)
-    values = 8 * shape.layers * shape.hidden_size
+    kernels += (
+        sum(each.layers for each in model.attention if each.latent) * overheads.latent_kernels
+    )
+    kernels += sum(state.layers for state in model.states) * overheads.state_kernels
+    values = 8 * model.depth * model.shape.hidden_size
     values += sum(3 * mlp.layers * mlp.size // server.gpus for mlp in dense)
     values += sum(
-        each.layers * (2 * each.query_width + 6 * each.kv_width) for each in server.attention
+        each.layers * (2 * each.query_width + 3 * each.cached_values) for each in server.attention
     )
     token_ms = memory_ms(server.gpu, values * server.value_bytes) / efficiency.bandwidth_share
     return (
@@ -190,7 +269,7 @@ def _small_kernels(
 
 def _host(server: Server, constants: Constants) -> HostCosts:
     overheads, lora = constants.overheads, constants.lora[_timed_version(server)]
-    version, layers = server.release, server.model.shape.layers
+    version, layers = server.release, server.model.depth
     piecewise_us = overheads.v1_piecewise_layer_us
     if version < (0, 8):
         step_ms, request_us = overheads.v0_step_ms, overheads.v0_request_us
@@ -207,6 +286,11 @@ def _host(server: Server, constants: Constants) -> HostCosts:
         layer_us = overheads.eager_layer_us
     more = _ALL_REDUCE_LAUNCHES * (server.gpus > 1) + _EXPERT_LAUNCHES * server.model.has_experts
     eager_ms = layers * layer_us * (1 + more / _LAUNCHES) / 1e3
+    # A state's prefill is launched from Python, and so is each pass of a draft.
+    state_ms = sum(state.layers for state in server.states) * overheads.state_launch_us / 1e3
+    draft_ms = bool(server.draft) * server.draft_tokens * overheads.draft_launch_us / 1e3
+    if server.draft and server.options.enforce_eager:
+        draft_ms += server.draft_tokens * server.draft.model.depth * layer_us / 1e3
     # The old engine has graphs for decodes alone. The new one has whole ones for them from 0.11.
     modules = sum(linear.layers for linear in server.with_lora(server.linears))
     return HostCosts(
@@ -217,9 +301,9 @@ def _host(server: Server, constants: Constants) -> HostCosts:
         batch_change_ms=overheads.batch_change_ms,
         unhidden_ms=overheads.unhidden_ms,
         batch_change_token_ms=overheads.batch_change_token_us / 1e3,
-        decode_launch_ms=piecewise_ms * ((0, 8) <= version < (0, 11)),
-        mixed_launch_ms=eager_ms if version < (0, 8) else piecewise_ms,
-        eager_launch_ms=eager_ms,
+        decode_launch_ms=piecewise_ms * ((0, 8) <= version < (0, 11)) + draft_ms,
+        mixed_launch_ms=(eager_ms if version < (0, 8) else piecewise_ms) + state_ms + draft_ms,
+        eager_launch_ms=eager_ms + state_ms + draft_ms,
         lora_launch_ms=modules * _LORA_LAUNCHES / _LAUNCHES * overheads.eager_layer_us / 1e3,
         intake_ms=overheads.intake_ms,
         intake_token_ms=overheads.intake_token_us / 1e3,

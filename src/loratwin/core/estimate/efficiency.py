@@ -5,7 +5,14 @@ from typing import TypeVar
 
 from loratwin.core.estimate.constants import Constants, GpuFactors
 from loratwin.core.estimate.gpus import Gpu, known_gpus
-from loratwin.core.estimate.kernels import AllReduce, DecodeAttention, PrefillAttention, Roofline
+from loratwin.core.estimate.kernels import (
+    AllReduce,
+    DecodeAttention,
+    LatentAttention,
+    PrefillAttention,
+    RecurrentState,
+    Roofline,
+)
 from loratwin.core.estimate.quantization import BF16, SPEED_UP, WEIGHT_ONLY
 
 Entry = TypeVar("Entry")
@@ -62,6 +69,32 @@ class Efficiency:
         share = min(_MOST_FLOPS_SHARE, kernel.flops_share * self._flops)
         share /= self._overheads.prefill_attention_factor
         return kernel.model_copy(update={"flops_share": share})
+
+    def latent(self, kv_bytes: int) -> LatentAttention:
+        kernel = _nearest(self._table.latent or self._tables[_QUANTIZED_STAND_IN].latent, kv_bytes)
+        slowdown = self._overheads.latent_factor
+        return LatentAttention.model_construct(
+            bandwidth_share=min(
+                _MOST_BANDWIDTH_SHARE, kernel.bandwidth_share * self._bandwidth / slowdown
+            ),
+            flops_share=kernel.flops_share * self._flops / slowdown,
+        )
+
+    def state(self, is_mamba: bool) -> RecurrentState:
+        """The tables time gated delta nets. Mamba's kernels are taken to be a multiple of those."""
+        kernel, overheads = (
+            self._table.state or self._tables[_QUANTIZED_STAND_IN].state,
+            self._overheads,
+        )
+        assert kernel is not None
+        slowdown = overheads.mamba_slowdown if is_mamba else overheads.delta_net_slowdown
+        return RecurrentState.model_construct(
+            launch_us=kernel.launch_us,
+            bandwidth_share=min(
+                _MOST_BANDWIDTH_SHARE, kernel.bandwidth_share * self._bandwidth / slowdown
+            ),
+            prefill_passes=kernel.prefill_passes * overheads.state_prefill_slowdown,
+        )
 
     def all_reduce(self, gpus: int) -> AllReduce:
         gpu, known = self._gpu, known_gpus()

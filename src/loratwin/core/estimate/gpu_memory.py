@@ -8,9 +8,10 @@ import math
 from typing import NamedTuple
 
 from loratwin.core.estimate.architecture import Linear
+from loratwin.core.estimate.layer_groups import kv_layout
 from loratwin.core.estimate.server import Server
 from loratwin.core.profile import MemoryModel
-from loratwin.core.profile.memory import SlidingWindow, SlotTensors
+from loratwin.core.profile.memory import SlotTensors
 
 GIB = 2**30
 # Libraries' workspaces and loaded code. Before 0.9, vLLM also counted its allocator's gaps.
@@ -21,6 +22,7 @@ _GRAPHS_GIB = 0.59
 # The sampler's trial run takes this much for each logit of `max_num_seqs` sequences: by sorting
 # them, with FlashInfer's or Triton's kernels, and in the model runner of 0.32.
 _SORTING_BYTES, _KERNEL_BYTES, _NEW_RUNNER_BYTES = 37.2, 14.4, 5.0
+_CHECKING_BYTES = 7  # more, for checking drafts
 # The extensible KV cache leaves the CUDA context, and a margin that grows with the activations.
 _CONTEXT_GIB, _LEAST_MARGIN_GIB, _MARGIN_SHARE = 0.5, 1.0, 0.75
 # A real start is within this of the estimate, and its first compilation can cost more.
@@ -30,8 +32,8 @@ _EXTRA_TOKENS, _EXTRA_TOKEN_BUFFERS = 256, 3
 # These families take LoRA on their embeddings and lm_head. Before 0.35, each slot has room for it.
 _EMBEDDING_SLOTS_FROM = {
     **dict.fromkeys(("llama", "mistral", "ministral", "mixtral", "phi3", "phimoe"), (0, 0)),
-    **dict.fromkeys(("granite", "granitemoe", "cohere"), (0, 0)),
-    **dict.fromkeys(("qwen3", "qwen3_moe"), (0, 16)),
+    **dict.fromkeys(("granite", "granitemoe", "granitemoehybrid", "cohere", "nemotron_h"), (0, 0)),
+    **dict.fromkeys(("qwen3", "qwen3_moe", "qwen3_5", "qwen3_5_moe"), (0, 16)),
 }
 
 
@@ -47,10 +49,11 @@ def weight_bytes(server: Server) -> float:
     layers = sum(
         linear.layers * linear.experts * _stored_bytes(server, linear) for linear in server.linears
     )
-    embeddings = shape.vocab_size * shape.hidden_size * (1 if shape.tied_embeddings else 2)
+    embeddings = shape.vocab_size * shape.hidden_size * model.vocabulary_tables
     routers = sum(mlp.layers * mlp.experts for mlp in model.mlps if mlp.experts > 1)
     whole = model.rotary_values + routers * shape.hidden_size
-    return layers + ((embeddings + model.tower_weights) / server.gpus + whole) * server.value_bytes
+    own = layers + ((embeddings + model.tower_weights) / server.gpus + whole) * server.value_bytes
+    return own + (weight_bytes(server.draft) if server.draft else 0)
 
 
 def _stored_bytes(server: Server, linear: Linear) -> float:
@@ -86,12 +89,8 @@ def doubt(server: Server) -> Doubt:
     return Doubt(less_gib, more_gib)
 
 
-def kv_bytes_per_token(server: Server) -> int:
-    return sum(_kv_bytes_by_window(server).values())
-
-
 def memory_model(server: Server) -> MemoryModel:
-    token_bytes, shape = kv_bytes_per_token(server), server.model.shape
+    (groups, _, token_bytes), shape = kv_layout(server), server.model.shape
     free_bytes = server.gpu.memory_gib * GIB * server.utilisation
     free_bytes -= weight_bytes(server) + working_bytes(server)
     bytes_per_rank = float(sum(layers * size for layers, size in _tensor_sizes(server)))
@@ -100,28 +99,22 @@ def memory_model(server: Server) -> MemoryModel:
     extra_values = _EXTRA_TOKEN_BUFFERS * _EXTRA_TOKENS * shape.hidden_size
     has_extra_tokens = embedding_values and server.release < (0, 12)
     lora_gib = _graphs_gib(server) + _LORA_GIB_BEFORE_0_9 * _is_0_8(server)
-    frees_windows = server.release >= (0, 9) or server.is_before_model
-    windows = [
-        SlidingWindow(tokens=tokens, kv_share=its_bytes / token_bytes)
-        for tokens, its_bytes in _kv_bytes_by_window(server).items()
-        if 0 < tokens < server.max_model_len and frees_windows
-    ]
     return MemoryModel(
         kv_tokens_without_slots=max(1e-9, free_bytes / token_bytes),
         kv_tokens_for_lora=lora_gib * GIB / token_bytes,
         kv_tokens_per_slot=has_extra_tokens * extra_values * server.value_bytes / token_bytes,
         kv_tokens_per_slot_rank=bytes_per_rank / token_bytes,
         slot_tensors=slot_tensors(server),
-        window=windows[0] if windows else None,
+        groups=groups,
     )
 
 
 def slot_tensors(server: Server) -> SlotTensors:
-    layers = server.model.shape.layers
+    layers = round(server.model.depth)
     return SlotTensors(
         layers=layers,
         bytes_per_slot_rank=tuple(size for n, size in _tensor_sizes(server) if 2 * n > layers),
-        kv_bytes_per_token=kv_bytes_per_token(server),
+        kv_bytes_per_token=kv_layout(server).bytes_per_token,
     )
 
 
@@ -166,17 +159,6 @@ def _embedding_values(server: Server, gpus: int) -> float:
     return embedding + server.has_lora_on("lm_head") * (shape.vocab_size / gpus + shape.hidden_size)
 
 
-def _kv_bytes_by_window(server: Server) -> dict[int, int]:
-    """With two kinds of attention, vLLM pads the layers of each to whole groups of one size."""
-    counts = [group.layers for group in server.attention]
-    size = max(counts) if max(counts) < 1.5 * min(counts) else min(counts)
-    return {
-        group.window_tokens: _round_up(group.layers, size) * 2 * group.kv_width
-        * server.kv_value_bytes
-        for group in server.attention
-    }  # fmt: skip
-
-
 def _is_0_8(server: Server) -> bool:
     return server.release[:2] == (0, 8)
 
@@ -192,18 +174,23 @@ def _bytes_per_logit(version: tuple[int, ...]) -> float:
 
 
 def _peak_bytes(server: Server, bytes_per_logit: float) -> float:
-    """The larger of a full step's activations, which peak in the MLP, and the sampler's."""
-    engine, shape = server.engine, server.model.shape
+    """The largest of a full step's activations, an image's and the sampler's."""
+    limits, shape = server.limits, server.model.shape
     widest = max(mlp.size * mlp.per_token for mlp in server.model.mlps) / server.gpus
-    activations = 3 * (widest + shape.hidden_size) * server.value_bytes * engine.max_batched_tokens
-    return max(activations, bytes_per_logit * shape.vocab_size * engine.max_sequences)
+    activations = 3 * (widest + shape.hidden_size) * server.value_bytes * limits.batched_tokens
+    logits, image = (
+        shape.vocab_size * limits.sequences,
+        server.model.tower_activations / server.gpus,
+    )
+    checking = _CHECKING_BYTES * logits * bool(server.drafting)
+    return max(activations, image * server.value_bytes, bytes_per_logit * logits) + checking
 
 
 def _expert_workspace_bytes(server: Server) -> float:
     """The experts' kernels keep two buffers with a row for each token and chosen expert."""
     if server.weights.name == "mxfp4":
         return 0
-    rows = server.engine.max_batched_tokens * server.value_bytes
+    rows = server.limits.batched_tokens * server.value_bytes
     hidden = server.model.shape.hidden_size
     return max(
         (mlp.experts > 1) * rows * mlp.per_token * 2 * max(hidden, mlp.size / server.gpus)

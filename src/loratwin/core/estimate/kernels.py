@@ -83,6 +83,26 @@ class PrefillAttention(Frozen):
         return self.launch_us / 1e3 + self.query_passes * query_ms + pairs_ms / self.flops_share
 
 
+class LatentAttention(Frozen):
+    """A decode's time for each token of its context: the longer of reading and arithmetic."""
+
+    bandwidth_share: float = Field(gt=0, le=1)
+    flops_share: float = Field(gt=0, le=1)
+
+    def ms(self, read_ms: Any, work_ms: Any) -> Any:
+        return ((read_ms / self.bandwidth_share) ** 8 + (work_ms / self.flops_share) ** 8) ** (
+            1 / 8
+        )
+
+
+class RecurrentState(Frozen):
+    """A decode reads and writes the state. A prefill takes its activations on many trips."""
+
+    launch_us: float = Field(ge=0, le=100)
+    bandwidth_share: float = Field(gt=0, le=1)
+    prefill_passes: float = Field(ge=0, le=200)
+
+
 class AllReduce(Frozen):
     """Messages of middling size do not reach the full bandwidth, which the root stands for."""
 
@@ -103,6 +123,9 @@ class KernelTable(Frozen):
     decode: dict[int, dict[int, DecodeAttention]]
     prefill: dict[int, dict[int, PrefillAttention]]
     all_reduce: dict[int, AllReduce]
+    # The A100's tables have neither of these.
+    latent: dict[int, LatentAttention] = Field(default_factory=dict)
+    state: RecurrentState | None = None
 
 
 class LoraTimes(Frozen):

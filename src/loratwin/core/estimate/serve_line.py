@@ -58,6 +58,9 @@ _MENDS = {
     "--env-file": "Write that file's variables with -e",
     **dict.fromkeys(("--data-parallel-size", "-dp"), "Remove it, and multiply --replicas by it"),
 }
+# Some of these only change how many drafts are accepted, which is given apart.
+_DRAFTING_KEYS = {"method", "model", "num_speculative_tokens", "revision"}
+_DRAFTING_KEYS |= {"prompt_lookup_min", "prompt_lookup_max", "draft_tensor_parallel_size"}
 _MEND = "Remove it to judge the server without it"
 
 
@@ -77,6 +80,7 @@ class ServeLine(NamedTuple):
     engine: dict[str, int]  # keys of `EngineSettings`
     kv_cache_bytes: int | None
     kv_blocks: int | None
+    speculative_config: str | None
 
 
 class LoraFlags(NamedTuple):
@@ -121,7 +125,10 @@ def parse_serve_line(text: str, version: str | None = None) -> ServeLine:
     if strays:
         _refuse(strays[0], "Write it out, or remove it")
     found.vllm_version = _version_in(before, version)
-    values, engine = vars(found), ("block_tokens", "graph_tokens")
+    values, engine = (
+        vars(found) | _drafting(found.speculative_config),
+        ("block_tokens", "graph_tokens"),
+    )
     fits_model_len = found.max_model_len == _LONGEST_THAT_FITS
     found.max_model_len = None if fits_model_len else found.max_model_len
     slots = found.max_loras if found.enable_lora else 0
@@ -141,11 +148,36 @@ def parse_serve_line(text: str, version: str | None = None) -> ServeLine:
         {name: values[name] for name in engine if values[name] is not None},
         found.kv_cache_memory_bytes,
         found.num_gpu_blocks_override,
+        found.speculative_config,
     )
 
 
 def _refuse(word: str, mend: str = _MEND) -> NoReturn:
     raise InputError(f"--serve has {word[:80]!r}, which loratwin does not model. {mend}.")
+
+
+def _drafting(text: str | None) -> dict[str, Any]:
+    """The settings in a `--speculative-config`."""
+    if text is None:
+        return {}
+    try:
+        config = {key: value for key, value in json.loads(text).items() if value is not None}
+    except (ValueError, RecursionError, AttributeError):
+        raise InputError(
+            "--speculative-config is no JSON object. Paste it with its quotes."
+        ) from None
+    for key in config.keys() - _DRAFTING_KEYS:
+        _refuse(f"--speculative-config's {key}")
+    method, model = str(config.get("method", "")), config.get("model")
+    if "ngram" in (method.removesuffix("_gpu"), str(model).strip("[]")):
+        model = "ngram"
+    elif method.endswith("mtp") or not (method or model):
+        model = "mtp"
+    elif method not in ("", "eagle", "eagle3", "draft_model"):
+        _refuse(f"the speculative method {method}")
+    if not isinstance(model, str) or "num_speculative_tokens" not in config:
+        raise InputError("--speculative-config lacks its model or num_speculative_tokens. Add it.")
+    return {"draft_model": model, "draft_tokens": config["num_speculative_tokens"]}
 
 
 def _plain_words(others: list[str]) -> list[str]:
@@ -224,6 +256,8 @@ def _parser() -> _Parser:
     add("--dtype")
     add("--quantization", "-q")
     add("--kv-cache-dtype", dest="kv_dtype")
+    add("--mamba-ssm-cache-dtype", dest="state_dtype")
+    add("--speculative-config", "-sc")
     add("--tensor-parallel-size", "-tp", dest="tensor_parallel", type=int)
     add("--gpu-memory-utilization", "--device-memory-utilization", type=float)
     add("--max-model-len", type=_length)
@@ -245,6 +279,7 @@ def _parser() -> _Parser:
     for name in (
         *("enable-lora", "enable-prefix-caching", "async-scheduling", "enforce-eager"),
         *("fully-sharded-loras", "specialize-active-lora", "enable-lora-embedding-modules"),
+        "language-model-only",
     ):
         add(f"--{name}", action=switch)
     return parser
@@ -266,4 +301,5 @@ def _count(text: str) -> int:
 def stated_settings(server_args: tuple[str, ...]) -> dict[str, Any]:
     """Those among the arguments that a profile was made with."""
     values = vars(_parser().parse_known_args(list(map(_with_hyphens, server_args)))[0])
+    values |= _drafting(values["speculative_config"])
     return {name: values[name] for name in OPTION_NAMES if values.get(name) is not None}

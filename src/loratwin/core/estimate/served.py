@@ -6,11 +6,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from loratwin.core.errors import InputError, require_whole
-from loratwin.core.estimate.architecture import text_side
 from loratwin.core.estimate.built_in import built_in
+from loratwin.core.estimate.config_keys import text_side
 from loratwin.core.estimate.lora_modules import with_slots_for
 from loratwin.core.estimate.model_files import find_model_here
 from loratwin.core.estimate.quantization import UNQUANTIZED, stored_type
+from loratwin.core.estimate.read_config import architecture_of
 from loratwin.core.estimate.serve_line import ServeLine, stated_settings
 from loratwin.core.estimate.server import (
     EMBEDDING_MODULES,
@@ -21,13 +22,19 @@ from loratwin.core.estimate.server import (
 from loratwin.core.profile import Profile
 from loratwin.core.profile.observed_cache import FIXED_CACHE_FLAGS, with_kv_tokens
 from loratwin.core.profile.shapes import decoder_shape, has_experts
-from loratwin.core.profile.versions import has_async_by_default, release_or_newest
+from loratwin.core.profile.versions import (
+    caches_prefixes_by_default,
+    has_async_by_default,
+    release_or_newest,
+)
 from loratwin.core.workload.requests import MAX_TOKENS
 
 # Fine-tunes add tokens, so the vocabulary may differ.
 _SIZES = ("layers", "hidden_size", "intermediate_size", "heads", "kv_heads", "head_size")
 _SCHEDULER_KEYS = {"max_num_seqs": "max_sequences", "max_num_batched_tokens": "max_batched_tokens"}
-_USUAL_SETTINGS = {"dtype": "auto", "kv_dtype": "auto"}
+_USUAL_SETTINGS = {"dtype": "auto", "kv_dtype": "auto", "state_dtype": "auto"}
+# These settings change no cost, so a stored profile takes them too.
+OF_ANY_PROFILE = ("max_model_len", "tokens_per_step")
 
 
 def as_served(profile: Profile, model: str | None, max_model_len: int | None) -> Profile:
@@ -61,18 +68,21 @@ def with_settings(profile: Profile, settings: Mapping[str, Any], is_line: bool) 
     engine, version = profile.engine, release_or_newest(profile.engine.vllm_version)
     defaults = vars(Options()) | _USUAL_SETTINGS
     defaults["gpu_memory_utilization"] = default_utilisation(version)
-    defaults["async_scheduling"] = has_async_by_default(engine.vllm_version)
+    drafts_ngrams = profile.speculation is not None and profile.speculation.method == "ngram"
+    defaults["async_scheduling"] = has_async_by_default(engine.vllm_version, drafts_ngrams)
     own = defaults | stated_settings(profile.server_args)
     own |= {"async_scheduling": engine.async_scheduling, "vllm_version": engine.vllm_version}
     asked = (defaults | {"vllm_version": engine.vllm_version} if is_line else own) | dict(settings)
-    for name in own.keys() - {*_SCHEDULER_KEYS, "max_model_len"}:
+    for name in own.keys() - {*_SCHEDULER_KEYS, *OF_ANY_PROFILE}:
         if _spelled(asked[name]) != _spelled(own[name]):
             raise InputError(
                 f"{profile.name} has --{name.replace('_', '-')} {_spelled(own[name])}, and this "
                 f"server {_spelled(asked[name])}. That cannot change a stored profile: make them "
                 "agree, or give --gpu-type and --model in its place."
             )
-    Options(**settings)  # which checks their ranges
+    Options(
+        **{name: settings[name] for name in settings if name in _SCHEDULER_KEYS}
+    )  # which checks their ranges
     limits = {key: settings[name] for name, key in _SCHEDULER_KEYS.items() if name in settings}
     if is_line:
         usual = default_limits(
@@ -80,7 +90,9 @@ def with_settings(profile: Profile, settings: Mapping[str, Any], is_line: bool) 
         )
         limits = dict(zip(("max_batched_tokens", "max_sequences"), usual, strict=True)) | limits
         limits["max_sequences"] = min(limits["max_sequences"], limits["max_batched_tokens"])
-        profile = profile.with_prefix_caching(version >= (0, 8))
+        profile = profile.with_prefix_caching(
+            caches_prefixes_by_default(engine.vllm_version, profile.memory.has_state)
+        )
     if is_line and "max_model_len" not in settings:
         entry = built_in(profile.model.name) or ("", {})
         longest = profile.estimate and profile.estimate.longest_model_len
@@ -90,14 +102,20 @@ def with_settings(profile: Profile, settings: Mapping[str, Any], is_line: bool) 
 
 def with_line(profile: Profile, line: ServeLine) -> Profile:
     """With those of a line's flags that any profile can follow."""
-    profile = profile.with_changes(engine=dict(line.engine)).with_prefix_caching(
-        line.prefix_caching
-    )
+    engine, own_tokens = dict(line.engine), profile.engine.block_tokens
+    if profile.memory.has_state and "block_tokens" in engine:  # a block must still hold a state
+        engine["block_tokens"] = own_tokens + -own_tokens % engine["block_tokens"]
+    profile = profile.with_changes(engine=engine).with_prefix_caching(line.prefix_caching)
+    own = stated_settings(profile.server_args) if line.speculative_config else {}
+    if own and all(own[name] == line.settings[name] for name in ("draft_model", "draft_tokens")):
+        words = [*profile.server_args]  # the line's own has keys on which the acceptance depends
+        words[words.index("--speculative-config") + 1] = str(line.speculative_config)
+        profile = profile.model_copy(update={"server_args": tuple(words)})
     profile = with_slots_for(profile, EMBEDDING_MODULES * line.has_embedding_slots)
     if size := line.kv_blocks or line.kv_cache_bytes:
         flag = FIXED_CACHE_FLAGS[bool(line.kv_blocks)]
         tokens = size * (
-            profile.engine.block_tokens if line.kv_blocks else 1 / profile.kv_bytes_per_token
+            profile.tokens_per_block if line.kv_blocks else 1 / profile.kv_bytes_per_token
         )
         fixed = profile.model_copy(update={"server_args": (*profile.server_args, flag, str(size))})
         return with_kv_tokens(fixed, [(0, None, tokens)])
@@ -174,6 +192,7 @@ def _differences(profile: Profile, model: str) -> list[str] | None:
         for size in _SIZES
         if getattr(shape, size) != getattr(profile.model, size)
     ]
-    if has_experts(text) != bool(profile.estimate and profile.estimate.has_experts):
+    own = profile.estimate.has_experts if profile.estimate else architecture_of(profile).has_experts
+    if has_experts(text) != own:
         differences.append("only one of the two is a mixture of experts")
     return differences

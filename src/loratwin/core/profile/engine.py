@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from loratwin.core.profile.versions import scheduler_behaviour
 from loratwin.core.storage.files import Frozen
@@ -14,7 +14,7 @@ _PARALLEL_FLAGS = (("--tensor-parallel-size", "-tp"), ("--pipeline-parallel-size
 
 class EngineSettings(Frozen):
     vllm_version: str
-    block_tokens: int = Field(ge=1, le=4096)
+    block_tokens: int = Field(ge=1, le=2**20)
     max_batched_tokens: int = Field(ge=1, le=2**24)
     max_sequences: int = Field(ge=1, le=2**24)
     max_model_len: int = Field(ge=2, le=2**30)
@@ -43,12 +43,9 @@ class EngineSettings(Frozen):
             return scheduler_behaviour(fields["vllm_version"]) | fields
         return fields
 
-    @field_validator("block_tokens")
-    @classmethod
-    def _is_power_of_two(cls, value: int) -> int:
-        if value & (value - 1):
-            raise ValueError("must be a power of two")
-        return value
+    @property
+    def most_in_flight_tokens(self) -> int:
+        return self.max_batched_tokens * (1 + self.async_scheduling)
 
 
 def caches_prefixes(server_args: Iterable[str], default: bool = True) -> bool:

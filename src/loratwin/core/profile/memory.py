@@ -5,11 +5,10 @@ from bisect import bisect_left, insort
 from functools import lru_cache
 from typing import Annotated, Any
 
-import numpy as np
-from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from loratwin.core.errors import InputError
+from loratwin.core.profile.groups import MOST_GROUPS, ONE_GROUP, LayerGroups, groups_of_share
 from loratwin.core.storage.files import Frozen
 
 SLOT_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -53,22 +52,9 @@ def _wasted_bytes(sizes: tuple[int, ...], layers: int) -> int:
     return sum(gaps)
 
 
-class SlidingWindow(Frozen):
-    """The layers that hold `kv_share` of a token's bytes keep only the last `tokens`."""
-
-    tokens: int = Field(ge=1, le=2**30)
+class _Window(Frozen):
+    window_tokens: int = Field(ge=1, le=2**30, alias="tokens")
     kv_share: float = Field(gt=0, le=1)
-
-    def tokens_to_start(self, max_model_len: int, max_batched_tokens: int) -> int:
-        """The KV capacity that vLLM demands. A window also holds the chunk being prefilled."""
-        dropped = max(0, max_model_len - (self.tokens - 1 + max_batched_tokens))
-        return math.ceil(max_model_len - self.kv_share * dropped)
-
-    def held_share(self, prompt_tokens: NDArray, output_tokens: NDArray) -> float:
-        """Of the KV cache that these requests would hold without a window, over their decodes."""
-        context = prompt_tokens + output_tokens / 2
-        dropped = np.maximum(0, context - self.tokens)
-        return 1 - self.kv_share * float(dropped @ output_tokens / (context @ output_tokens))
 
 
 class MemoryModel(Frozen):
@@ -79,7 +65,31 @@ class MemoryModel(Frozen):
     kv_tokens_per_slot_rank: float = Field(ge=0, le=2**40)
     kv_tokens_for_lora: float = Field(default=0, ge=0, le=2**40)  # lost at any number of slots
     slot_tensors: SlotTensors | None = None
-    window: SlidingWindow | None = None
+    groups: tuple[LayerGroups, ...] = Field(default=ONE_GROUP, min_length=1)
+    # For one GPU, of a measured model whose shape does not tell them.
+    kv_bytes_per_token: int | None = Field(default=None, ge=1)
+    weights_gib: float | None = Field(default=None, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade_format_2(cls, fields: Any) -> Any:
+        if not (isinstance(fields, dict) and "window" in fields):
+            return fields
+        fields = dict(fields)
+        if (window := fields.pop("window")) is None:
+            return fields
+        return fields | {"groups": groups_of_share(**dict(_Window.model_validate(window)))}
+
+    @field_validator("groups")
+    @classmethod
+    def _are_few(cls, groups: tuple[LayerGroups, ...]) -> tuple[LayerGroups, ...]:
+        if sum(each.count for each in groups) > MOST_GROUPS:
+            raise ValueError(f"give at most {MOST_GROUPS} groups")
+        return groups
+
+    @property
+    def has_state(self) -> bool:
+        return any(each.kind == "state" for each in self.groups)
 
     def slot_tokens(self, rank: Any) -> Any:
         """The KV tokens that one slot takes, for a rank or an array of them."""

@@ -7,6 +7,7 @@ from loratwin.core.errors import InputError
 from loratwin.core.profile.engine import flags_of
 from loratwin.core.profile.memory import MemoryModel, slot_rank
 from loratwin.core.profile.schema import Profile
+from loratwin.core.profile.versions import release_or_newest
 
 # With one of these, the KV cache has a set size, whatever the slots take.
 FIXED_CACHE_FLAGS = ("--kv-cache-memory-bytes", "--num-gpu-blocks-override")
@@ -22,7 +23,7 @@ def with_kv_tokens(estimate: Profile, starts: Sequence[tuple[int, int | None, fl
             kv_tokens_without_slots=1,
             kv_tokens_per_slot=0,
             kv_tokens_per_slot_rank=0,
-            window=memory.window,
+            groups=memory.groups,
         )
     more = fmean(tokens - memory.room_tokens(g, slot_rank(rank or 1)) for g, rank, tokens in starts)
     tokens = round(memory.kv_tokens_without_slots + more + 0.5)
@@ -33,3 +34,10 @@ def with_kv_tokens(estimate: Profile, starts: Sequence[tuple[int, int | None, fl
         )
     memory = memory.model_copy(update={"kv_tokens_without_slots": float(tokens)})
     return estimate.model_copy(update={"memory": memory})
+
+
+def tokens_for_a_logged_one(profile: Profile) -> float:
+    """From 0.21, vLLM logs as many tokens as its sequences of `max_model_len` would have."""
+    if release_or_newest(profile.engine.vllm_version) < (0, 21):
+        return 1
+    return profile.tokens_to_start() / profile.engine.max_model_len

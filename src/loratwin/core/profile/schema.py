@@ -1,6 +1,8 @@
 """The profile file, and the profiles that ship with loratwin."""
 
+import math
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,8 +18,10 @@ from loratwin.core.profile.engine import (
     gpu_count,
     with_prefix_flag,
 )
+from loratwin.core.profile.groups import ONE_GROUP, tokens_per_block
 from loratwin.core.profile.memory import MemoryModel, slot_rank
 from loratwin.core.profile.shapes import ModelShape, weight_bytes
+from loratwin.core.profile.speculation import Speculation, require_gain
 from loratwin.core.profile.step_time import (
     StepShape,
     least_time,
@@ -56,7 +60,7 @@ class PrefillAttention(NamedTuple):
 class Setup(Frozen):
     """One model on one device under one vLLM. A profile and a testbed both start with these."""
 
-    format_version: int = Field(default=2, ge=1)
+    format_version: int = Field(default=3, ge=1)
     name: str
     origin: str
     device: str
@@ -65,6 +69,8 @@ class Setup(Frozen):
     engine: EngineSettings
     # The arguments of `vllm serve` that all starts shared, which a plan's servers get too.
     server_args: tuple[str, ...] = ()
+    # The config.json of a measured model, if `model` does not tell all its layers.
+    model_json: dict[str, Any] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -77,6 +83,11 @@ class Setup(Frozen):
             is_on = caches_prefixes(map(str, words), default=False)
             fields = fields | {"engine": {"prefix_caching": is_on} | engine}
         return fields | {"format_version": 2}
+
+    @field_validator("format_version")
+    @classmethod
+    def _is_saved_in_the_newest_format(cls, version: int) -> int:
+        return max(version, 3)
 
     @field_validator("server_args")
     @classmethod
@@ -135,16 +146,17 @@ class EstimateBasis(Frozen):
     pinned_bytes_per_rank: float = Field(ge=0)
     longest_model_len: int | None = Field(default=None, ge=2)
     adapter_modules: tuple[str, ...] = ()  # that vLLM accepts in an adapter, if known
+    has_lora: bool = True  # vLLM has LoRA for this model
 
 
 class Profile(Setup):
     """A set-up with its memory model and costs, which may or may not have been calibrated."""
 
-    format_version: int = Field(default=3, ge=1)
     memory: MemoryModel
     step: StepCosts
     load: LoadCosts
     physics: Physics = NO_PHYSICS
+    speculation: Speculation | None = None
     # An estimate has this, also once observations from outside have corrected it.
     estimate: EstimateBasis | None = None
     request_lengths: ShareGptShape = ShareGptShape()
@@ -154,12 +166,6 @@ class Profile(Setup):
     calibrated: CalibratedRange | None = None
     held_out_errors: dict[str, float] = Field(default_factory=dict)
     cost_basis: dict[str, Literal["observed", "estimated"]] = Field(default_factory=dict)
-
-    @field_validator("format_version")
-    @classmethod
-    def _is_saved_in_the_newest_format(cls, version: int) -> int:
-        """Format 3 only adds keys."""
-        return max(version, 3)
 
     @field_validator("physics", mode="before")
     @classmethod
@@ -189,7 +195,7 @@ class Profile(Setup):
         """On each GPU of the server. A measured profile does not say if they are quantised."""
         if self.estimate:
             return self.estimate.weights_gib
-        return weight_bytes(self.model) / 2**30 / self.gpus_per_server
+        return self.memory.weights_gib or weight_bytes(self.model) / 2**30 / self.gpus_per_server
 
     @property
     def lengths(self) -> Lengths:
@@ -217,7 +223,26 @@ class Profile(Setup):
         """What `step_time` takes."""
         costs = vars(self.step) | {"prefill_pair_ms": self.prefill_attention.pair_ms}
         server = (slots, max_rank, kernels_follow_batch, cpu_adapters)
-        return server_costs(costs, self.physics, self.engine, *server)
+        if self.speculation is None:
+            return server_costs(costs, self.physics, self.engine, *server)
+        checked = self.checked_tokens
+        costs["decode_token_ms"] += (checked - 1) * self.speculation.draft_token_ms
+        return server_costs(costs, self.physics, self.engine, *server, checked_tokens=checked)
+
+    @property
+    def tokens_per_step(self) -> float:
+        """That a decoding request gains."""
+        return self.speculation.gain if self.speculation else 1.0
+
+    @property
+    def checked_tokens(self) -> float:
+        """That a decoding request puts into a step. `StepShape.decode_tokens` counts these."""
+        speculation = self.speculation
+        return float(speculation.checked_tokens(speculation.gain)) if speculation else 1.0
+
+    @property
+    def draft_tokens(self) -> int:
+        return self.speculation.draft_tokens if self.speculation else 0
 
     def curve_ms(self, tokens: Any) -> Any:
         return self.physics.curve.ms_at(tokens, self.engine.graph_tokens)
@@ -248,20 +273,52 @@ class Profile(Setup):
 
     def tokens_to_start(self, max_model_len: int | None = None) -> int:
         """vLLM refuses to start unless the KV cache holds one sequence of `max_model_len`."""
-        length, window = max_model_len or self.engine.max_model_len, self.memory.window
-        return window.tokens_to_start(length, self.engine.max_batched_tokens) if window else length
+        length = max_model_len or self.engine.max_model_len
+        if self.memory.groups == ONE_GROUP:
+            return length
+        blocks = self.most_blocks(length, states=1 + self.engine.prefix_caching)
+        return math.ceil(blocks * self.tokens_per_block)
+
+    @property
+    def tokens_per_block(self) -> float:
+        return tokens_per_block(self.memory.groups, self.engine.block_tokens)
+
+    def kv_blocks(self, slots: int, max_rank: int) -> int:
+        room_tokens = self.memory.room_tokens(slots, slot_rank(max_rank))
+        return max(0, int(room_tokens // self.tokens_per_block))
+
+    def most_blocks(self, tokens: int, states: int) -> int:
+        """That one request holds, with so many `states` in each group beside its drafts'."""
+        engine = self.engine
+        sizes = (engine.block_tokens, engine.most_in_flight_tokens, states + self.draft_tokens)
+        return int(sum(each.most_blocks(tokens, *sizes) for each in self.memory.groups))
+
+    def held_tokens(self, context_tokens: Any) -> Any:
+        """The KV tokens that a decoding request holds on average, if it shares none."""
+        sizes = (self.engine.block_tokens, 1 + self.draft_tokens)
+        blocks = sum(each.mean_blocks(context_tokens, *sizes) for each in self.memory.groups)
+        return blocks * self.tokens_per_block
 
     @property
     def kv_bytes_per_token(self) -> float:
         """On each GPU of the server."""
         if self.estimate:
             return self.estimate.kv_bytes_per_token
+        if self.memory.kv_bytes_per_token:
+            return self.memory.kv_bytes_per_token
         token_bytes = self.model.kv_bytes_per_token / min(self.gpus_per_server, self.model.kv_heads)
         if quantised := _QUANTISED_KV.search(" ".join(self.server_args)):
             token_bytes *= int(quantised["bits"]) / (8 * self.model.dtype_bytes)
         return token_bytes
 
-    def with_changes(self, **sections: dict[str, object]) -> "Profile":
+    def require_lora(self) -> None:
+        if self.estimate and not self.estimate.has_lora:
+            raise InputError(
+                f"vLLM has no LoRA for {self.model.name}, so it cannot serve adapters. Choose "
+                "another base model, or serve this one without slots."
+            )
+
+    def with_changes(self, **sections: Mapping[str, object]) -> "Profile":
         """A copy with some keys replaced, as in `with_changes(step={"base_ms": 5})`."""
         changed = {
             name: getattr(self, name).model_copy(update=keys) for name, keys in sections.items()
@@ -273,7 +330,31 @@ class Profile(Setup):
         if not slower:
             return self
         costs = {name: getattr(self, name) for name in ("step", "load", "physics")}
-        return self.model_copy(update={name: _times(c, 1 + slower) for name, c in costs.items()})
+        slowed = self.model_copy(update={name: _times(c, 1 + slower) for name, c in costs.items()})
+        if self.speculation is None:
+            return slowed
+        draft_token_ms = self.speculation.draft_token_ms * (1 + slower)
+        return slowed.with_changes(speculation={"draft_token_ms": draft_token_ms, "plain": None})
+
+    def with_tokens_per_step(self, tokens_per_step: float | None) -> "Profile":
+        """It follows from the traffic, so even a stored profile takes another."""
+        if tokens_per_step is None:
+            return self
+        if self.speculation is None:
+            raise InputError(
+                "--tokens-per-step is for a server that speculates. Give --draft-model with "
+                "--gpu-type, or leave it out."
+            )
+        require_gain("--tokens-per-step", tokens_per_step, self.draft_tokens)
+        return self.with_changes(speculation={"tokens_per_step": float(tokens_per_step)})
+
+    def without_speculation(self) -> "Profile | None":
+        """None if it does not speculate, or does not say what it costs without."""
+        if not (self.speculation and (plain := self.speculation.plain)):
+            return None
+        of_engine = dict(plain)
+        own = {name: of_engine.pop(name) for name in ("step", "physics", "memory")}
+        return self.model_copy(update=own | {"speculation": None}).with_changes(engine=of_engine)
 
     def with_prefix_caching(self, is_on: bool | None) -> "Profile":
         """For the twin and a plan's servers alike. None leaves it as it is."""

@@ -14,20 +14,10 @@ _Count = Annotated[int, Field(ge=1, le=2**14)]
 _Width = Annotated[int, Field(ge=1, le=2**24)]
 _DTYPE_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
 EXPERTS_KEYS = ("num_local_experts", "num_experts", "n_routed_experts")
-_GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
-_NOT_PLAIN_DECODERS: dict[str, tuple[str, ...]] = {
-    "a model with latent attention": ("kv_lora_rank",),
-    "a state-space or hybrid model": ("state_size", "mamba_d_state", "linear_num_key_heads"),
-    "an encoder-decoder": ("is_encoder_decoder",),
-}
-_NOT_DENSE_TEXT: dict[str, tuple[str, ...]] = {
-    "a mixture of experts": EXPERTS_KEYS,
-    "a multimodal model": ("vision_config", "audio_config", "text_config"),
-}
 
 
 class ModelShape(Frozen):
-    """The main sizes of a decoder. `estimate.Architecture` adds experts and windows."""
+    """The main sizes of a decoder. `estimate.Architecture` has all its layers."""
 
     name: str
     layers: _Count
@@ -52,9 +42,9 @@ class ModelShape(Frozen):
         return weights / (2 * self.heads * self.head_size)
 
 
-def weight_bytes(shape: ModelShape, is_gated: bool = True) -> float:
+def weight_bytes(shape: ModelShape) -> float:
     attention = 2 * (shape.heads + shape.kv_heads) * shape.head_size
-    layer = shape.hidden_size * (attention + (3 if is_gated else 2) * shape.intermediate_size)
+    layer = shape.hidden_size * (attention + 3 * shape.intermediate_size)
     embeddings = shape.vocab_size * shape.hidden_size * (1 if shape.tied_embeddings else 2)
     return (shape.layers * layer + embeddings) * shape.dtype_bytes
 
@@ -66,12 +56,6 @@ def read_model_config(path_or_dir: str | Path) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise InputError(f"{path} holds no keys. Give a model's config.json.")
     return config
-
-
-def shape_of(config: dict[str, Any], name: str) -> ModelShape:
-    """Of a model that the profiler can measure, which is a dense decoder of text."""
-    _refuse(config, name, _NOT_PLAIN_DECODERS | _NOT_DENSE_TEXT, "a dense decoder")
-    return decoder_shape(config, name)
 
 
 def config_of(shape: ModelShape, family: str = "llama") -> dict[str, Any]:
@@ -86,10 +70,6 @@ def config_of(shape: ModelShape, family: str = "llama") -> dict[str, Any]:
         "head_dim": shape.head_size,
         "tie_word_embeddings": shape.tied_embeddings,
     }
-
-
-def require_decoder(config: dict[str, Any], name: str) -> None:
-    _refuse(config, name, _NOT_PLAIN_DECODERS, "a decoder with ordinary attention")
 
 
 def has_experts(config: dict[str, Any]) -> bool:
@@ -112,35 +92,29 @@ def config_size(
 
 def decoder_shape(config: dict[str, Any], name: str) -> ModelShape:
     size = partial(config_size, config, name)
-    hidden_size = size("hidden_size", "n_embd")
+    hidden_size = size("hidden_size", "n_embd", "n_embed")
     heads = size("num_attention_heads", "n_head")
+    is_multi_query = config.get("multi_query") and not config.get("new_decoder_architecture")
     try:
         return ModelShape(
             name=name,
-            layers=size("num_hidden_layers", "n_layer"),
+            layers=size("num_hidden_layers", "n_layer", "num_layers"),
             hidden_size=hidden_size,
             intermediate_size=size(
-                "intermediate_size", "ffn_dim", "n_inner", default=4 * hidden_size
+                "intermediate_size",
+                "ffn_dim",
+                "ffn_hidden_size",
+                "n_inner",
+                default=4 * hidden_size,
             ),
             heads=heads,
-            kv_heads=size("num_key_value_heads", default=1 if config.get("multi_query") else heads),
-            head_size=size("head_dim", default=hidden_size // heads),
+            kv_heads=1
+            if is_multi_query
+            else size("num_key_value_heads", "num_kv_heads", default=heads),
+            head_size=size("head_dim", "attention_head_dim", default=hidden_size // heads),
             vocab_size=size("vocab_size"),
             tied_embeddings=config.get("tie_word_embeddings", False),
             dtype_bytes=_DTYPE_BYTES.get(str(config.get("dtype") or config.get("torch_dtype")), 2),
         )
     except ValidationError as error:
         raise InputError(f"{name}: {first_problem(error)}. Mend its config.json.") from error
-
-
-def _refuse(
-    config: dict[str, Any], name: str, keys_by_kind: dict[str, tuple[str, ...]], wanted: str
-) -> None:
-    classes = config.get("architectures")
-    its_class = str(classes[0])[:80] if classes and isinstance(classes, list) else ""
-    kinds = [kind for kind, keys in keys_by_kind.items() if any(map(config.get, keys))]
-    if its_class and not its_class.endswith(_GENERATORS):
-        kinds.append("not a text generator")
-    if kinds:
-        label = f"{name} ({its_class})" if its_class else name
-        raise InputError(f"{label} is {kinds[0]}. Give {wanted}, such as Llama or Qwen2.5.")

@@ -57,11 +57,13 @@ def server_costs(
     max_rank: Any,
     kernels_follow_batch: bool = False,
     cpu_adapters: Any = None,
+    checked_tokens: float = 1.0,
 ) -> dict[str, Any]:
     """A profile's `StepCosts` and `Physics` in seconds, with what one server fixes multiplied in.
 
     With `kernels_follow_batch`, the costs of a slot are paid only for the adapters in a step. By
-    default, CPU memory holds an adapter for each slot.
+    default, CPU memory holds an adapter for each slot. What a decoding request costs is spread
+    over its `checked_tokens`.
     """
     window, lora, host = physics.window, physics.lora, physics.host
     has_lora, rank = slots > 0, np.maximum(max_rank, TILE_RANK)
@@ -71,7 +73,7 @@ def server_costs(
     any_token_ms = has_lora * costs["lora_token_ms"] + paid_slots * costs["slot_token_ms"]
     costs_ms = {
         "fixed_s": costs["base_ms"] + has_lora * costs["lora_ms"] + paid_slots * costs["slot_ms"],
-        "decode_token_s": costs["decode_token_ms"] + any_token_ms,
+        "decode_token_s": costs["decode_token_ms"] / checked_tokens + any_token_ms,
         "prefill_token_s": costs["prefill_token_ms"] + any_token_ms,
         "context_token_s": costs["context_token_ms"],
         "prefill_pair_s": costs["prefill_pair_ms"],
@@ -97,7 +99,7 @@ def server_costs(
         "lora_activation_s": has_lora * lora.activation_token_ms,
         "lora_weights_s": lora.weights_rank_ms * max_rank,
         "host_s": host.step_ms,
-        "host_request_s": host.request_ms,
+        "host_request_s": host.request_ms / checked_tokens,
         "host_adapter_s": host.adapter_ms + host.listed_adapter_ms * cpu_adapters,
         "batch_change_s": has_lora * host.batch_change_ms,
         "batch_change_token_s": has_lora * host.batch_change_token_ms,
@@ -112,6 +114,7 @@ def server_costs(
     return {name: ms / 1e3 for name, ms in costs_ms.items()} | {
         "graph_tokens": engine.graph_tokens,
         "window_tokens": window.tokens,
+        "decode_window_tokens": window.tokens / checked_tokens,
         "lora_slots": slots,
         "lora_follows_batch": kernels_follow_batch or engine.specialize_active_lora,
         "lora_always_runs": not engine.skips_lora_without_adapters,
@@ -165,7 +168,9 @@ def backlog_time(costs: Any, shape: StepShape) -> Any:
     context_tokens, pairs = shape.context_tokens, shape.prefill_pairs
     time_s = costs["context_token_s"] * context_tokens + costs["prefill_pair_s"] * pairs
     if costs["has_window"]:  # exact if a step's contexts all fit their windows, or none does
-        seen_tokens = np.minimum(context_tokens, shape.decode_tokens * costs["window_tokens"])
+        seen_tokens = np.minimum(
+            context_tokens, shape.decode_tokens * costs["decode_window_tokens"]
+        )
         seen_pairs = np.minimum(pairs, shape.prefill_tokens * costs["window_tokens"])
         time_s = (
             time_s + costs["window_token_s"] * seen_tokens + costs["window_pair_s"] * seen_pairs

@@ -34,8 +34,22 @@ def reports_waiting_adapters(version: str) -> bool:
     return release_or_newest(version) < (0, 11, 1)
 
 
-def has_async_by_default(version: str) -> bool:
-    return release_or_newest(version) >= (0, 14)
+def keeps_more_checkpoints(version: str) -> bool:
+    """Whether prefix caching also saves a prompt's very end, and an answer's latest state."""
+    return release_or_newest(version) >= (0, 35)
+
+
+def defers_copies(version: str) -> bool:
+    """Whether a cached state cannot be hit in a step that saves the same state again."""
+    return release_or_newest(version) < (0, 36)
+
+
+def has_async_by_default(version: str, drafts_ngrams: bool = False) -> bool:
+    return release_or_newest(version) >= ((0, 36) if drafts_ngrams else (0, 14))
+
+
+def caches_prefixes_by_default(version: str, has_state: bool) -> bool:
+    return release_or_newest(version) >= ((0, 32) if has_state else (0, 8))
 
 
 def version_warning(version: str) -> str | None:

@@ -25,6 +25,12 @@ def missing_checkpoint(profile: Profile) -> list[str]:
     ]
 
 
+def without_lora(profile: Profile) -> list[str]:
+    if not profile.estimate or profile.estimate.has_lora:
+        return []
+    return [f"vLLM has no LoRA for {profile.model.name}, so this profile serves no adapters."]
+
+
 def outside_calibration(
     profile: Profile, adapters: int, slots: int, max_rank: int, rate_per_s: float
 ) -> list[str]:

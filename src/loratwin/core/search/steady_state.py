@@ -39,7 +39,10 @@ class MeanRequest:
         prompts, outputs = lengths.prompt_tokens, lengths.output_tokens
         self.prompt_tokens, self.output_tokens = prompts.mean(), outputs.mean()
         # The context while it runs. Long answers count more, since they run longer.
-        self.held_tokens = float(np.average(prompts + outputs / 2, weights=outputs))
+        contexts = prompts + outputs / 2
+        self.context_tokens = float(np.average(contexts, weights=outputs))
+        self.held_tokens = float(np.average(profile.held_tokens(contexts), weights=outputs))
+        self.steps = self.output_tokens / profile.tokens_per_step
         self.tokens = self.prompt_tokens + self.output_tokens
         # Offered load counts the output that was asked for, so even a finished request falls short.
         asked_tokens = self.prompt_tokens + self.output_tokens / lengths.generated_share
@@ -57,7 +60,8 @@ class MeanRequest:
         pairs = starting * np.maximum(self._pairs - profile.prompt_pairs(cached), 0)
         chunks = np.maximum(new_tokens / profile.engine.max_batched_tokens + 0.5, 1)
         mixed_share = -np.expm1(-starting * chunks)
-        decoding = StepShape(slots, rank, running, 0, running * self.held_tokens, adapters)
+        tokens = running * profile.checked_tokens
+        decoding = StepShape(slots, rank, tokens, 0, running * self.context_tokens, adapters)
         mixed = decoding._replace(
             prefill_tokens=starting * new_tokens / mixed_share, prefill_pairs=pairs / mixed_share
         )
@@ -72,7 +76,7 @@ class MeanRequest:
     def capacity_per_s(self, slots: float, rank: int) -> float:
         """The requests that a busy server finishes in a second, with every slot in use."""
         running = min(self.largest_batch(), BUSY_BATCH)
-        finishing = running / self.output_tokens
+        finishing = running / self.steps
         return float(finishing / sum(self.step_s(slots, rank, running, slots, finishing)))
 
 
@@ -109,7 +113,8 @@ class Case:
     @property
     def fastest_step_ms(self) -> float:
         """A step that decodes one request."""
-        shape = StepShape(1, self.rank, 1, 0, self.request.held_tokens, 1)
+        tokens = self.profile.checked_tokens
+        shape = StepShape(1, self.rank, tokens, 0, self.request.context_tokens, 1)
         return float(self.profile.step_ms(shape))
 
     @property
@@ -158,9 +163,10 @@ class SteadyState:
         self._intake_s = costs["intake_s"] + costs["intake_token_s"] * case.request.prompt_tokens
         criterion, fastest_s = case.criterion, case.fastest_step_ms / 1e3
         self.slo = criterion if isinstance(criterion, Slo) else None
-        longest_s = self.slo.tpot_ms / 1e3 if self.slo else _SLOWEST_STEP * fastest_s
+        gain = case.profile.tokens_per_step
+        longest_s = gain * self.slo.tpot_ms / 1e3 if self.slo else _SLOWEST_STEP * fastest_s
         self._step_s = np.geomspace(min(fastest_s, longest_s), longest_s, _STEP_TIMES)
-        self._stay_s = case.request.output_tokens * self._step_s
+        self._stay_s = case.request.steps * self._step_s
         if isinstance(criterion, Slo):
             self._forgiven_s: Any = 0.0
             self._patience_s = max(criterion.ttft_ms - case.longest_prefill_ms, 0) / 1e3
@@ -192,7 +198,7 @@ class SteadyState:
         state = self.at(np.full(len(self.slots), adapters), queued_s[:, None, None])
         fits = state.has_capacity & state.has_slots
         least = fits.argmax(axis=0), np.arange(len(self.slots))
-        finished_share = 1 - case.request.output_tokens * state.step_s[least] / case.duration_s
+        finished_share = 1 - case.request.steps * state.step_s[least] / case.duration_s
         served_tok_s = (
             fits[least] * state.served_per_s[least] * finished_share * case.request.tokens
         )
@@ -219,8 +225,8 @@ class SteadyState:
 
         block = engine.block_tokens
         prefix = engine.prefix_caching * (case.scenario.shared_prefix_tokens // block * block)
-        held = running * (request.held_tokens - prefix + block / 2)
-        held += np.minimum(busy, slots) * prefix
+        shared = case.profile.held_tokens(prefix) - case.profile.held_tokens(0)
+        held = running * (request.held_tokens - shared) + np.minimum(busy, slots) * shared
         cached = np.zeros_like(held)
         if prefix:
             # A freed prefix lasts until newer tokens have filled the rest of the cache.
@@ -253,11 +259,13 @@ class SteadyState:
                 turn_s = turn_s / np.maximum(1 - request_shares @ holding, _LEAST_WAITING_SHARE)
                 holding = _holding_share(turns_per_s, stay_s, turn_s[..., None, :])
                 wanted_slots = (counts[..., None] * holding).sum(axis=-2)
+        step_tokens = running * case.profile.checked_tokens
+        step_tokens = step_tokens + starting * (request.prompt_tokens - cached)
         has_room = (
             (held * most_running / running <= kv_tokens)
             & (most_running <= engine.max_sequences)
             & (rate_per_s * self._intake_s <= 1)
-            & (running + starting * (request.prompt_tokens - cached) <= engine.max_batched_tokens)
+            & (step_tokens <= engine.max_batched_tokens)
         )
         tried = State(
             step_s=self._step_s,

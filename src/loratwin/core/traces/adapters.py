@@ -45,6 +45,7 @@ class KnownAdapter(NamedTuple):
     base_model: str = ""
     modules: frozenset[str] = frozenset()  # that it has weights for, if its files are here
     problem: str = ""  # why vLLM would refuse it or load it to no effect, and the mend
+    tokens_per_step: float | None = None
 
 
 def read_adapters(
@@ -193,6 +194,7 @@ def _from_table(
     ranks = NumberReader([rows["rank"]]).whole(rows["rank"], 1, MAX_RANK)
     refuse_total_row(names, ranks)
     places = np.where(rows["path"].is_empty(), "", rows["path"].texts())
+    gains = NumberReader([rows["tokens_per_step"]]).any(rows["tokens_per_step"])
     adapters: dict[str, KnownAdapter] = {}
     for row, (name, rank, place) in enumerate(zip(names.texts(), ranks, places, strict=True)):
         if not name or np.isnan(rank):
@@ -200,6 +202,12 @@ def _from_table(
         adapter = KnownAdapter(int(rank), _place(place, path) if place else None)
         if adapter.path and (found := adapter_in(adapter.path, profile)):
             adapter = found._replace(rank=max(found.rank, adapter.rank))
+        if profile.speculation and not np.isnan(gains[row]):
+            if not 1 <= gains[row] <= (most := 1 + profile.draft_tokens):
+                raise rows["tokens_per_step"].refuse(
+                    row, f"give from 1 to {most}, with these drafts."
+                )
+            adapter = adapter._replace(tokens_per_step=float(gains[row]))
         if adapters.setdefault(name, adapter) != adapter:
             raise names.refuse(row, f"{name!r} is listed twice, differently. Remove one.")
     return adapters, rows.notes

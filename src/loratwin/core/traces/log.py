@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.core.workload import Requests
+from loratwin.core.workload import Replay, Requests
 from loratwin.core.workload.prefixes import as_conversations, with_system_prompts
 
 CACHED_TOKENS_READINGS = ("system-prompt", "conversations")
@@ -57,12 +57,20 @@ class TrafficLog:
     system_prompt_tokens: NDArray | None = None
     # The modules that the adapters' files have weights for, where those were read.
     modules: frozenset[str] = frozenset()
+    # Of the adapters that have their own, for a server that speculates.
+    tokens_per_step: dict[str, float] = field(default_factory=dict)
 
     def take(self, rows: slice | NDArray) -> "TrafficLog":
         columns = {name: getattr(self, name) for name in ("servers", "system_prompt_tokens")}
         taken = {name: values[rows] for name, values in columns.items() if values is not None}
         measured = self.measured and self.measured.take(rows)
         return replace(self, requests=self.requests.take(rows), measured=measured, **taken)
+
+    def replay(self, requests: Requests, adapters: NDArray) -> Replay:
+        """Of requests whose `adapter` indexes these of the log's adapters."""
+        own = self.tokens_per_step
+        gains = [own.get(self.names[number], np.nan) for number in adapters] if own else None
+        return Replay.of(requests, self.ranks[adapters], tokens_per_step=gains)
 
     def noting(self, note: str) -> "TrafficLog":
         return replace(self, notes=(*self.notes, note))

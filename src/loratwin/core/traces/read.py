@@ -223,5 +223,10 @@ def _with_ranks(
         ranks=np.array(list(ranks.values()), np.int32),
         paths={name: each.path for name, each in (*planned.items(), *known.items()) if each.path},
         modules=frozenset().union(*(adapter.modules for adapter in (planned | known).values())),
+        tokens_per_step={
+            name: each.tokens_per_step
+            for name, each in (*planned.items(), *known.items())
+            if each.tokens_per_step
+        },
         base_models=frozenset(filter(None, (adapter.base_model for adapter in known.values()))),
     )

@@ -7,6 +7,7 @@ last step. At most one request is part way through its prefill, and it is always
 from loratwin.core.compiled import inlined, trailing_zeros
 from loratwin.core.profile.step_time import prefill_pairs
 from loratwin.core.twin import adapter_cache, hooks, kv_cache, waiting_queue
+from loratwin.core.twin.clients import retire_record
 from loratwin.core.twin.state import NONE, Replica
 
 RELEASED = -1  # as `computed`, of a finished request that has given back its blocks
@@ -102,8 +103,8 @@ def release_finished(replica: Replica) -> None:
         index, request = oldest, requests[oldest]
         if request.computed != RELEASED:
             kv_cache.free(replica, index, request.computed)
-        oldest, request.next = request.next, replica.clients.spare_request
-        replica.clients.spare_request = index
+        oldest = request.next
+        retire_record(replica, index)
 
 
 @inlined

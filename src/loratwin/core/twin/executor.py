@@ -6,6 +6,7 @@ from loratwin.core.compiled import inlined
 from loratwin.core.profile import step_time
 from loratwin.core.profile.step_time import StepShape
 from loratwin.core.twin import batch, hooks, kv_cache
+from loratwin.core.twin.grouped import steps as grouped
 from loratwin.core.twin.reloads import expected_reloads
 from loratwin.core.twin.state import Replica
 
@@ -58,7 +59,10 @@ def _batch_change_s(replica: Replica) -> float:
 def _repeat(replica: Replica, length_s: float, until_s: float, until_step: int) -> None:
     """Run the same batch on, until a request ends or arrives or the blocks run out."""
     step, scheduler = replica.step, replica.scheduler
-    repeats = batch.steps_to_next_finish(replica, until_step - step.number)
+    is_grouped, most = grouped.is_grouped(replica), until_step - step.number
+    repeats = (
+        min(most, step.calm_steps) if is_grouped else batch.steps_to_next_finish(replica, most)
+    )
     repeats, growth_s = _while_growth_is_even(replica, repeats)
     if repeats <= 0:
         return
@@ -68,32 +72,42 @@ def _repeat(replica: Replica, length_s: float, until_s: float, until_step: int) 
     else:
         until_s = min(until_s, scheduler.next_arrival_s)
     quiet_steps = min(repeats, _MOST_QUIET_STEPS) if replica.limits.is_routed else 0
-    if quiet_steps and kv_cache.surely_decodes(replica, quiet_steps):
+    if quiet_steps and (is_grouped or kv_cache.surely_decodes(replica, quiet_steps)):
         quiet_s = step.end_s + _steps_s(quiet_steps, length_s, growth_s)
         step.quiet_until_s = min(quiet_s, scheduler.next_arrival_s)
     repeats = _steps_to_cover(until_s - step.end_s, length_s, growth_s, repeats)
-    while True:
-        blocks = kv_cache.blocks_to_decode(replica, repeats)
-        if blocks <= replica.kv_cache.free_blocks:
-            break
-        repeats = kv_cache.fewer_steps(replica, repeats)
+    if not is_grouped:
+        repeats = _decode_while_blocks_last(replica, repeats)
+    elif repeats:
+        grouped.repeat(replica, repeats)
     if repeats:
-        kv_cache.allocate(replica, blocks)
-        scheduler.context_tokens += repeats * scheduler.decoding
         step.number += repeats
         step.start_s = step.end_s + _steps_s(repeats - 1, length_s, growth_s)
         step.end_s += _steps_s(repeats, length_s, growth_s)
 
 
 @inlined
+def _decode_while_blocks_last(replica: Replica, repeats: int) -> int:
+    while True:
+        blocks = kv_cache.blocks_to_decode(replica, repeats)
+        if blocks <= replica.kv_cache.free_blocks:
+            break
+        repeats = kv_cache.fewer_steps(replica, repeats)
+    kv_cache.allocate(replica, blocks)
+    replica.scheduler.context_tokens += repeats * replica.scheduler.decoding
+    return repeats
+
+
+@inlined
 def _while_growth_is_even(replica: Replica, repeats: int) -> tuple[int, float]:
     """Steps grow evenly until the sliding windows are full, or the host stops binding."""
     scheduler, costs = replica.scheduler, replica.costs
-    growth_s = scheduler.decoding * costs.context_token_s
+    gained = replica.step.gained_tokens if grouped.is_grouped(replica) else scheduler.decoding
+    growth_s = gained * costs.context_token_s
     room_tokens = scheduler.decoding * costs.window_tokens - scheduler.context_tokens
     if costs.has_window and room_tokens > 0:
-        repeats = min(repeats, int(room_tokens / scheduler.decoding))
-        growth_s += scheduler.decoding * costs.window_token_s
+        repeats = min(repeats, int(room_tokens / gained))
+        growth_s += gained * costs.window_token_s
     if costs.has_host_work and replica.step.gpu_idle_s > 0 and growth_s > 0:
         return int(min(repeats, replica.step.gpu_idle_s / growth_s)), 0.0
     return repeats, growth_s

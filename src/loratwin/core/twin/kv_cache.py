@@ -1,4 +1,4 @@
-"""The KV cache's blocks. Nothing outside this file and prefix_cache.py changes how many are free.
+"""The blocks of a KV cache with one group of layers. `grouped/` has those of any other.
 
 A cached block that no request holds counts as free. Decoding requests advance together, so each is
 only counted under the phase of the steps at which it needs a new block.
@@ -57,14 +57,22 @@ def look_up(replica: Replica, index: int) -> Hit:
 def take_hit(replica: Replica, index: int, hit: Hit) -> None:
     if not replica.limits.prefix_caching:
         return
-    prefix, totals = replica.request_prefixes[index], replica.totals
-    prefix.segment, prefix.hit_tokens = hit.segment, hit.tokens
+    replica.request_prefixes[index].segment = hit.segment
     prefix_cache.acquire(replica, hit.segment)
+    count_hit(replica, index, hit.tokens)
+
+
+@inlined
+def count_hit(replica: Replica, index: int, tokens: int) -> None:
+    if not replica.limits.prefix_caching:
+        return
+    prefix, totals = replica.request_prefixes[index], replica.totals
+    prefix.hit_tokens = tokens
     if prefix.lost_tokens:
-        totals.recomputed_tokens -= min(hit.tokens, prefix.lost_tokens)
+        totals.recomputed_tokens -= min(tokens, prefix.lost_tokens)
     else:
         totals.looked_up_tokens += replica.requests[index].prompt_tokens
-        totals.hit_tokens += hit.tokens
+        totals.hit_tokens += tokens
 
 
 @inlined

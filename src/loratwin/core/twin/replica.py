@@ -7,7 +7,9 @@ import math
 
 from loratwin.core.compiled import inlined
 from loratwin.core.twin import batch, hooks, waiting_queue
+from loratwin.core.twin.clients import new_record, record_finished, retire_record, tell_client
 from loratwin.core.twin.executor import run_step
+from loratwin.core.twin.grouped import steps
 from loratwin.core.twin.scheduler import schedule_step
 from loratwin.core.twin.state import NONE, NOT_YET, Replica
 from loratwin.core.workload import BASE_MODEL
@@ -19,7 +21,7 @@ IDLE, REACHED_TIME, REACHED_COUNT = 0, 1, 2
 @inlined
 def submit(replica: Replica, arrivals: Arrivals, row: int, sent_s: float) -> None:
     """Hand over a request, which must not be sent before the time last advanced to."""
-    scheduler, index = replica.scheduler, _new_request(replica)
+    scheduler, index = replica.scheduler, new_record(replica)
     request = replica.requests[index]
     request.arrival_s, request.adapter = sent_s, arrivals.adapter[row] - BASE_MODEL
     request.prompt_tokens = arrivals.prompt_tokens[row]
@@ -97,17 +99,6 @@ def open_requests(replica: Replica) -> int:
 
 
 @inlined
-def _new_request(replica: Replica) -> int:
-    clients = replica.clients
-    index = clients.spare_request
-    if index == NONE:
-        clients.requests_in_use += 1
-        return clients.requests_in_use
-    clients.spare_request = replica.requests[index].next
-    return index
-
-
-@inlined
 def _receive(replica: Replica, until_s: float) -> None:
     """Move requests from the inbox to the waiting queue."""
     scheduler, totals = replica.scheduler, replica.totals
@@ -128,9 +119,9 @@ def _receive(replica: Replica, until_s: float) -> None:
             waiting_queue.push_back(replica, index, hooks.priority(replica, index))
         else:
             totals.turned_away += 1
-            _tell_client(replica, ready_s)
+            tell_client(replica, ready_s)
             request.output_tokens = 0  # so that it does not count as open
-            request.next, replica.clients.spare_request = replica.clients.spare_request, index
+            retire_record(replica, index)
     scheduler.next_arrival_s = math.inf
 
 
@@ -139,6 +130,8 @@ def _complete_step(replica: Replica) -> bool:
     """Hand out the tokens, and say if a request finished. Under async it leaves a step late."""
     step = replica.step
     step.in_flight, step.last_completed = False, step.number
+    if steps.is_grouped(replica):
+        return steps.complete(replica)
     if step.prefills_done:
         _note_first_tokens(replica)
     if replica.limits.async_scheduling:
@@ -148,7 +141,7 @@ def _complete_step(replica: Replica) -> bool:
         return False
     while index != NONE:
         batch.finish(replica, index)
-        _record_finished(replica, index)
+        record_finished(replica, index)
         index = replica.requests[index].next
     if not replica.limits.async_scheduling:
         batch.release_finished(replica)
@@ -165,35 +158,3 @@ def _note_first_tokens(replica: Replica) -> None:
         if request.first_token_s == NOT_YET:
             request.first_token_s = replica.step.end_s
         index = request.older
-
-
-@inlined
-def _record_finished(replica: Replica, index: int) -> None:
-    request, totals, clients = replica.requests[index], replica.totals, replica.clients
-    ttft_s = request.first_token_s - request.arrival_s + replica.costs.frontend_s
-    decode_s = replica.step.end_s - request.first_token_s
-    row = replica.finished[clients.finished]
-    row.arrival_s, row.adapter = request.arrival_s, request.adapter + BASE_MODEL
-    row.ttft_ms, row.e2e_ms = 1e3 * ttft_s, 1e3 * (ttft_s + decode_s)
-    row.tpot_ms = 1e3 * decode_s / (request.output_tokens - 1)  # NaN for a single token
-    if len(replica.finished_replica):
-        replica.finished_replica[clients.finished] = replica.number
-    clients.finished += 1
-    _tell_client(replica, replica.step.end_s + replica.costs.frontend_s)
-    totals.finished += 1
-    totals.finished_prompt_tokens += request.prompt_tokens
-    totals.finished_output_tokens += request.output_tokens
-    adapter = replica.adapters[request.adapter]
-    adapter.finished += 1
-    adapter.finished_tokens += request.prompt_tokens + request.output_tokens
-    adapter.ttft_sum_s += ttft_s
-    adapter.max_ttft_s = max(adapter.max_ttft_s, ttft_s)
-    adapter.e2e_sum_s += ttft_s + decode_s
-
-
-@inlined
-def _tell_client(replica: Replica, done_s: float) -> None:
-    clients = replica.clients
-    if clients.concurrency:
-        replica.done_s[clients.done & (len(replica.done_s) - 1)] = done_s
-        clients.done += 1

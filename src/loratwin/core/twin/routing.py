@@ -163,8 +163,7 @@ def _residency(replica: Replica, number: int) -> float:
 def _believed_cached(routing: Routing, replica: Replica, arrivals: Arrivals, row: int) -> int:
     """The tokens of a prefix that the replica was sent within its last cacheful of prompts."""
     strand, tokens = arrivals.strand[row], arrivals.shared_tokens[row]
-    cache_tokens = replica.limits.blocks << replica.limits.block_shift
-    forgotten_before = routing.views[replica.number].sent_tokens - cache_tokens
+    forgotten_before = routing.views[replica.number].sent_tokens - replica.limits.cache_tokens
     while strand != NONE:
         key = key_of(strand, arrivals.adapter[row] - BASE_MODEL)
         sent = routing.sent_strands[hashed(key, len(routing.sent_strands))][replica.number]

@@ -17,7 +17,7 @@ class Run:
     def __init__(
         self, fleet: Fleet, routing: Routing, traffic: Traffic, mechanisms: Sequence[Mechanism]
     ) -> None:
-        self._kernel = run_with_hooks if mechanisms else run_stock
+        self._kernel = run_with_hooks if fleet.adapter_options.size else run_stock
         self.fleet, self._routing, self._batches = fleet, routing, traffic.batches()
         self._next_batch()
         self._mechanisms, self._due_s = mechanisms, [0.0] * len(mechanisms)

@@ -2,6 +2,7 @@
 
 from loratwin.core.compiled import inlined
 from loratwin.core.twin import batch, hooks, kv_cache, waiting_queue
+from loratwin.core.twin.grouped import steps
 from loratwin.core.twin.state import NONE, Replica
 
 
@@ -11,14 +12,17 @@ def schedule_step(replica: Replica) -> None:
     step.number += 1
     step.prefill_tokens = step.prefills_done = step.preempted = step.misses = 0
     step.load_s = step.skipped = step.prefill_pairs = 0.0
-    chunk = _make_room(replica)
-    step.decode_tokens = scheduler.decoding
-    scheduler.context_tokens += scheduler.decoding
-    if chunk:
-        batch.prefill(replica, scheduler.prefilling, chunk)
+    if steps.is_grouped(replica):
+        steps.schedule_running(replica)
+    else:
+        chunk = _make_room(replica)
+        step.decode_tokens = scheduler.decoding
+        scheduler.context_tokens += scheduler.decoding
+        if chunk:
+            batch.prefill(replica, scheduler.prefilling, chunk)
     if scheduler.waiting == 0:
         return
-    budget = replica.limits.batched_tokens - step.decode_tokens - chunk
+    budget = replica.limits.batched_tokens - step.decode_tokens - step.prefill_tokens
     may_admit = budget > 0 and scheduler.running < replica.limits.sequences and not step.preempted
     stopped_at = _admit_waiting(replica, budget) if may_admit else NONE
     if scheduler.waiting:
@@ -69,16 +73,27 @@ def _admit_waiting(replica: Replica, budget: int) -> int:
         index = hooks.next_to_admit(replica, waiting_queue.next_in_line(replica))
         if index == NONE:
             return index
-        hit = kv_cache.look_up(replica, index)
-        tokens = batch.tokens_to_prefill(replica, index) - hit.tokens
-        chunk = min(tokens, budget)
-        must_fit = tokens if replica.limits.reserve_whole_sequence else chunk
-        blocks = kv_cache.blocks_for(replica, must_fit) + hit.free_blocks
-        if blocks + hooks.adapter_blocks(replica, index) > replica.kv_cache.free_blocks:
-            return index
-        waiting_queue.remove(replica, index)
-        batch.join(replica, index, hit)
-        batch.prefill(replica, index, chunk)
+        is_grouped = steps.is_grouped(replica)
+        chunk = (
+            steps.admit(replica, index, budget) if is_grouped else _admit(replica, index, budget)
+        )
         budget -= chunk
-        if scheduler.waiting == 0 or budget == 0 or scheduler.running == replica.limits.sequences:
+        is_full = budget == 0 or scheduler.running == replica.limits.sequences
+        if chunk == 0 or scheduler.waiting == 0 or is_full:
             return index
+
+
+@inlined
+def _admit(replica: Replica, index: int, budget: int) -> int:
+    """Returns the tokens of its first chunk, or 0 if the request must wait."""
+    hit = kv_cache.look_up(replica, index)
+    tokens = batch.tokens_to_prefill(replica, index) - hit.tokens
+    chunk = min(tokens, budget)
+    must_fit = tokens if replica.limits.reserve_whole_sequence else chunk
+    blocks = kv_cache.blocks_for(replica, must_fit) + hit.free_blocks
+    if blocks + hooks.adapter_blocks(replica, index) > replica.kv_cache.free_blocks:
+        return 0
+    waiting_queue.remove(replica, index)
+    batch.join(replica, index, hit)
+    batch.prefill(replica, index, chunk)
+    return chunk

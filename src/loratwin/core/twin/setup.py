@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,12 @@ from loratwin.core.profile.costs import TokenCurve
 from loratwin.core.profile.versions import frees_unkeyed_blocks_first, reports_waiting_adapters
 from loratwin.core.twin import idle_adapters, routing, state
 from loratwin.core.twin.executor import KNOWN_BATCHES
+from loratwin.core.twin.grouped.setup import (
+    configure_groups,
+    group_arrays,
+    longest_request,
+    needs_groups,
+)
 from loratwin.core.twin.routers import RoundRobin, Router
 from loratwin.core.twin.routing import Routing
 from loratwin.core.twin.server import ServerConfig
@@ -54,14 +60,16 @@ class Deployed:
             raise InputError(
                 f"max_rank is {server.max_rank}, but an adapter has rank {largest}. Raise max_rank."
             )
+        if server.slots:
+            profile.require_lora()
         max_rank, adjusted = slot_rank(server.max_rank or largest), profile
         for mechanism in server.mechanisms:
             adjusted = mechanism.adjust(adjusted, server.slots, max_rank)
         caching = server.prefix_caching
         caching = profile.engine.prefix_caching if caching is None else caching
         kv_tokens = adjusted.kv_tokens(server.slots, max_rank)
-        if kv_tokens and adjusted.memory.window:
-            kv_tokens = _with_windows(kv_tokens, adjusted, traffic)
+        if adjusted.memory.has_state:  # its blocks then depend on the caching
+            adjusted = adjusted.with_changes(engine={"prefix_caching": caching})
         return cls(server, profile, adjusted, is_registered, ranks, max_rank, kv_tokens, caching)
 
     @property
@@ -76,11 +84,16 @@ class Deployed:
     @property
     def blocks(self) -> int:
         """vLLM sets one block aside."""
+        if self.is_grouped:
+            return self.profile.kv_blocks(self.server.slots, self.max_rank) - 1
         return self.kv_tokens // self.profile.engine.block_tokens - 1
 
+    @cached_property
+    def is_grouped(self) -> bool:
+        return needs_groups(self.profile)
+
     def require_room_for(self, request_tokens: int) -> None:
-        # The last token of a request is never computed, so it needs no room.
-        room_tokens = self.blocks * self.profile.engine.block_tokens + 1
+        room_tokens = longest_request(self.profile, self.blocks, self.prefix_caching)
         max_model_len = self.server.max_model_len or self.profile.engine.max_model_len
         if request_tokens > min(max_model_len, room_tokens):
             raise InputError(
@@ -88,19 +101,6 @@ class Deployed:
                 f"is {max_model_len:,} and the KV cache holds {room_tokens:,}. Shorten the "
                 "request, raise max_model_len or use fewer slots."
             )
-
-
-def _with_windows(kv_tokens: int, profile: Profile, traffic: Traffic) -> int:
-    """Sliding windows free old blocks. The twin holds them, in a cache that is that much larger."""
-    window, engine = profile.memory.window, profile.engine
-    sample = next(traffic.batches(), None)
-    if window is None or sample is None:
-        return kv_tokens
-    tokens = kv_tokens / window.held_share(sample.prompt_tokens, sample.output_tokens)
-    longest = traffic.longest_request_tokens
-    if window.tokens_to_start(longest, engine.max_batched_tokens) <= kv_tokens:
-        tokens = max(tokens, longest + 2 * engine.block_tokens)
-    return int(tokens // engine.block_tokens) * engine.block_tokens
 
 
 def _curves_s(servers: Sequence[Deployed]) -> tuple[NDArray, list[range]]:
@@ -134,16 +134,21 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
     expected_rows = int(1.1 * traffic.expected_requests) + 128
     pool_rows = min(expected_rows, 3 * BATCH_REQUESTS)
     log_rows = min(expected_rows, _FIRST_LOG_ROWS)
-    buckets = _power_of_two_above(min(cached_blocks // 4, expected_rows))
+    grouped = [each for each in servers if each.is_grouped]
+    buckets = _power_of_two_above(
+        cached_blocks if grouped else min(cached_blocks // 4, expected_rows)
+    )
     foreseen = any(mechanism.needs_all_arrivals for mechanism in mechanisms)
     concurrency = min(traffic.concurrency or 0, traffic.expected_requests)
     steps_ahead = max(64, _power_of_two_above(traffic.longest_output_tokens))
-    block_tokens = max(each.profile.engine.block_tokens for each in servers)
+    block_tokens = max(each.profile.engine.block_tokens * (not each.is_grouped) for each in servers)
     curves_s, curve_rows = _curves_s(servers)
     fleet = Fleet(
         replicas=np.zeros(count, state.REPLICA),
         adapters=np.zeros((count, 1 + adapters + idle_adapters.ANCHORS), state.ADAPTER),
-        adapter_options=np.zeros((count, 1 + adapters if mechanisms else 0), state.ADAPTER_OPTIONS),
+        adapter_options=np.zeros(
+            (count, (1 + adapters) * bool(mechanisms or grouped)), state.ADAPTER_OPTIONS
+        ),
         queue_heads=np.empty((count, 2, 2 * _power_of_two_above(adapters)), np.int64),
         finishing_at=np.zeros((count, steps_ahead), np.uint32),
         finishing_bits=np.zeros((count, steps_ahead // 64), np.uint64),
@@ -152,6 +157,7 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
         # Every segment has a block, and untouched pages take no memory.
         segments=np.zeros((count, cached_blocks + 2), state.SEGMENT),
         segment_buckets=np.zeros((count, buckets), np.uint32),
+        **group_arrays([each.profile for each in grouped], count, cached_blocks, traffic),
         curves_s=curves_s,
         clients=np.zeros(1, state.CLIENTS),
         requests=state.request_pool(pool_rows),
@@ -177,6 +183,8 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
             load.from_disk_ms(ranks),
             float(each.server.cold_start * load.first_use_ms),
         )
+        if each.is_grouped:
+            configure_groups(view_of(fleet, number), each.profile, traffic)
         for mechanism in each.server.mechanisms:
             mechanism.configure(view_of(fleet, number), each.stock, traffic)
     return fleet
@@ -207,6 +215,7 @@ def _limits(deployed: Deployed, traffic: Traffic, is_routed: bool) -> tuple:
         "cpu_slots": deployed.cpu_slots,
         "blocks": deployed.blocks,
         "block_shift": engine.block_tokens.bit_length() - 1,
+        "cache_tokens": deployed.kv_tokens - engine.block_tokens,
         "batched_tokens": engine.max_batched_tokens,
         "sequences": engine.max_sequences,
         "open_requests": engine.max_open_requests or 2**62,
@@ -219,7 +228,7 @@ def _limits(deployed: Deployed, traffic: Traffic, is_routed: bool) -> tuple:
         "reports_waiting_adapters": is_routed and reports_waiting_adapters(engine.vllm_version),
         "is_routed": is_routed,
     }
-    return tuple([limits[name] for name in state.LIMITS.names or ()])
+    return tuple([limits.get(name, 0) for name in state.LIMITS.names or ()])
 
 
 def _costs(deployed: Deployed, curve: range) -> tuple:

@@ -24,10 +24,12 @@ def _record(**fields_by_type: str) -> np.dtype:
 
 
 LIMITS = _record(
-    i8="slots cpu_slots blocks block_shift batched_tokens sequences open_requests",
+    i8="""slots cpu_slots blocks block_shift cache_tokens batched_tokens sequences open_requests
+    groups hit_unit_tokens draft_tokens lookahead_tokens""",
     f8="end_s",
     b1="""async_scheduling reserve_whole_sequence finishing_holds_slot
-    prefix_caching unkeyed_blocks_first reports_waiting_adapters is_routed""",
+    prefix_caching unkeyed_blocks_first reports_waiting_adapters is_routed
+    aligns_chunks keeps_more_checkpoints defers_copies""",
 )
 
 # What `step_time` takes, and the costs outside it.
@@ -61,8 +63,9 @@ CANDIDATE = _record(
 # `host_s` of it, and the GPU waits `gpu_idle_s` if that is longer than its own work.
 STEP = _record(
     i8="""number last_completed decode_tokens prefill_tokens prefills_done preempted
-    misses departures last_decodes""",
-    f8="start_s end_s quiet_until_s load_s stall_s host_s gpu_idle_s skipped prefill_pairs",
+    misses departures last_decodes calm_steps""",
+    f8="""start_s end_s quiet_until_s load_s stall_s host_s gpu_idle_s skipped prefill_pairs
+    gained_tokens""",
     b1="in_flight",
 )
 
@@ -133,9 +136,10 @@ ADAPTER = _record(
     f8="first_use_s ttft_sum_s max_ttft_s e2e_sum_s cpu_load_s disk_load_s",
     i8="finished_tokens idle_after_step",
 )
-# Beside each adapter, for mechanisms.
+# Beside each adapter, for mechanisms and for speculation.
 ADAPTER_OPTIONS = _record(
     i8="loaded_at_step spared_at_step first_arrival arrived_before pool_blocks rank",
+    f8="gain checked_tokens",
     b1="is_refused",
 )
 
@@ -145,6 +149,32 @@ SEGMENT = _record(
     i4="start end references",
     u4="parent older newer next_in_bucket next_copy previous_copy",
     b1="is_lowest",
+)
+
+# The next four are for `grouped/`. A group's `hit_blocks` are those that a hit needs at its end.
+FULL, WINDOW, STATE = 0, 1, 2
+GROUP = _record(i8="kind block_tokens window_tokens hit_blocks most_blocks")
+
+# A running request. Its step in flight computes `in_flight` tokens and gives it `coming` ones. It
+# next gains or loses a block once it has computed `busy_at`. A speculating request carries over its
+# `credit`, the fraction of a token. `junction` is where its prompt leaves an earlier one.
+RUNNING = _record(
+    f8="credit gain checked_tokens",
+    i4="computed left in_flight coming busy_at junction row",
+    u4="request",
+    b1="is_decoding",
+)
+
+# The places of one request's table in one group: blocks before `first` are gone but for `resume`,
+# and those before `published` have a key if they should.
+TABLE = _record(i4="first end published resume last_keyed")
+
+# A block with a key. `place` tells its group and its place in the sequence. A finished request's
+# last state has a `turn`, and perhaps the key and place of the earlier state that it began from.
+BLOCK = _record(
+    i8="key place published_at_step earlier_key earlier_place",
+    i4="references turn",
+    u4="older newer next_in_bucket",
 )
 
 # `step_time.batch_times` of a batch that only decodes, under a key made of its size and adapters.
@@ -178,6 +208,11 @@ class Fleet(NamedTuple):
     known_batches: Any
     segments: Any
     segment_buckets: Any
+    groups: Any
+    running: Any  # the oldest first
+    tables: Any  # by a running request's row, and group
+    table_blocks: Any  # the same, by place and group
+    blocks: Any
 
     # The profiles' token curves, one after another: seconds by the tokens in a step.
     curves_s: Any
@@ -215,6 +250,11 @@ class Replica(NamedTuple):
     known_batches: Any
     segments: Any
     segment_buckets: Any
+    groups: Any
+    running: Any
+    tables: Any
+    table_blocks: Any
+    blocks: Any
     curves_s: Any
     clients: Any
     requests: Any
@@ -248,6 +288,11 @@ def view_of(fleet: Fleet, number: int, has_hooks: bool = True) -> Replica:
         fleet.known_batches[number],
         fleet.segments[number],
         fleet.segment_buckets[number],
+        fleet.groups[number],
+        fleet.running[number],
+        fleet.tables[number],
+        fleet.table_blocks[number],
+        fleet.blocks[number],
         fleet.curves_s,
         fleet.clients[0],
         fleet.requests,

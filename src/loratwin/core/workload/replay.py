@@ -18,6 +18,7 @@ from loratwin.core.workload.requests import (
     MAX_REQUESTS,
     MAX_TOKENS,
     Requests,
+    checked_gains,
     checked_ranks,
     numbers_between,
     whole_numbers_between,
@@ -35,6 +36,8 @@ class Replay:
 
     With `concurrency`, a request is sent at its time or when fewer than that many are open,
     whichever is later, and its latency counts from then.
+
+    On a server that speculates, `tokens_per_step` gives each adapter's own. NaN is the profile's.
     """
 
     generated_share = 1.0
@@ -53,8 +56,10 @@ class Replay:
         block_hashes: Sequence[Sequence] | None = None,
         hash_tokens: int = MOONCAKE_HASH_TOKENS,
         concurrency: int | None = None,
+        tokens_per_step: ArrayLike | None = None,
     ) -> None:
         self.ranks = checked_ranks(ranks)
+        self.tokens_per_step = checked_gains(tokens_per_step, len(self.ranks))
         requests = _checked(arrival_s, adapter, prompt_tokens, output_tokens, len(self.ranks))
         count = len(requests.arrival_s)
         if (prefix_id is None) != (prefix_tokens is None):
@@ -76,10 +81,12 @@ class Replay:
         ranks: ArrayLike,
         duration_s: float | None = None,
         concurrency: int | None = None,
+        tokens_per_step: ArrayLike | None = None,
     ) -> "Replay":
         """From whole `Requests`, such as a log's, with their prefixes."""
         replay = cls.__new__(cls)
         replay.ranks = checked_ranks(ranks)
+        replay.tokens_per_step = checked_gains(tokens_per_step, len(replay.ranks))
         checked = _checked(*requests, len(replay.ranks)).with_prefixes(requests.prefixes)
         replay._keep(checked, duration_s, concurrency)
         return replay

@@ -120,3 +120,11 @@ def checked_ranks(ranks: ArrayLike) -> NDArray[np.int32]:
     if len(array) > MAX_ADAPTERS:
         raise InputError(f"{len(array):,} adapters are over the limit of {MAX_ADAPTERS:,}.")
     return array
+
+
+def checked_gains(tokens_per_step: ArrayLike | None, adapters: int) -> NDArray | None:
+    if tokens_per_step is None:
+        return None
+    if np.shape(tokens_per_step) != (adapters,):
+        raise InputError("Give tokens_per_step as one number for each adapter.")
+    return np.asarray(tokens_per_step, float)

@@ -36,7 +36,7 @@ class Workload:
     are its adapter's system prompt.
     """
 
-    concurrency = None
+    concurrency = tokens_per_step = None
 
     def __init__(
         self,

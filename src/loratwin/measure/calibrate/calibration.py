@@ -8,6 +8,7 @@ from loratwin.core.errors import InputError
 from loratwin.core.estimate import gpu_memory
 from loratwin.core.estimate.constants import shipped_constants
 from loratwin.core.estimate.gpus import Gpu, gpu_with_memory, known_gpus
+from loratwin.core.estimate.layer_groups import kv_layout
 from loratwin.core.estimate.model_files import ModelFiles
 from loratwin.core.estimate.profile import profile_of
 from loratwin.core.estimate.server import Options, Server
@@ -68,6 +69,8 @@ def fit_profile(measurements: Measurements, gpu: Gpu | None = None) -> Profile:
         _require_every_table(measurements, started, usable)
     fields = dict(estimate or {}) | dict(_as_run(measurements.testbed, runs, usable))
     fields["memory"] = _memory(started, estimate, tensors)
+    if measurements.testbed.model_json:
+        fields["memory"] = _with_layers(fields["memory"], measurements.testbed)
     if not loads.empty:
         fields["load"] = regression.fit_loads(loads)
     if steps.empty:
@@ -134,6 +137,17 @@ def _memory(
     return regression.fit_memory(started, tensors)
 
 
+def _with_layers(memory: MemoryModel, setup: Setup) -> MemoryModel:
+    """These follow from the model and the flags, whatever the device."""
+    server = _server(setup, gpu_with_memory(setup.device_memory_gib))
+    groups, _, token_bytes = kv_layout(server)
+    sizes = {
+        "kv_bytes_per_token": token_bytes,
+        "weights_gib": gpu_memory.weight_bytes(server) / gpu_memory.GIB,
+    }
+    return memory.model_copy(update={"groups": groups, **sizes})
+
+
 def _starting_point(setup: Setup, gpu: Gpu | None) -> tuple[Profile | None, SlotTensors | None]:
     """Any NVIDIA GPU has the allocator's rounding, but only a known one has estimated costs."""
     gpu = gpu or _known_gpu(setup.device)
@@ -161,6 +175,8 @@ def _server(setup: Setup, gpu: Gpu) -> Server:
         quantization=flags.get("--quantization"),
         kv_dtype=flags.get("--kv-cache-dtype"),
         dtype=flags.get("--dtype"),
+        state_dtype=flags.get("--mamba-ssm-cache-dtype"),
+        language_model_only="--language-model-only" in flags,
         vllm_version=engine.vllm_version,
         max_num_seqs=engine.max_sequences,
         max_num_batched_tokens=engine.max_batched_tokens,
@@ -169,4 +185,5 @@ def _server(setup: Setup, gpu: Gpu) -> Server:
         enforce_eager=engine.graph_tokens == 0,
         fully_sharded_loras="--fully-sharded-loras" in flags,
     )
-    return Server(gpu, ModelFiles(setup.model.name, config_of(setup.model)), options)
+    config = setup.model_json or config_of(setup.model)
+    return Server(gpu, ModelFiles(setup.model.name, config), options)

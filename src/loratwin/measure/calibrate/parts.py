@@ -47,6 +47,21 @@ _LEAST_BASE_MS = 1e-3
 
 
 def with_factors(estimate: Profile, factors: Mapping[str, float]) -> Profile:
+    corrected, speculation = _with_own_factors(estimate, factors), estimate.speculation
+    if speculation is None:
+        return corrected
+    changes: dict[str, Any] = {
+        "draft_token_ms": float(factors["decode"] * speculation.draft_token_ms)
+    }
+    if speculation.plain and (plain := estimate.without_speculation()):
+        plain = _with_own_factors(plain, factors)
+        changes["plain"] = speculation.plain.model_copy(
+            update={"step": plain.step, "physics": plain.physics}
+        )
+    return corrected.with_changes(speculation=changes)
+
+
+def _with_own_factors(estimate: Profile, factors: Mapping[str, float]) -> Profile:
     physics = estimate.physics
     sections: dict[str, Any] = dict(physics) | {"step": estimate.step, "load": estimate.load}
     changes: dict[str, dict[str, Any]] = {name: {} for name in sections}

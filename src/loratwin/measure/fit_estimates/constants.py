@@ -16,7 +16,7 @@ from loratwin.measure.fit_estimates.overheads import OverheadFit
 from loratwin.measure.fit_estimates.public_runs import PublicRun
 from loratwin.measure.fit_estimates.scores import score_runs, site_errors
 from loratwin.measure.fit_estimates.sites import SITES
-from loratwin.measure.fit_estimates.startups import memory_error, score_startups
+from loratwin.measure.fit_estimates.startups import memory_error
 
 CREDIT = (
     "Kernel times: NVIDIA, in the aisimulate wheel (Apache-2.0).",
@@ -43,15 +43,21 @@ def fit_constants(
     """The constants, and the error of each kernel's fit. `wheel` may be its folder."""
     kernels, kernel_errors = fit_kernel_tables(next(wheel.glob("*.whl"), wheel))
     lora, lora_errors = fit_lora_times(lora_times)
-    start = Constants(credit=CREDIT, kernels=kernels, lora=lora)
-    fit = OverheadFit(start, runs)
-    note("Fitting the overheads to every site.")
-    fitted = fit.fitted()
-    sites = progress(fit.sites, "Leaving out each site", len(fit.sites))
-    left_out = {site: fit.fitted(without_site=site) for site in sites}
-    constants = start.model_copy(update={**dict(fitted), "left_out": left_out})
+    constants = Constants(credit=CREDIT, kernels=kernels, lora=lora)
+    for of_families in (False, True):
+        constants = with_overheads(constants, runs, of_families)
     errors = {
         "errors": site_errors(score_runs(runs, constants.without)),
-        "memory_error": memory_error(score_startups(runs_folder, constants)),
+        "memory_error": memory_error(runs_folder, constants),
     }
     return constants.model_copy(update=errors), pd.concat([kernel_errors, lora_errors])
+
+
+def with_overheads(start: Constants, runs: list[PublicRun], of_families: bool) -> Constants:
+    fit = OverheadFit(start, runs, of_families)
+    note(f"Fitting the overheads of {'the other families' if of_families else 'dense models'}.")
+    fitted = fit.fitted()
+    names = list(dict.fromkeys([*start.left_out, *fit.sites]))
+    sites = progress(names, "Leaving out each site", len(names))
+    left_out = {site: fit.fitted(without_site=site) for site in sites}
+    return start.model_copy(update={**dict(fitted), "left_out": left_out})

@@ -18,7 +18,9 @@ from loratwin.core.estimate.kernels import (
     AllReduce,
     DecodeAttention,
     KernelTable,
+    LatentAttention,
     PrefillAttention,
+    RecurrentState,
     Roofline,
     compute_ms,
     experts_touched,
@@ -57,6 +59,7 @@ _ROOFLINE_START = Roofline(
 # The skew at which `experts_touched` best follows the tables' routing, named power_law_1.01.
 _TABLE_SKEWS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25)
 _MOST_ROWS = 3000
+_LATENT_VALUES, _LATENT_RANK = 576, 512  # DeepSeek's, for a token
 
 
 def fit_kernel_tables(wheel: Path) -> tuple[dict[str, KernelTable], pd.DataFrame]:
@@ -96,6 +99,7 @@ class _Fitter:
         reduces = self._read("comm", "custom_allreduce").query(
             "backend == 'vllm_graph' and 2**11 <= message_size <= 2**27"
         )
+        is_old = _FOLDERS[self._gpu.name][1] == "0.14.0"
         return KernelTable(
             gemm=self._by_type(gemms, "gemm_dtype", self._gemm),
             experts=self._by_type(experts, "moe_dtype", self._experts),
@@ -104,6 +108,8 @@ class _Fitter:
             all_reduce={
                 int(str(gpus)): self._all_reduce(rows) for gpus, rows in reduces.groupby("num_gpus")
             },
+            latent={} if is_old else self._latent(),
+            state=None if is_old else self._state(),
         )
 
     def _read(self, family: str, name: str) -> pd.DataFrame:
@@ -195,6 +201,52 @@ class _Fitter:
         start = PrefillAttention(launch_us=10, query_passes=4, flops_share=0.6)
         return self._fit("prefill attention", rows, start, lambda fit: fit.ms(query_ms, pairs_ms))
 
+    def _latent(self) -> dict[int, LatentAttention]:
+        """The tables time DeepSeek's whole module. What a longer context adds is its attention."""
+        rows = self._read("mla", "mla_generation_module").query("num_heads >= 8")
+        alike = rows.groupby(["kv_cache_dtype", "gemm_type", "num_heads", "batch_size"])
+        shortest = alike.latency.transform("min")
+        rows = rows.assign(latency=rows.latency - shortest, tokens=rows.batch_size * rows.step)
+        fits = {}
+        for kind, part in rows[(rows.latency > shortest) & (rows.step >= 1024)].groupby(
+            "kv_cache_dtype"
+        ):
+            kv_bytes, tokens = _KV_BYTES[str(kind)], part.tokens.to_numpy(float)
+            read_ms = memory_ms(self._gpu, tokens * _LATENT_VALUES * kv_bytes)
+            operations = 2 * part.num_heads.to_numpy() * (_LATENT_VALUES + _LATENT_RANK)
+            work = read_ms, compute_ms(self._gpu, tokens * operations)
+            start = LatentAttention(bandwidth_share=0.7, flops_share=0.5)
+            fits[kv_bytes] = self._fit(
+                "latent attention", part, start, lambda fit, w=work: fit.ms(*w)
+            )
+        return fits
+
+    def _state(self) -> RecurrentState:
+        """A gated delta net's convolution and recurrence together, with a state in 32 bits."""
+        sizes = ["phase", "batch_size", "seq_len", "num_k_heads", "num_v_heads", "head_v_dim"]
+        kernels = self._read("linear_attention", "gdn").groupby([*sizes, "kernel_source"])
+        rows = kernels.latency.median().groupby(sizes).agg(["sum", "size"]).query("size == 2")
+        rows = rows.rename(columns={"sum": "latency"}).reset_index()
+        is_decode, tokens = rows.phase == "generation", rows.batch_size * rows.seq_len
+        rows = rows[is_decode | ((rows.seq_len >= 512) & tokens.between(2048, 32768))]
+        state_bytes = 4 * rows.batch_size * rows.num_v_heads * rows.head_v_dim**2
+        state_bytes = state_bytes * (rows.phase == "generation")
+        rows = self._from_memory(
+            rows.assign(state_bytes=state_bytes), state_bytes, skips_small=True
+        )
+        width = (2 * rows.num_k_heads + rows.num_v_heads) * rows.head_v_dim
+        values = (rows.phase != "generation") * rows.batch_size * rows.seq_len * width
+        state_ms = memory_ms(self._gpu, 2 * rows.state_bytes.to_numpy(float))
+        token_ms = memory_ms(self._gpu, ACTIVATION_BYTES * values.to_numpy(float))
+
+        def ms(fit: RecurrentState) -> Any:
+            return (
+                fit.launch_us / 1e3 + state_ms / fit.bandwidth_share + fit.prefill_passes * token_ms
+            )
+
+        start = RecurrentState(launch_us=5, bandwidth_share=0.7, prefill_passes=10)
+        return self._fit("recurrent state", rows, start, ms)
+
     def _all_reduce(self, rows: pd.DataFrame) -> AllReduce:
         size_bytes = rows.message_size.to_numpy() * ACTIVATION_BYTES
         start = AllReduce(latency_us=5, root_mb_us=5, mb_us=5)
@@ -202,7 +254,7 @@ class _Fitter:
 
     def _from_memory(self, rows: pd.DataFrame, size: pd.Series, skips_small: bool) -> pd.DataFrame:
         """Leave out the rows that were served from the L2 cache."""
-        low, high = _CACHED_BYTES.get(self._gpu.name, (0, 0)) if skips_small else (0, 0)
+        low, high = _CACHED_BYTES.get(self._gpu.name, (-1, -1)) if skips_small else (-1, -1)
         return rows[(rows.latency > memory_ms(self._gpu, size)) & ~size.between(low, high)]
 
     def _fit(self, label: str, rows: pd.DataFrame, start: Kernel, ms: Callable) -> Kernel:

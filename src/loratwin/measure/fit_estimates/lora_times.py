@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import nnls
 
-from loratwin.core.estimate.architecture import read_architecture
 from loratwin.core.estimate.built_in import BUILT_IN
 from loratwin.core.estimate.gpus import known_gpus
 from loratwin.core.estimate.kernels import TIMED_GPU, LoraTimes
+from loratwin.core.estimate.read_config import read_architecture
 from loratwin.core.profile import EngineSettings, StepShape
 from loratwin.core.profile.costs import Physics, StepCosts
 from loratwin.core.profile.step_time import lora_time, server_costs

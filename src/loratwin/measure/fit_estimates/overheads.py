@@ -6,7 +6,13 @@ from functools import cache, lru_cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.core.estimate.constants import Constants, Fitted, GpuFactors, Overheads
+from loratwin.core.estimate.constants import (
+    FAMILY_OVERHEADS,
+    Constants,
+    Fitted,
+    GpuFactors,
+    Overheads,
+)
 from loratwin.core.estimate.profile import profile_of
 from loratwin.core.estimate.server import Server
 from loratwin.core.profile import Profile
@@ -34,18 +40,22 @@ _SLOPE_SPREADS, _PROBE = 0.5, 0.1
 class OverheadFit:
     """A point of the fit holds each constant's distance from its prior, in spreads.
 
-    Only runs of the `fit` split are looked at.
+    Only runs of the `fit` split are looked at. Dense models and mixtures of experts set all but
+    the `FAMILY_OVERHEADS`. With `of_families`, the other runs then set those, from `start`.
     """
 
-    def __init__(self, start: Constants, runs: list[PublicRun]) -> None:
-        self._start = start
-        self._runs = _thinned([run for run in runs if run.split == FIT and _is_telling(run)])
-        in_runs = {run.server.gpu for run in self._runs}
+    def __init__(self, start: Constants, runs: list[PublicRun], of_families: bool = False) -> None:
+        self._start, runs = start, [run for run in runs if run.split == FIT and _is_telling(run)]
+        self._runs = _thinned(
+            [r for r in runs if (r.family in ("dense", "experts")) != of_families]
+        )
+        in_runs = set() if of_families else {run.server.gpu for run in self._runs}
         self._gpus = sorted(gpu.name for gpu in in_runs if gpu.like or gpu.name in _OLD_TABLES)
-        spreads = [_FACTOR_SPREAD if "factor" in n else _OVERHEAD_SPREAD for n, _ in Overheads()]
+        self._priors = {n: v for n, v in Overheads() if (n in FAMILY_OVERHEADS) == of_families}
+        spreads = [_FACTOR_SPREAD if "factor" in n else _OVERHEAD_SPREAD for n in self._priors]
         self._spreads = np.array(spreads + [_GPU_SPREAD] * 2 * len(self._gpus))
-        self._profile = lru_cache(2 * len(self._runs))(self._profile)  # type: ignore[method-assign]
-        self._by_costs: dict[tuple, NDArray] = {}
+        self._profile = lru_cache(4 * len(self._runs))(self._profile)  # type: ignore[method-assign]
+        self._by_costs: dict[tuple, Figures] = {}
         self._slopes = cache(self._slopes)  # type: ignore[method-assign]
 
     @property
@@ -56,36 +66,43 @@ class OverheadFit:
         """Slopes are costly, so each run's are measured once, whichever site is left out."""
         runs = [run for run in self._runs if run.site != without_site]
         priors, slopes = np.zeros(len(self._spreads)), np.vstack(list(map(self._slopes, runs)))
-        misfits = partial(self._misfits, runs)
+        base = self._start.without(without_site)
+        misfits = partial(self._misfits, runs, base)
         problem = Problem(misfits, priors, np.eye(len(priors)), _PROBE, _weights(runs))
-        return self._fitted_at(problem.descend(priors, misfits(priors), slopes)[0])
+        return self._fitted_at(base, problem.descend(priors, misfits(priors), slopes)[0])
 
     def _slopes(self, run: PublicRun) -> NDArray:
         """At the priors."""
         probes = _SLOPE_SPREADS * np.eye(len(self._spreads))
-        changes = [self._misfits([run], probe) - self._misfits([run], -probe) for probe in probes]
+        misfits = partial(self._misfits, [run], self._start)
+        changes = [misfits(probe) - misfits(-probe) for probe in probes]
         return np.column_stack(changes) / (2 * _SLOPE_SPREADS)
 
-    def _fitted_at(self, point: NDArray) -> Fitted:
+    def _fitted_at(self, base: Fitted, point: NDArray) -> Fitted:
         ratios = iter(np.exp(point * self._spreads))
-        values = {name: float(f"{prior * next(ratios):.3g}") for name, prior in Overheads()}
+        values = {n: float(f"{prior * next(ratios):.3g}") for n, prior in self._priors.items()}
         factors = {
             gpu: GpuFactors(bandwidth=round(next(ratios), 3), flops=round(next(ratios), 3))
             for gpu in self._gpus
         }
-        return Fitted(overheads=Overheads(**values), gpus=factors)
+        return Fitted(overheads=base.overheads.model_copy(update=values), gpus=base.gpus | factors)
 
-    def _misfits(self, runs: list[PublicRun], point: NDArray) -> NDArray:
-        constants, errors = self._fitted_at(point), []
-        for run in runs:
-            names = (gpu.name for gpu in run.server.gpu.lineage if gpu.name in constants.gpus)
-            factors = tuple((name, constants.gpus[name]) for name in names)
-            profile = self._profile(run.server, constants.overheads, factors)
-            key = (run, hash((profile.step, profile.load, profile.physics)))
-            if key not in self._by_costs:  # most constants leave most runs as they were
-                self._by_costs[key] = run.log_errors(run.simulate_on(run.with_room(profile)))
-            errors.append(self._by_costs[key])
+    def _misfits(self, runs: list[PublicRun], base: Fitted, point: NDArray) -> NDArray:
+        constants = self._fitted_at(base, point)
+        errors = [run.log_errors(self._figures(run, constants)) for run in runs]
         return np.nan_to_num(np.divide(errors, _TOLERANCES)).ravel()
+
+    def _figures(self, run: PublicRun, constants: Fitted) -> Figures:
+        names = (gpu.name for gpu in run.server.gpu.lineage if gpu.name in constants.gpus)
+        factors = tuple((name, constants.gpus[name]) for name in names)
+        profile = self._profile(run.server, constants.overheads, factors)
+        draft_ms = profile.speculation and profile.speculation.draft_token_ms
+        key = (run, hash((profile.step, profile.load, profile.physics, draft_ms)))
+        if key not in self._by_costs:  # most constants leave most runs as they were
+            self._by_costs[key] = run.simulate_on(run.with_room(profile))
+        if run.baseline is None:
+            return self._by_costs[key]
+        return Figures(*np.divide(self._by_costs[key], self._figures(run.baseline, constants)))
 
     def _profile(self, server: Server, overheads: Overheads, factors: tuple) -> Profile:
         changes = {"overheads": overheads, "gpus": dict(factors)}

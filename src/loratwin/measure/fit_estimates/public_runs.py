@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loratwin.core.estimate.constants import Constants
+from loratwin.core.estimate.constants import Constants, Family
 from loratwin.core.estimate.profile import profile_of
 from loratwin.core.estimate.server import Server
 from loratwin.core.profile import Profile
 from loratwin.core.twin import Outcome, ServerConfig, simulate, simulate_fleet
+from loratwin.core.twin.grouped.setup import needs_groups
 from loratwin.core.twin.routers import Router
 from loratwin.core.workload import BASE_MODEL, Replay, Workload
 from loratwin.measure.observation import THROUGHPUT, Observation, Timings, known
@@ -18,6 +19,7 @@ from loratwin.measure.observation import THROUGHPUT, Observation, Timings, known
 FIT, TEST = "fit", "test"
 # A chat's turns are timed by the replies of the round before. Later rounds change little.
 _CHAT_ROUNDS = 8
+_ACCEPTANCE_ROUNDS = 8
 
 
 class Figures(NamedTuple):
@@ -45,7 +47,8 @@ class PublicRun:
     replicas: int = 1
     router: Router | None = None
     chats: NDArray | None = None  # each request's chat. A turn waits for the reply before it
-    is_ratio: bool = False  # its throughput is a share of that with LoRA off
+    baseline: "PublicRun | None" = None  # its figures are then multiples of that run's
+    acceptance_from: "PublicRun | None" = None  # the run whose TPOT tells its tokens a step
     caveat: str = ""  # why it says less about the estimate than the others do
 
     @property
@@ -53,18 +56,36 @@ class PublicRun:
         tpot, ttft, tail = self.statistics
         return (f"{tpot}_tpot_ms", f"{ttft}_ttft_ms", THROUGHPUT, f"{tail}_ttft_ms")
 
+    @property
+    def family(self) -> Family:
+        return "speculation" if self.server.drafting else self.server.model.kind
+
+    def without_adapters(self) -> "PublicRun":
+        plain = tuple(map(_without_adapters, self.traffic))
+        return replace(self, config=ServerConfig(0), traffic=plain)
+
     def with_room(self, profile: Profile) -> Profile:
         """The server did start, so it had at least the KV cache that its longest request needs."""
         slots, rank = self.config.slots, self.config.max_rank or 1
         needed = profile.engine.max_model_len + 2 * profile.engine.block_tokens
         if not self.kv_tokens and profile.starts(slots, rank, needed):
             return profile
+        needed = profile.tokens_to_start(needed) + profile.engine.block_tokens * needs_groups(
+            profile
+        )
         lacking = (self.kv_tokens or needed) + 1 - profile.memory.room_tokens(slots, rank)
         tokens = profile.memory.kv_tokens_without_slots + lacking
         return profile.with_changes(memory={"kv_tokens_without_slots": tokens})
 
     def estimate(self, constants: Constants) -> Profile:
-        return self.with_room(profile_of(self.server, constants))
+        profile = self.with_room(profile_of(self.server, constants))
+        if (told := self.acceptance_from) is None:
+            return profile
+        gain = 1.0
+        for _ in range(_ACCEPTANCE_ROUNDS):
+            tpot = told._against_baseline(profile.with_tokens_per_step(gain), constants).tpot_ms
+            gain = float(np.clip(gain * tpot / told.measured.tpot_ms, 1, 1 + profile.draft_tokens))
+        return profile.with_tokens_per_step(gain)
 
     def observation(self) -> Observation:
         figures = known(dict(zip(self.figure_names, self.measured, strict=True)))
@@ -73,17 +94,20 @@ class PublicRun:
         return Observation(self.run_id, self.split, traffic, self.config, figures, judged)
 
     def simulate(self, constants: Constants) -> Figures:
-        return self.simulate_on(self.estimate(constants))
+        return self._against_baseline(self.estimate(constants), constants)
 
     def simulate_on(self, profile: Profile, load: float = 1.0) -> Figures:
-        """`load` is a multiple of the real rate of arrivals."""
+        """Its own figures, whatever its baseline. `load` is a multiple of the real arrivals."""
         traffic = self.traffic if load == 1 else [_faster(each, load) for each in self.traffic]
-        figures = Figures(*np.median([self._figures(profile, each) for each in traffic], axis=0))
-        if not self.is_ratio:
-            return figures
-        plain = tuple(map(_without_adapters, self.traffic))
-        off = replace(self, config=ServerConfig(0), traffic=plain, is_ratio=False)
-        return Figures(output_tok_s=figures.output_tok_s / off.simulate_on(profile).output_tok_s)
+        return Figures(*np.median([self._figures(profile, each) for each in traffic], axis=0))
+
+    def _against_baseline(self, profile: Profile, constants: Constants) -> Figures:
+        figures = self.simulate_on(profile)
+        return (
+            Figures(*np.divide(figures, self.baseline.simulate(constants)))
+            if self.baseline
+            else figures
+        )
 
     def log_errors(self, simulated: Figures) -> NDArray:
         """Of simulated over measured. A tail within its bound has none."""

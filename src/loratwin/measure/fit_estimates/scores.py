@@ -20,7 +20,7 @@ ERRORS = {
     "output_tok_s": "throughput_pct",
     "tail_ttft_ms": "tail_ttft_pct",
 }
-KINDS = ["site", "has_lora", "has_experts"]
+KINDS = ["site", "has_lora", "family"]
 _TARGET = Slo()
 
 
@@ -35,10 +35,10 @@ def score_runs(runs: list[PublicRun], constants_for: Callable[[str], Constants])
                 "site": run.site,
                 "split": run.split,
                 "gpu_type": run.server.gpu.name,
-                "has_experts": run.server.model.has_experts,
+                "family": run.family,
                 "has_lora": run.config.slots > 0,
                 "caveat": run.caveat,
-                "null_tpot_pct": 100 * (_weights_read_ms(run) / run.measured.tpot_ms - 1),
+                "null_tpot_pct": 100 * (_null_tpot_ms(run) / run.measured.tpot_ms - 1),
                 "longest_tokens": run.traffic[0].longest_request_tokens,
                 **{f"measured_{name}": value for name, value in run.measured._asdict().items()},
                 **simulated._asdict(),
@@ -95,8 +95,9 @@ def verdict_counts(verdicts: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([by_site, counts.sum().to_frame("all").T])
 
 
-def _weights_read_ms(run: PublicRun) -> float:
-    return float(memory_ms(run.server.gpu, weight_bytes(run.server)))
+def _null_tpot_ms(run: PublicRun) -> float:
+    """The time to read the weights. Against a baseline, the null is that nothing changes."""
+    return 1.0 if run.baseline else float(memory_ms(run.server.gpu, weight_bytes(run.server)))
 
 
 def _has_headroom(run: PublicRun, profile: Profile) -> bool:

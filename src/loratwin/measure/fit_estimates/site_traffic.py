@@ -28,12 +28,16 @@ def described(row: Any) -> tuple[Replay, int]:
     if row.lora_popularity == "75% to one":
         adapter = np.where(turn % 4, 0, 1 + turn // 4 % (adapters - 1))
     arrival_s = turn / row.load if row.load_kind == "rate" else np.zeros(count)
-    if row.arrivals == "poisson":
+    if row.arrivals in ("poisson", "stretched"):
         arrival_s = generator.exponential(1 / row.load, count).cumsum()
+    if row.arrivals == "stretched":  # `vllm bench serve` makes its gaps add up to the mean rate
+        arrival_s *= count / row.load / arrival_s[-1]
     prefix_id, shared_tokens, cached = turn, prompts, int(row.cached_requests or 0)
     if row.distinct_prompts and row.source == "blis-training":  # it repeats its prompts
         prefix_id = generator.integers(int(row.distinct_prompts), size=count)
-    elif row.warmup_requests:  # they leave the one shared prefix in the cache
+    elif (
+        row.warmup_requests and row.shared_prefix_tokens is not None
+    ):  # they leave the one shared prefix in the cache
         prefix_id, cached = 0 * turn, 1
         shared_tokens = np.full(count, int(row.shared_prefix_tokens))
     rows, is_warm_up = np.append(turn[:cached], turn), np.arange(cached + count) < cached
@@ -73,8 +77,9 @@ def _lengths(row: Any, count: int, generator: np.random.Generator) -> tuple[NDAr
         pool = Lengths.sharegpt(ShareGptShape(mean_prompt_tokens=prompt, mean_output_tokens=output))
         chosen = generator.choice(len(pool.prompt_tokens), count, count > len(pool.prompt_tokens))
         return pool.prompt_tokens[chosen], pool.output_tokens[chosen]
-    # AccelMark's answers are uneven, which keeps its clients from moving in step.
-    spread = np.linspace(0.5, 1.5, count) if row.source == "accelmark" else np.ones(count)
+    # These sources' answers are uneven, which keeps their clients from moving in step.
+    is_uneven = row.source in ("accelmark", "mlenergy", "a100-eagle3")
+    spread = np.linspace(0.5, 1.5, count) if is_uneven else np.ones(count)
     return np.full(count, round(prompt)), np.round(output * spread)[generator.permutation(count)]
 
 

@@ -24,7 +24,7 @@ from loratwin.core.twin import ServerConfig
 from loratwin.core.twin.routers import Router, Scorers, Weights
 from loratwin.core.workload import Lengths, Replay, Scenario
 from loratwin.measure import Measurements
-from loratwin.measure.fit_estimates import site_traffic
+from loratwin.measure.fit_estimates import families, site_traffic
 from loratwin.measure.fit_estimates.public_runs import FIT, TEST, Figures, PublicRun
 
 # Each site's name in tables, and whose runs they are.
@@ -46,6 +46,9 @@ SITES = {
     "a10g-small": ("A10G, small models", "Manas Pathak (mapathak-commits/inference-wall)"),
     "a10g-8b": ("A10G, 3 to 8B", "Varad More (varad-more/inference-engine-benchmark-system)"),
     "rtx4090-gptq": ("RTX 4090, GPTQ", "lifenyan/inference-lab"),
+    "a100-eagle3": ("A100, EAGLE-3", "manojarulmurugan/SpecDecoding-Study-vLLM-SGLang"),
+    "cloudrift": ("CloudRift", "cloudrift-ai/deplodock"),
+    "mlenergy": ("ML.ENERGY", "ml-energy/leaderboard"),
     "llm-d": ("llm-d's routers", "llm-d/llm-d-kv-cache"),
     "nvidia": ("NVIDIA", "NVIDIA's aisimulate wheel"),
 }
@@ -76,7 +79,10 @@ def read_public_runs(folder: Path, paper: Iterable[Measurements] = ()) -> list[P
 
 def read_rows(folder: Path, *names: str) -> list[Any]:
     """The rows of some tables as named tuples, with None for an empty cell."""
-    rows = pd.concat([_table(folder, name) for name in names]).astype(object)
+    tables = (_table(folder, name) for name in names)
+    rows = pd.concat(families.completed(t) if "baseline_run" in t else t for t in tables).astype(
+        object
+    )
     return list(rows.where(rows.notna(), None).itertuples())
 
 
@@ -106,8 +112,13 @@ def _server(folder: Path, gpu: str, shape: str, options: Options) -> Server:
     return Server(known_gpus()[gpu], files._replace(name=shape), options)
 
 
-def _listed_runs(folder: Path) -> Iterator[PublicRun]:
-    rows = filter(_can_be_replayed, read_rows(folder, "runs.csv", "reported.csv", "sites.csv"))
+def _listed_runs(folder: Path) -> list[PublicRun]:
+    tables = ("runs.csv", "reported.csv", "sites.csv", "families.csv")
+    rows = list(filter(_can_be_replayed, read_rows(folder, *tables)))
+    return families.as_gains(list(_runs_of(folder, rows)), rows)
+
+
+def _runs_of(folder: Path, rows: list[Any]) -> Iterator[PublicRun]:
     logged = _table(folder, "llmservingsim_requests.csv")
     chats = _table(folder, "a100_chat_requests.csv").sort_values("due_s", kind="stable")
     for row in rows:
@@ -124,7 +135,7 @@ def _listed_runs(folder: Path) -> Iterator[PublicRun]:
         else:
             replay, more["warm_up_requests"] = site_traffic.described(row)
             traffic = [replay]
-        options = _options(row, max(each.longest_request_tokens for each in traffic))
+        options = _options(folder, row, max(each.longest_request_tokens for each in traffic))
         config = ServerConfig(
             int(row.max_loras or 0),
             max_rank=int(row.max_lora_rank or 8),
@@ -137,6 +148,8 @@ def _listed_runs(folder: Path) -> Iterator[PublicRun]:
 
 
 def _is_test(row: Any) -> bool:
+    if row.is_test is not None:
+        return bool(row.is_test)
     return (
         (row.source, row.gpu) in (("inferencex", "h200-sxm"), ("gpustack", "a100-sxm-80gb"))
         or row.source == "llmservingsim"
@@ -190,7 +203,7 @@ def _measured(row: Any) -> dict[str, Any]:
     }
 
 
-def _options(row: Any, longest_tokens: int) -> Options:
+def _options(folder: Path, row: Any, longest_tokens: int) -> Options:
     is_in_process = _caveat(row) == "queues" and not row.vllm_version.startswith("0.7.")
     return Options(
         tensor_parallel=int(row.gpus_tp),
@@ -203,7 +216,20 @@ def _options(row: Any, longest_tokens: int) -> Options:
         gpu_memory_utilization=row.gpu_memory_utilization,
         async_scheduling=truth(row.async_scheduling),
         enforce_eager=bool(truth(row.enforce_eager)),
+        tokens_per_step=row.acceptance_length,
+        **noted_options(folder, row.shape, f"{row.note} speculative {row.speculative}"),
     )
+
+
+def noted_options(folder: Path, shape: str, note: str) -> dict[str, Any]:
+    """Those of a row's note. EAGLE-3's draft is named after the model, less its weight type."""
+    state = re.search(r"--mamba-ssm-cache-dtype (\w+)", note)
+    options = {"state_dtype": state and state[1], "language_model_only": "-model-only" in note}
+    if not (found := re.search(r"speculative (\w+) (\d+)", note)):
+        return options
+    draft = folder / "models" / f"eagle3-{shape.removesuffix('-awq')}.json"
+    source = draft if found[1] == "eagle3" else found[1]
+    return options | {"draft_model": source, "draft_tokens": int(found[2])}
 
 
 def _fleet_runs(folder: Path) -> Iterator[PublicRun]:
@@ -244,7 +270,8 @@ def _pairs(folder: Path) -> Iterator[PublicRun]:
     for site, (server, traffic, share) in pairs.items():
         config = ServerConfig(1, max_rank=int(traffic.ranks[0]), cold_start=False)
         measured = Figures(output_tok_s=share)
-        yield PublicRun(site, site, FIT, server, config, (traffic,), measured, is_ratio=True)
+        run = PublicRun(site, site, FIT, server, config, (traffic,), measured)
+        yield replace(run, baseline=run.without_adapters())
 
 
 def routed_runs(folder: Path) -> Iterator[PublicRun]:

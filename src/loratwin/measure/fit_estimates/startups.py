@@ -14,19 +14,19 @@ from loratwin.core.estimate.gpus import gpu_with_memory, known_gpus
 from loratwin.core.estimate.model_files import find_model
 from loratwin.core.estimate.profile import profile_of
 from loratwin.core.estimate.server import Options, Server
-from loratwin.measure.fit_estimates.sites import read_rows, truth, whole
+from loratwin.measure.fit_estimates.sites import noted_options, read_rows, truth, whole
 
 CLOSE_GIB = 0.5
 # Starts that failed for a cause that no sizing of the KV cache can see.
 _OTHER_CAUSES = "CUDA OOM after sizing|another process"
 # For a log that names no version, but whose note says that it is of the old engine.
 _LAST_V0 = "0.7.3"
-_TABLE = "startups.csv"
+_CLOSE_SHARE = 0.05
 
 
-def score_startups(folder: Path, constants: Constants) -> pd.DataFrame:
+def score_startups(folder: Path, constants: Constants, table: str = "startups.csv") -> pd.DataFrame:
     """A row for each start. One that is not `is_covered` has a model or flag that is refused."""
-    return pd.DataFrame(_scored(row, folder, constants) for row in read_rows(folder, _TABLE))
+    return pd.DataFrame(_scored(row, folder, constants) for row in read_rows(folder, table))
 
 
 def startup_summary(scores: pd.DataFrame) -> dict[str, int]:
@@ -45,11 +45,19 @@ def startup_summary(scores: pd.DataFrame) -> dict[str, int]:
     }
 
 
-def memory_error(scores: pd.DataFrame) -> str:
-    counts = startup_summary(scores)
+def close_family_starts(folder: Path, constants: Constants) -> tuple[int, int]:
+    """Of the starts of hybrids and of speculation that state their GPU, version and KV cache."""
+    shares = score_startups(folder, constants, "family_startups.csv").error_share.dropna()
+    return int((shares.abs() <= _CLOSE_SHARE).sum()), len(shares)
+
+
+def memory_error(folder: Path, constants: Constants) -> str:
+    counts = startup_summary(score_startups(folder, constants))
+    close, stated = close_family_starts(folder, constants)
     return (
         f"The KV cache is within {CLOSE_GIB} GiB in {counts['close']} of {counts['with_kv_size']} "
-        "real starts, from whose logs the working memory was read."
+        "real starts, from whose logs the working memory was read, and within "
+        f"{_CLOSE_SHARE:.0%} in {close} of {stated} starts for hybrids and speculation."
     )
 
 
@@ -58,6 +66,8 @@ def _scored(row: Any, folder: Path, constants: Constants) -> dict[str, Any]:
     try:
         if "--pipeline-parallel" in note:
             raise InputError("Pipeline parallelism is not covered.")
+        if not (row.gpu_memory_gib and (row.vllm_version or "tokens are rounded" not in note)):
+            raise InputError("The GPU or the version is not stated.")
         server = _server(row, folder)
     except InputError:
         return {"model": row.model, "is_covered": False}
@@ -71,6 +81,7 @@ def _scored(row: Any, folder: Path, constants: Constants) -> dict[str, Any]:
         "is_covered": True,
         "vllm_version": row.vllm_version,
         "error_gib": figures["kv_gib"] - (logged_gib or np.nan),
+        "error_share": figures["kv_gib"] / (logged_gib or np.nan) - 1,
         "started": None if row.starts is None else row.starts == "yes",
         "has_other_cause": bool(re.search(_OTHER_CAUSES, note)),
         "starts": figures["starts"],
@@ -93,6 +104,7 @@ def _server(row: Any, folder: Path) -> Server:
         gpu_memory_utilization=row.gpu_memory_utilization,
         enforce_eager=bool(truth(row.enforce_eager)),
         dtype=dtype[1] if dtype else None,
+        **noted_options(folder, row.model, str(row.note)),
     )
     files = find_model(folder / "models" / f"{row.model}.json")
     return Server(gpu_with_memory(row.gpu_memory_gib, a100), files, options)

@@ -10,9 +10,9 @@ import pandas as pd
 from loratwin.core.errors import InputError
 from loratwin.core.profile import EngineSettings, Testbed
 from loratwin.core.profile.engine import caches_prefixes
-from loratwin.core.profile.versions import scheduler_behaviour
+from loratwin.core.profile.versions import caches_prefixes_by_default, scheduler_behaviour
 from loratwin.core.storage.files import read_json, write_text
-from loratwin.measure.live.models import model_config, model_shape
+from loratwin.measure.live.models import has_state, model_config, model_json, model_shape
 from loratwin.measure.live.settings import ProfilingSettings
 from loratwin.measure.live.start_plan import effort_of, plan_starts
 from loratwin.measure.measurements import COLUMNS, OPTIONAL_COLUMNS, Measurements
@@ -94,7 +94,8 @@ def _testbed(
     # What the server said of itself overrules the defaults of its version.
     engine = scheduler_behaviour(engine["vllm_version"]) | engine
     # Measuring turns the cache off, but the user's own server will not.
-    engine["prefix_caching"] = caches_prefixes(settings.server_args)
+    by_default = caches_prefixes_by_default(engine["vllm_version"], has_state(settings.model))
+    engine["prefix_caching"] = caches_prefixes(settings.server_args, by_default)
     weights = "dummy" if settings.dummy_weights else "real"
     shape = model_shape(settings.model)
     return Testbed(
@@ -103,6 +104,7 @@ def _testbed(
         device=last["device"],
         device_memory_gib=last["device_memory_gib"],
         model=shape.model_copy(update={"dtype_bytes": last["server"]["dtype_bytes"]}),
+        model_json=model_json(settings.model),
         engine=EngineSettings(**engine),
         server_args=last["server_args"],
         request_lengths=effort_of(settings).lengths,

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from loratwin.core.errors import InputError
+from loratwin.core.estimate.config_keys import text_side
 from loratwin.core.progress import note
 from loratwin.core.storage.files import atomic_path
 from loratwin.measure.live.gpus import Gpu
@@ -98,10 +99,10 @@ def usual_model_len(settings: ProfilingSettings) -> int:
 def long_model_len(settings: ProfilingSettings, start: Start) -> int | None:
     """The longer limit of the one start that measures prefill attention, and None for the rest.
 
-    The first start has the most KV cache. A sliding window's capacity would change with the limit.
+    The first start has the most KV cache. Behind a sliding window, attention stops growing.
     """
-    config = model_config(settings.model)
-    has_window = config.get("sliding_window") and config.get("use_sliding_window", True)
+    config = text_side(model_config(settings.model))
+    has_window = config.get("sliding_window") and config["use_sliding_window"]
     if start != plan_starts(settings)[0] or has_window or settings.sets_max_model_len:
         return None
     limit = _within_positions(settings, effort_of(settings).long_context_tokens)
@@ -109,7 +110,7 @@ def long_model_len(settings: ProfilingSettings, start: Start) -> int | None:
 
 
 def _within_positions(settings: ProfilingSettings, limit: int) -> int:
-    config = model_config(settings.model)
+    config = text_side(model_config(settings.model))
     return min(limit, config.get("max_position_embeddings") or config.get("n_positions") or limit)
 
 

@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from loratwin.core.errors import InputError
+from loratwin.core.estimate.architecture import Architecture
 from loratwin.core.estimate.built_in import BUILT_IN
+from loratwin.core.estimate.config_keys import text_side
 from loratwin.core.estimate.gpu_memory import GIB
 from loratwin.core.estimate.model_files import find_model_here
+from loratwin.core.estimate.read_config import read_architecture
 from loratwin.core.profile import ModelShape
-from loratwin.core.profile.shapes import has_experts, shape_of, weight_bytes
+from loratwin.core.profile.shapes import decoder_shape
 from loratwin.measure.live.settings import ProfilingSettings
 
 # Small enough for one CPU core to take a step in about the time that a GPU takes for 7B.
@@ -38,7 +41,7 @@ def model_config(model: str) -> dict[str, Any]:
         return files.config
     raise InputError(
         f"Unknown model {model!r}. Give a config.json, its folder, or one of: micro, "
-        f"{', '.join(name for name, (_, its) in BUILT_IN.items() if not has_experts(its))}."
+        f"{', '.join(BUILT_IN)}."
     )
 
 
@@ -51,34 +54,47 @@ def model_folder(model: str) -> Path | None:
 
 
 def model_shape(model: str) -> ModelShape:
-    folder = model_folder(model)
-    name = folder.name if folder else model if "/" in model else model.lower()
-    return shape_of(model_config(model), name)
+    """It refuses a model that the estimate does not understand."""
+    return decoder_shape(text_side(model_config(model)), _architecture(model).shape.name)
+
+
+def model_json(model: str) -> dict[str, Any] | None:
+    """What a testbed keeps of a model whose shape does not tell all its layers."""
+    own = _architecture(model)
+    plain = Architecture.dense(own.shape)
+    is_plain = (own.attention, own.mlps, own.states) == (plain.attention, plain.mlps, ())
+    return None if is_plain else model_config(model)
+
+
+def has_state(model: str) -> bool:
+    return bool(_architecture(model).states)
 
 
 def weights_gib(settings: ProfilingSettings) -> float:
     """Without quantisation, and over all GPUs."""
-    shape = model_shape(settings.model).model_copy(update={"dtype_bytes": _dtype_bytes(settings)})
-    return weight_bytes(shape, _is_gated(settings)) / GIB
+    model = _architecture(settings.model)
+    weights = sum(each.layers * each.experts * each.weights for each in model.linears())
+    weights += model.vocabulary_tables * model.shape.vocab_size * model.shape.hidden_size
+    return (weights + model.tower_weights) * _dtype_bytes(settings) / GIB
 
 
 def adapter_tensor_bytes(settings: ProfilingSettings, rank: int) -> list[int]:
-    """The A and B matrices of every linear layer."""
-    shape = model_shape(settings.model)
-    queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    mlp = [shape.intermediate_size] * (3 if _is_gated(settings) else 2)
-    # One side of each linear layer is the hidden size, and these are the other sides.
-    sides = [queries, keys, keys, queries, *mlp]
-    widths = sides + [shape.hidden_size] * len(sides)
-    return [width * rank * _dtype_bytes(settings) for width in widths] * shape.layers
+    """The A and B matrices of every linear layer but the experts."""
+    return [
+        width * rank * _dtype_bytes(settings)
+        for linear in _architecture(settings.model).linears()
+        for output in linear.outputs * linear.layers * (linear.experts == 1)
+        for width in (linear.inputs, output)
+    ]
+
+
+def _architecture(model: str) -> Architecture:
+    folder = model_folder(model)
+    name = folder.name if folder else model if "/" in model else model.lower()
+    return read_architecture(model_config(model), name)
 
 
 def _dtype_bytes(settings: ProfilingSettings) -> int:
     """On a GPU, vLLM serves even a float32 model in 16 bits unless told otherwise."""
     dtype = settings.flags.get("--dtype", "float32" if settings.device == "cpu" else "auto")
     return 4 if dtype in ("float", "float32") else 2
-
-
-def _is_gated(settings: ProfilingSettings) -> bool:
-    config = model_config(settings.model)
-    return config.get("hidden_act") == "silu" or str(config.get("model_type")).startswith("gemma")

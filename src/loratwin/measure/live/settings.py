@@ -54,6 +54,10 @@ class ProfilingSettings(Frozen):
                 len(flag) > 3 and any(own.startswith(flag) for own in _OWN_FLAGS)
             ):
                 raise ValueError(f"profiling sets {flag} itself, so leave it out")
+            if (flag.startswith("--spec") and not flag.startswith("--speci")) or flag == "-sc":
+                raise ValueError(
+                    "made-up weights accept no drafts, so profile a server that speculates by --url"
+                )
         gpu_count(words)
         return words
 

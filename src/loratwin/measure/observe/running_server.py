@@ -1,20 +1,18 @@
 """Probing a stock vLLM through its API, while its metrics show that nobody else is using it."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from prometheus_client.parser import text_string_to_metric_families
-from prometheus_client.samples import Sample
 
 from loratwin.core.errors import InputError
 from loratwin.core.estimate.serve_line import LoraFlags
 from loratwin.core.estimate.server import DEFAULT_MAX_RANK
 from loratwin.core.profile import Profile
 from loratwin.core.profile.observed_cache import FIXED_CACHE_FLAGS, with_kv_tokens
+from loratwin.core.profile.speculation import require_same_speculation
 from loratwin.core.progress import note, ticking
 from loratwin.core.twin import ServerConfig
 from loratwin.core.units import format_duration
@@ -24,6 +22,7 @@ from loratwin.measure.live.endpoint import Endpoint
 from loratwin.measure.live.vllm_process import ServerFault
 from loratwin.measure.measurements import Measurements
 from loratwin.measure.observation import Timings
+from loratwin.measure.observe.metrics import GENERATED, Metrics
 from loratwin.measure.observe.probes import (
     LONGEST_PROMPT_TOKENS,
     MOST_CLIENTS,
@@ -31,7 +30,6 @@ from loratwin.measure.observe.probes import (
     adapters_to_use,
 )
 
-_TOKENS = "vllm:generation_tokens_total"
 _STARTS = ("process_start_time_seconds", "vllm:generation_tokens_created")
 # Twelve looks all reach the same one of two replicas once in 2,000 times.
 _LOOKS, _LOOK_EVERY_S = 12, 0.15
@@ -40,18 +38,6 @@ _SLACK_SHARE, _SLACK_TOKENS = 0.05, 200
 DEFAULT_DURATION_S, SHORTEST_S, LONGEST_S = 480, 20, 600
 _SILENCE_S = 120
 _WARM_UP_CLIENTS = 4
-
-
-class Metrics(NamedTuple):
-    samples: dict[str, list[Sample]]
-
-    def total(self, *names: str) -> float:
-        return sum(sample.value for name in names for sample in self.samples.get(name, ()))
-
-    def labels(self, name: str) -> dict[str, str]:
-        """Those that have a value, in the newest sample."""
-        newest = max(self.samples.get(name, ()), key=lambda sample: sample.value, default=None)
-        return {k: v for k, v in newest.labels.items() if v not in ("", "None")} if newest else {}
 
 
 class RunningServer:
@@ -64,7 +50,7 @@ class RunningServer:
         self._first = self._last = self.metrics()
         self._cache, self.has_other_traffic = self._first.labels("vllm:cache_config_info"), False
         self._own_tokens = 0
-        if len(self._first.samples[_TOKENS]) > 1:
+        if len(self._first.samples[GENERATED]) > 1:
             raise self._several("its metrics are of several engines")
         for _ in range(_LOOKS):
             time.sleep(_LOOK_EVERY_S)
@@ -74,17 +60,29 @@ class RunningServer:
             self._found_other_traffic()
 
     def metrics(self) -> Metrics:
-        samples = defaultdict(list)
         text = self.endpoint.text("/metrics")
         try:
-            for family in text_string_to_metric_families(text):
-                for sample in family.samples:
-                    samples[sample.name].append(sample)
-        except (ValueError, IndexError):
-            raise self.endpoint.not_vllm("/metrics is not in Prometheus' format") from None
-        if _TOKENS not in samples:
-            raise self.endpoint.not_vllm(f"/metrics has no {_TOKENS}, as with --disable-log-stats")
-        return Metrics(dict(samples))
+            return Metrics.of(text)
+        except ValueError as reason:
+            raise self.endpoint.not_vllm(str(reason)) from None
+
+    def own_tokens_per_step(self, estimate: Profile) -> float | None:
+        """As it was given, or else on the traffic that the server had before the probes."""
+        drafts, url = self._first.drafts, self.endpoint.url
+        require_same_speculation(estimate.speculation, drafts is not None, url)
+        if not (drafts and estimate.speculation):
+            return None
+        if gain := estimate.speculation.tokens_per_step or drafts.gain:
+            return min(gain, 1 + estimate.draft_tokens)
+        raise InputError(
+            f"{url} has served too little to tell how many of your traffic's drafts it accepts, "
+            "and made-up prompts would mislead. Send it some first, or give --tokens-per-step."
+        )
+
+    @property
+    def probes_tokens_per_step(self) -> float | None:
+        first, last = self._first.drafts, self._last.drafts
+        return last.since(first).gain or 1.0 if first and last else None
 
     def account_for(self, own_tokens: int) -> None:
         """Refuse unless the server generated what the probes got, and little else."""
@@ -115,25 +113,22 @@ class RunningServer:
         return {name: value for name, value in seen.items() if value not in (None, "auto")}
 
     def kv_tokens(self, estimate: Profile) -> int | None:
-        """With sliding windows, a block holds only some layers, so blocks do not tell."""
-        blocks, stated = (
-            _count(self._cache.get(n)) for n in ("num_gpu_blocks", "kv_cache_size_tokens")
-        )
-        return (
-            stated
-            if estimate.memory.window or not blocks
-            else blocks * estimate.engine.block_tokens
-        )
+        blocks = _count(self._cache.get("num_gpu_blocks"))
+        return blocks and round(blocks * estimate.tokens_per_block)
 
     def with_own_cache(self, estimate: Profile) -> Profile:
+        """A hybrid's block grows to hold its state, and the metrics may not show that."""
         block_tokens = _count(self._cache.get("block_size")) or estimate.engine.block_tokens
-        if block_tokens & (block_tokens - 1):
+        is_hybrid = estimate.memory.has_state
+        if is_hybrid and 2 * block_tokens <= estimate.engine.block_tokens:
+            block_tokens = estimate.engine.block_tokens
+        if block_tokens & (block_tokens - 1) and not is_hybrid:
             raise InputError(
-                f"{self.endpoint.url} has KV blocks of {block_tokens} tokens, as hybrid models do. "
-                "The twin takes only powers of two."
+                f"{self.endpoint.url} has KV blocks of {block_tokens} tokens, as hybrids do, and "
+                f"{estimate.model.name} is none. Correct --model."
             )
         sizes = {flag: self._cache.get(flag[2:].replace("-", "_")) for flag in FIXED_CACHE_FLAGS}
-        if block_tokens != estimate.engine.block_tokens:
+        if block_tokens != estimate.engine.block_tokens and not is_hybrid:
             sizes["--block-size"] = str(block_tokens)
         words = (word for flag, size in sizes.items() if _count(size) for word in (flag, size))
         changed = estimate.model_copy(update={"server_args": (*estimate.server_args, *words)})
@@ -145,11 +140,11 @@ class RunningServer:
     def _look_again(self) -> None:
         before, self._last = self._last, self.metrics()
         is_other = any(self._last.total(name) != before.total(name) for name in _STARTS)
-        if is_other or self._last.total(_TOKENS) < before.total(_TOKENS):
+        if is_other or self._last.total(GENERATED) < before.total(GENERATED):
             raise self._several("its metrics come from several processes, or it restarted")
 
     def _tokens_since_first(self) -> float:
-        return self._last.total(_TOKENS) - self._first.total(_TOKENS)
+        return self._last.total(GENERATED) - self._first.total(GENERATED)
 
     def _several(self, reason: str) -> InputError:
         return InputError(
@@ -201,6 +196,8 @@ def observe_server(
         raise InputError(f"{server.endpoint.url} finished no probe in time. Raise --duration.")
     if server.has_other_traffic:
         note("Warning: the server had other traffic, so the profile makes it look slower.")
+    if gain := server.probes_tokens_per_step:
+        estimate = estimate.with_tokens_per_step(min(gain, 1 + estimate.draft_tokens))
     origin = "An estimate that loratwin corrected by probing a running server."
     return Measurements.of_observations(estimate, observations, name, origin)
 

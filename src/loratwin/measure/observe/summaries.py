@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, ValidationError, model_validator
 
 from loratwin.core.errors import InputError
+from loratwin.core.profile.speculation import Drafts
 from loratwin.core.storage.files import first_problem, read_bytes
 from loratwin.core.tables.records import json_values
 from loratwin.core.twin import ServerConfig
@@ -55,6 +56,7 @@ class Summary(BaseModel):
     mean_tpot_ms: _Figure = math.nan
     input_lens: list[_Tokens] = Field(default_factory=list)
     output_lens: list[_Tokens] = Field(default_factory=list)
+    spec_decode_accepted_tokens: int | None = Field(default=None, ge=0)
 
     @model_validator(mode="after")
     def _can_be_replayed(self) -> "Summary":
@@ -65,6 +67,15 @@ class Summary(BaseModel):
         if max(self.completed, len(self.input_lens)) >= self.request_rate * MAX_DURATION_S:
             raise ValueError("request_rate is too low for so many requests")
         return self
+
+    @property
+    def drafts(self) -> Drafts | None:
+        accepted = self.spec_decode_accepted_tokens
+        return (
+            None
+            if accepted is None
+            else Drafts(self.total_output_tokens - self.completed, accepted)
+        )
 
     def observation(
         self, name: str, config: ServerConfig, adapters: int, shared_prefix: int = 0
@@ -82,7 +93,7 @@ class Summary(BaseModel):
         if not arrival_s.any():  # at a set rate, it says more of the client
             figures[THROUGHPUT] = self.output_throughput
         config = just_long_enough(config, traffic)
-        return Observation(name, "fit", traffic, config, known(figures))
+        return Observation(name, "fit", traffic, config, known(figures), drafts=self.drafts)
 
     def _arrivals(self, count: int, generator: np.random.Generator) -> NDArray:
         shape = min(self.burstiness, 1e6)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from loratwin.core.estimate.built_in import BUILT_IN
 from loratwin.core.profile import EngineSettings, Testbed
-from loratwin.core.profile.shapes import shape_of
+from loratwin.core.profile.shapes import decoder_shape
 
 REPOSITORY_URL = "https://github.com/FerranAgulloLopez/GPULLMAdapterOptimization"
 COMMIT = "bae36e2dad9615d851ff32d10a96633d21615647"
@@ -40,7 +40,7 @@ def _testbed(name: str, model: str) -> Testbed:
         origin=ORIGIN,
         device="NVIDIA H100 64 GB",
         device_memory_gib=63.43,
-        model=shape_of(config, hub_id),
+        model=decoder_shape(config, hub_id),
         engine=EngineSettings(
             vllm_version="0.8.5",
             block_tokens=BLOCK_TOKENS,

@@ -40,6 +40,13 @@ _VERDICTS = {
     "withheld": "Withheld",
     "withheld_as_estimated": "Withheld without the margin",
 }
+_FAMILIES = {
+    "dense": "",
+    "experts": ", experts",
+    "hybrid": ", hybrids",
+    "latent": ", latent attention",
+    "speculation": ", gain from speculation",
+}
 _SHOWN_PCT = 60
 
 
@@ -75,10 +82,11 @@ def write_estimates(
     runs: list[PublicRun], runs_folder: Path, constants: Constants, folder: Path
 ) -> None:
     scores = score_runs([run for run in runs if not run.caveat], constants.without)
-    starts = score_startups(runs_folder, constants)
-    print("Server starts:", startup_summary(starts))
+    print("Server starts:", startup_summary(score_startups(runs_folder, constants)))
     write_site_errors(
-        constants.model_copy(update={"memory_error": memory_error(starts)}), folder, scores
+        constants.model_copy(update={"memory_error": memory_error(runs_folder, constants)}),
+        folder,
+        scores,
     )
     counts = verdict_counts(score_verdicts(runs, constants)).rename(index=_NAMES)
     caption = f"Verdicts on open-loop runs, at the default target. {_LEFT_OUT}"
@@ -97,7 +105,7 @@ def write_estimates(
 
 def _row_names(table: pd.DataFrame) -> pd.Series:
     is_mixed = table.groupby("site").has_lora.transform("nunique") > 1
-    kinds = table.has_experts.map({True: ", experts", False: ""})
+    kinds = table.family.map(_FAMILIES)
     return table.site.map(_NAMES) + kinds.mask(is_mixed & ~table.has_lora, ", LoRA off")
 
 
@@ -107,7 +115,7 @@ def _mean_errors(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def _figure(scores: pd.DataFrame | None, table: pd.DataFrame) -> Figure:
-    figure, axes = new_figure(1, 3, 5.2, sharey=True)
+    figure, axes = new_figure(1, 3, 6.6, sharey=True)
     rows = table.assign(row=range(len(table)))
     runs, dots = rows, dict[str, Any](s=30, linewidths=0)
     if scores is not None:

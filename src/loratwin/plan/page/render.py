@@ -11,7 +11,6 @@ from loratwin.plan.deploy import serve_words
 from loratwin.plan.document import MOST_CURVES
 from loratwin.plan.page import charts
 from loratwin.plan.stored import Check, GpuPlan, Plan
-from loratwin.plan.warnings import NOT_MODELLED
 
 
 def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
@@ -27,7 +26,6 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
         plan=plan,
         wording=wording,
         profile=profile,
-        not_modelled=NOT_MODELLED,
         traffic=describe_traffic(log),
         basis=wording.basis(plan, log),
         is_check=isinstance(plan, Check),

@@ -5,6 +5,7 @@ import math
 from pydantic import Field
 
 from loratwin.core.compiled import inlined
+from loratwin.core.errors import InputError
 from loratwin.core.profile import Profile
 from loratwin.core.twin import kv_cache, waiting_queue
 from loratwin.core.twin.mechanisms.base import Mechanism
@@ -27,6 +28,11 @@ class Feedback(Mechanism):
     quantum_s: float = Field(default=2.0, gt=0)
 
     def configure(self, replica: Replica, profile: Profile, traffic: Traffic) -> None:
+        if replica.limits["groups"]:
+            raise InputError(
+                "The mechanism feedback cannot preempt in a model with windows or recurrent state, "
+                "nor with speculation. Leave it out."
+            )
         replica.options["quantum_s"] = self.quantum_s
         replica.options["reorders"] = True
 

@@ -26,7 +26,7 @@ class Offload(Mechanism):
         transfer_ms = 8 * token_values * model.dtype_bytes / (self.link_gbit_s * 1e6)
         return profile.with_changes(
             memory={
-                "kv_tokens_without_slots": self.remote_gib * 2**30 / model.kv_bytes_per_token,
+                "kv_tokens_without_slots": self.remote_gib * 2**30 / profile.kv_bytes_per_token,
                 "kv_tokens_per_slot": 0,
                 "kv_tokens_per_slot_rank": 0,
                 "kv_tokens_for_lora": 0,

@@ -6,6 +6,7 @@ from loratwin.core.compiled import inlined
 from loratwin.core.errors import InputError
 from loratwin.core.profile import Profile
 from loratwin.core.twin import idle_adapters, kv_cache
+from loratwin.core.twin.grouped.setup import longest_request
 from loratwin.core.twin.mechanisms.base import Mechanism
 from loratwin.core.twin.state import Replica
 from loratwin.core.workload import Traffic
@@ -31,10 +32,11 @@ class Pool(Mechanism):
     def configure(self, replica: Replica, profile: Profile, traffic: Traffic) -> None:
         if not self.enabled:
             return
-        memory, block_tokens = profile.memory, profile.engine.block_tokens
+        memory, block_tokens = profile.memory, profile.tokens_per_block
         tokens = memory.kv_tokens_per_slot + traffic.ranks * memory.kv_tokens_per_slot_rank
         blocks = np.ceil(tokens / block_tokens)
-        room_tokens = (replica.limits["blocks"] - blocks.max(initial=0)) * block_tokens + 1
+        left = int(replica.limits["blocks"] - blocks.max(initial=0))
+        room_tokens = longest_request(profile, left, replica.limits["prefix_caching"])
         if traffic.longest_request_tokens > room_tokens:
             raise InputError(
                 f"A request of {traffic.longest_request_tokens:,} tokens can never fit in the pool "

@@ -30,7 +30,7 @@ class StepLog(Scheduler):
         self._last_adapters: set[int] = set()
         self._busy_since_s: float | None = None
         self._preemptions = 0
-        self._log.write(json.dumps(_description(vllm_config)) + "\n")
+        self._log.write(json.dumps(_description(vllm_config, self.kv_cache_config)) + "\n")
 
     def schedule(self, *args: Any, **kwargs: Any) -> Any:
         running_before = list(self.running)
@@ -97,13 +97,18 @@ class StepLog(Scheduler):
         return skipped
 
 
-def _description(config: Any) -> dict[str, Any]:
+def _description(config: Any, kv_cache: Any) -> dict[str, Any]:
     scheduler, cache, model = config.scheduler_config, config.cache_config, config.model_config
     graph_sizes = None if model.enforce_eager else config.compilation_config.cudagraph_capture_sizes
-    # With sliding-window layers, a block holds only some of a token's layers.
-    kv_tokens = getattr(cache, "kv_cache_size_tokens", None)
+    # A block holds only one group of a token's layers. A state's block has no length of its own.
+    sizes = [
+        getattr(group, "kv_cache_spec", group).block_size for group in kv_cache.kv_cache_groups
+    ]
+    blocks_a_token = sum(
+        1 / (size if size < model.max_model_len else cache.block_size) for size in sizes
+    )
     return {
-        "kv_tokens": kv_tokens or cache.num_gpu_blocks * cache.block_size,
+        "kv_tokens": round(cache.num_gpu_blocks / blocks_a_token),
         "dtype_bytes": model.dtype.itemsize,
         "engine": {
             "vllm_version": vllm.__version__.partition("+")[0],
