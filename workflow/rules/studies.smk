@@ -5,6 +5,7 @@ SHIPPED_STUDIES = ["general", "placement", "atlas", "heuristics", "headroom", "m
     for name in (
         *("criterion", "fidelity", "analytic", "eviction", "pool", "scheduling"),
         *("online", "compression", "offload", "calibration", "lengths", "prefix", "routing"),
+        "families",
     )
 ]
 STUDIES = list(dict.fromkeys([*SHIPPED_STUDIES, *OWN_STUDIES]))

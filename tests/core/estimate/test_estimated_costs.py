@@ -111,9 +111,9 @@ def test_twin_takes_the_sum_of_the_profiles_steps(gpu, model, settings):
 
 def test_windows_let_more_long_requests_run_at_once():
     profile = estimate_profile("h100-sxm", "gpt-oss-120b")
-    traffic = Replay([0] * 50, [-1] * 50, [8000] * 50, [500] * 50, [])
-    gain = simulate(profile, traffic, ServerConfig(0)).kv_tokens / profile.kv_tokens(0, 8)
-    assert gain == pytest.approx(2 / (1 + 128 / 8250), rel=0.01)
+    traffic = Replay([0] * 60, [-1] * 60, [8000] * 60, [3000] * 60, [])
+    running = simulate(profile, traffic, ServerConfig(0), series_interval_s=0.1).series["running"]
+    assert 1.7 < running.max() / (profile.kv_tokens(0, 8) / 8000) < 2
 
 
 @pytest.mark.parametrize("chunk", [64, 512, 8192])

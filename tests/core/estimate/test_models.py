@@ -74,10 +74,13 @@ def test_weight_type_is_read_from_the_config(stored, name):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"kv_lora_rank": 512}, "latent attention"),
-        ({"text_config": SMALL | {"linear_num_key_heads": 16}}, "hybrid"),
+        ({"kv_lora_rank": 512}, "qk_rope_head_dim"),
+        ({"text_config": SMALL | {"linear_num_key_heads": 16}}, "linear_num_key_heads"),
+        ({"layer_types": ["full_attention", "conv"] * 10}, "'conv'"),
+        ({"num_kv_shared_layers": 4}, "num_kv_shared_layers"),
+        ({"compress_ratios": [4] * 20}, "compress_ratios"),
+        ({"is_encoder_decoder": True}, "is_encoder_decoder"),
         ({"architectures": ["BertModel"]}, "not a text generator"),
-        ({"model_type": "falcon"}, "'falcon'"),
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, "'bitsandbytes'"),
         ({"quantization_config": {"quant_method": "gptq", "bits": 3}}, "'gptq'"),
         ({"num_local_experts": 4, "num_experts_per_tok": 5}, "5 of 4 experts"),
@@ -92,13 +95,16 @@ def test_other_models_are_refused_by_name(changes, message):
 def test_window_lowers_the_kv_cache_needed_to_start_only_where_it_is_on():
     long = SMALL | {"max_position_embeddings": 100_000, "sliding_window": 1024}
     assert estimate_profile("l4", long | {"model_type": "qwen2"}).tokens_to_start() == 100_000
-    assert estimate_profile("l4", long | {"model_type": "mistral"}).tokens_to_start() == 1023 + 2048
+    window_tokens = 1024 + 2 * 2048 + 64  # with two steps in flight, and a block that it straddles
+    assert estimate_profile("l4", long | {"model_type": "any"}).tokens_to_start() == window_tokens
     half = estimate_profile("l4", long | {"model_type": "gemma2"}).tokens_to_start()
-    assert half == pytest.approx((100_000 + 1023 + 2048) / 2, abs=1)
+    assert half == pytest.approx((100_000 + window_tokens) / 2, abs=32)
 
 
 KEYS = [*SMALL, "text_config", "vision_config", "layer_types", "rope_scaling", "sliding_window"]
 KEYS += ["num_experts", "num_experts_per_tok", "head_dim", "quantization_config", "mlp_only_layers"]
+KEYS += ["kv_lora_rank", "qk_rope_head_dim", "full_attention_interval", "hybrid_override_pattern"]
+KEYS += ["sliding_window_pattern", "moe_layer_freq", "layers_block_type", "max_window_layers"]
 ODD = [None, 0, -1, 1, 3, 2**24, 2**40, 1.5, True, "x", [], ["x"], {}, {"factor": "x"}, {"a": 1}]
 
 

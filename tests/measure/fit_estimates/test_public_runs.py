@@ -18,7 +18,11 @@ from loratwin.measure.fit_estimates.scores import (
     verdict_counts,
 )
 from loratwin.measure.fit_estimates.sites import read_public_runs
-from loratwin.measure.fit_estimates.startups import score_startups, startup_summary
+from loratwin.measure.fit_estimates.startups import (
+    close_family_starts,
+    score_startups,
+    startup_summary,
+)
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +74,23 @@ def test_site_with_adapters_is_within_a_tenth_when_left_out(left_out, site):
         each for each in site_errors(left_out) if (each.site, each.has_lora) == (site, True)
     )
     assert abs(errors.throughput_pct if errors.tpot_pct is None else errors.tpot_pct) <= 10
+
+
+def test_gain_from_speculation_meets_its_target(as_shipped):
+    errors_pct = as_shipped.query("split == 'test' and family == 'speculation'").tpot_pct
+    assert len(errors_pct) == 12 and errors_pct.abs().median() <= 12
+
+
+def test_latent_attention_meets_its_target_and_the_hybrid_on_a_b200_does_not(as_shipped):
+    """The aim is 15% over both. docs/estimates.md explains the miss."""
+    rows = as_shipped.query("split == 'test' and family in ('hybrid', 'latent')")
+    errors_pct = rows.tpot_pct.abs().groupby(rows.family).median()
+    assert len(rows) == 34 and errors_pct.latent <= 15 and errors_pct.hybrid <= 50
+
+
+def test_kv_cache_of_the_families_is_close(folder):
+    close, starts = close_family_starts(folder, shipped_constants())
+    assert starts == 16 and close >= 13
 
 
 def test_fleets_tail_is_within_a_factor_of_one_and_a_half_when_left_out(left_out):

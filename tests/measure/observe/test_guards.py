@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from loratwin import InputError, load_profile
+from loratwin import InputError, estimate_profile, load_profile
 from loratwin.measure.live.client import Call, Client
 from loratwin.measure.live.endpoint import Endpoint
 from loratwin.measure.live.vllm_process import ServerFault, free_port
@@ -115,6 +115,24 @@ def test_profile_has_what_the_server_tells_and_never_the_key(mock, tmp_path):
     assert profile.kv_tokens(64, 16) < 144_000
     assert "slot misses" in (tmp_path / "observations.csv").read_text()
     assert KEY not in out + err + "".join(path.read_text() for path in tmp_path.iterdir())
+
+
+def test_tokens_a_step_are_those_of_the_servers_own_traffic(mock):
+    def speculating(accepted):
+        counts = f"vllm:spec_decode_num_accepted_tokens_total {accepted}\n"
+        mock.pages["/metrics"] = METRICS.format(**vars(mock)) + counts
+        return RunningServer(Endpoint(mock.url), allows_traffic=False)
+
+    estimate = estimate_profile("h100-sxm", "llama-3.1-8b", draft_model="ngram", draft_tokens=3)
+    with pytest.raises(InputError, match="shows no speculative"):
+        RunningServer(Endpoint(mock.url), False).own_tokens_per_step(estimate)
+    with pytest.raises(InputError, match="Send it some first"):
+        speculating(0).own_tokens_per_step(estimate)
+    assert speculating(0).own_tokens_per_step(estimate.with_tokens_per_step(2)) == 2
+    mock.tokens = 9000
+    assert speculating(3000).own_tokens_per_step(estimate) == 1.5
+    with pytest.raises(InputError, match="--draft-model"):
+        speculating(3000).own_tokens_per_step(estimate.without_speculation())
 
 
 def test_plan_sends_no_request(mock, tmp_path):

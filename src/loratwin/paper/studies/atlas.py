@@ -19,7 +19,7 @@ from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.study import Context, Finding
 
 GPU_TYPES = ("l4", "rtx-4090", "l40s", "a100-sxm-80gb", "h100-sxm", "h200-sxm", "b200-sxm")
-MODELS = ("llama-3.2-3b", "llama-3.1-8b", "qwen3-14b", "qwen3-32b")
+MODELS = ("llama-3.2-3b", "llama-3.1-8b", "qwen3.5-9b", "qwen3-14b", "qwen3-32b")
 CRITERIA = {"Stable queue": study.STABLE, "Latency": study.SLO}
 _CURVES_OF = "llama-3.1-8b"
 _LIFT: dict[Any, int] = {"h100-sxm": -8, "b200-sxm": 4}  # in points, to part close labels
@@ -53,21 +53,22 @@ def run(context: Context) -> Finding:
         else:
             rows.append(names | {"adapters": 0})
     table, data = pd.DataFrame(rows), pd.DataFrame(curves)
-    figure, axes = new_figure(2, 2, 7, sharey="row", height_ratios=(3, 2))
+    figure, axes = new_figure(2, 2, 8, sharey="row", height_ratios=(2, 1))
     for top, bottom, criterion in zip(axes[:2], axes[2:], CRITERIA, strict=True):
         _draw_best(top, table[(table.criterion == criterion) & (table.adapters > 0)])
         _draw_curves(bottom, data[data.criterion == criterion])
     axes[0].set_title("A stable queue, with p99 TTFT ≤ 10 s")
     axes[1].set_title(study.SLO_WORDS)
     axes[2].set_ylabel("Most adapters")
-    plots.share_legend(figure, axes[:2])
+    plots.share_legend(figure, axes[:2], len(MODELS))
     provenance = (
         f"Simulated by the twin of estimated profiles, one GPU each, vLLM "
         f"{case.profile.engine.vllm_version}. ShareGPT's lengths, rank 16, and "
         f"{_SCENARIO.rates_text.replace(' ', ', ')} requests/s to the adapters in turn. "
         f"N* is the mean of {len(context.seeds)} seeds, at the G* of the first. "
         "Whiskers show N* if every step is slower or faster by the profile's mean error on the "
-        "real runs most like it. A model that leaves no room for slots on a GPU is left out."
+        "real runs most like it. A model that leaves no room for slots on a GPU is left out. "
+        "qwen3.5-9b is a hybrid."
     )
     return Finding(figure, data, table, provenance, _HEADINGS)
 
@@ -115,10 +116,12 @@ def _figures(
 def _draw_best(axis: Axes, table: pd.DataFrame) -> None:
     for number, model in enumerate(MODELS):
         rows = table[table.model == model]
-        place = rows.gpu_type.map(GPU_TYPES.index).astype(int) + 0.22 * (number - 1.5)
+        place = rows.gpu_type.map(GPU_TYPES.index).astype(int) + 0.18 * (number - 2)
         spans = rows.adapters - rows.adapters_if_slower, rows.adapters_if_faster - rows.adapters
         style: dict[str, Any] = {"color": PALETTE[number], "error_kw": {"linewidth": 0.8}}
-        bars = axis.barh(place, rows.adapters, 0.2, xerr=np.maximum(spans, 0), label=model, **style)
+        bars = axis.barh(
+            place, rows.adapters, 0.16, xerr=np.maximum(spans, 0), label=model, **style
+        )
         words = [f"{n:.0f} / {slots:.0f}" for n, slots in rows[["adapters", "slots"]].values]
         axis.bar_label(bars, words, size=6, padding=2)
     axis.margins(x=0.2)
