@@ -107,6 +107,14 @@ def seeded_hybrid_case(mode, seed):
     return _with_groups(mode, seed, groups, generator)
 
 
+def seeded_priority_case(mode, seed):
+    """Any of the others, on a server that schedules by priority."""
+    kinds = (seeded_case, seeded_caching_case, seeded_case, seeded_caching_case)
+    make_case = (*kinds, seeded_window_case, seeded_hybrid_case)[seed // 2 % 6]
+    priorities = np.random.default_rng([seed, 4]).integers(-1, 2, _ADAPTERS).tolist()
+    return make_case(mode, seed) | {"priorities": priorities}
+
+
 def _with_groups(mode, seed, groups, generator):
     case = (seeded_caching_case if seed % 2 else seeded_case)(mode, seed) | {"groups": groups}
     case["block_tokens"] += int(generator.choice([0, 2]))
@@ -116,9 +124,10 @@ def _with_groups(mode, seed, groups, generator):
 
 
 def cases_of(version):
-    """vLLM 0.8 keeps every layer's every block."""
+    """vLLM 0.8 keeps every layer's every block, and has no priorities."""
     dense = (seeded_case, seeded_caching_case)
-    return dense if version == "0.8.5" else (*dense, seeded_window_case, seeded_hybrid_case)
+    others = (seeded_window_case, seeded_hybrid_case, seeded_priority_case)
+    return dense if version == "0.8.5" else (*dense, *others)
 
 
 def _profile(case, **behaviour):
@@ -143,8 +152,11 @@ def twin_steps(case, **behaviour):
     """The twin is told only the version, unless `behaviour` overrides what follows from it."""
     profile = _profile(case, **behaviour)
     prefixes = {key: case[key] for key in ("block_hashes", "hash_tokens") if key in case}
-    traffic = replay(*case["requests"], ranks=(8,) * _ADAPTERS, **prefixes)
-    server = ServerConfig(case["slots"], prefix_caching=bool(prefixes))
+    priorities = case.get("priorities")
+    traffic = replay(*case["requests"], ranks=(8,) * _ADAPTERS, priorities=priorities, **prefixes)
+    server = ServerConfig(
+        case["slots"], prefix_caching=bool(prefixes), by_priority=bool(priorities)
+    )
     before, leaves_at, steps = {}, {}, []
     for step, (traced, now) in enumerate(traced_steps(profile, traffic, server)):
         tokens, hits = (sorted(map(list, by.items())) for by in (traced.tokens, traced.hit_tokens))

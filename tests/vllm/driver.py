@@ -51,6 +51,8 @@ def new_scheduler(case, model):
         "max_model_len": MAX_MODEL_LEN,
         "enable_chunked_prefill": True,
     }
+    if "priorities" in case:
+        limits["policy"] = "priority"
     if not IS_0_8:
         limits |= {"async_scheduling": case["async_scheduling"], "is_encoder_decoder": False}
     parts = {
@@ -142,7 +144,8 @@ def new_request(case, number, adapter, prompt_tokens, output_tokens):
         prompt_token_ids=(shared + [own_token(number)] * prompt_tokens)[:prompt_tokens],
         sampling_params=SamplingParams(max_tokens=output_tokens, ignore_eos=True),
         lora_request=LoRARequest(f"a{adapter}", adapter + 1, "unread") if adapter >= 0 else None,
-        arrival_time=0,
+        arrival_time=number,
+        **({"priority": [*case["priorities"], 0][adapter]} if "priorities" in case else {}),
         **dict.fromkeys(unused),
         **block_hasher(case),
     )

@@ -71,6 +71,10 @@ def _doubts(server: Server, errors: Sequence[SiteError]) -> list[str]:
         f"servers of over {_LARGEST_SERVER_GPUS} GPUs": server.gpus > _LARGEST_SERVER_GPUS,
         "images or sound, since only text is simulated": model.tower_weights > 0,
         f"vLLM {server.vllm_version}, which is too old to run this model": server.is_before_model,
+        "this estimate of a hybrid on a B200, whose only runs were twice as slow": bool(
+            model.states
+        )
+        and int(gpu.capability) == 10,
         "sparse attention": any(each.latent and each.latent.top_tokens for each in model.attention),
         "a draft that is a whole model": getattr(server.drafting, "method", "") == "draft_model",
         "32-bit weights": server.value_bytes == 4,

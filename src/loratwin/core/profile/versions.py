@@ -44,6 +44,16 @@ def defers_copies(version: str) -> bool:
     return release_or_newest(version) < (0, 36)
 
 
+def has_priorities(version: str) -> bool:
+    """Whether it is known to schedule by priority, and to take one from a request's header."""
+    return release_or_newest(version) >= (0, 32)
+
+
+def goes_on_after_own_preemption(version: str) -> bool:
+    """Whether a step still takes the requests after one that had to preempt itself."""
+    return _nearest_checked(version) != "0.32.0"
+
+
 def has_async_by_default(version: str, drafts_ngrams: bool = False) -> bool:
     return release_or_newest(version) >= ((0, 36) if drafts_ngrams else (0, 14))
 

@@ -78,8 +78,11 @@ def _run(
 def _send(fleet: Fleet, router: Routing, arrivals: Arrivals, viewed_s: float) -> None:
     """Submit the next request, and those after it for which the router's view will do."""
     clients, count, kind = fleet.clients[0], len(fleet.replicas), router.rule[0].kind
-    routing.refresh(router, fleet)
-    most = 1 if clients.concurrency or kind == routing.LEAST_LOADED else _SENT_AHEAD * count
+    routing.refresh(router, fleet, viewed_s)
+    is_alone = kind == routing.LEAST_LOADED or (
+        router.rule[0].has_shifts and kind != routing.SCORERS
+    )
+    most = 1 if clients.concurrency or is_alone else _SENT_AHEAD * count
     for _ in range(min(most, len(arrivals.arrival_s) - clients.cursor)):
         sent_s = _next_sent_s(fleet, arrivals)
         if kind == routing.SCORERS and routing.view_needed_at_s(router, sent_s) > viewed_s:

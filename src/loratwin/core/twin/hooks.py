@@ -29,6 +29,8 @@ def priority(replica: Replica, index: int) -> float:
     """Of a request that joins the waiting queue; the lowest goes first."""
     if not waiting_queue.has_priorities(replica):
         return 0.0
+    if replica.limits.by_priority:
+        return replica.adapter_options[replica.requests[index].adapter].priority
     if replica.options.admission_policy:
         return policy.of_request(replica, index)
     return float(feedback.level_of(replica, index, replica.requests[index].generated))

@@ -17,12 +17,16 @@ from loratwin.core.workload.requests import Arrivals
 ROUND_ROBIN, WEIGHTS, LEAST_LOADED, SCORERS = range(4)
 _WEIGHT_KEYS = ("queue", "kv_cache", "prefix", "lora", "residency")
 _SCORER_KEYS = (*_WEIGHT_KEYS, "waiting_limit", "kv_limit", "refresh_ms")
-RULE = np.dtype([("kind", "i8"), ("seed", "u8")] + [(key, "f8") for key in _SCORER_KEYS])
+# With `has_shifts`, some replicas serve only for a time.
+RULE = np.dtype(
+    [("kind", "i8"), ("seed", "u8"), ("has_shifts", "i8")] + [(key, "f8") for key in _SCORER_KEYS]
+)
 RULE_KEYS = RULE.names or ()
 # That a replica was sent a strand up to `tokens`, after `sent_tokens` of other prompts.
 SENT_STRAND = np.dtype([("key", "i8"), ("sent_tokens", "i8"), ("tokens", "i8")])
 # What the scorers know of a replica. `score` is for its queue and KV cache, and -inf if dropped.
-VIEW = np.dtype([("score", "f8"), ("total", "f8"), ("sent_tokens", "i8"), ("hit_tokens", "i8")])
+_COUNTS = ("sent_tokens", "hit_tokens", "sent_last", "is_off")
+VIEW = np.dtype([("score", "f8"), ("total", "f8"), *((key, "i8") for key in _COUNTS)])
 # LoRA affinity where the replica reports the adapter, and where there is room for it.
 _REPORTED, _HAS_ROOM = 1.0, 0.8
 # Residency where it is in a slot, is in CPU memory, can take a free slot, or can evict another.
@@ -49,19 +53,23 @@ def view_needed_at_s(routing: Routing, arrival_s: float) -> float:
 
 
 @inlined
-def refresh(routing: Routing, fleet: Fleet) -> None:
+def refresh(routing: Routing, fleet: Fleet, now_s: float) -> None:
     """Score each replica's queue and KV cache, as a gateway does after polling their metrics."""
     rule = routing.rule[0]
+    for number in range(len(fleet.replicas) * rule.has_shifts):
+        limits = fleet.replicas[number].limits
+        routing.views[number].is_off = not limits.serves_from_s <= now_s < limits.serves_until_s
     if rule.kind != SCORERS:
         return
     count, kept = len(fleet.replicas), 0
     for number in range(count):
-        is_kept = _passes_filter(rule, replica_of(fleet, number, False))
+        is_on = not routing.views[number].is_off
+        is_kept = is_on and _passes_filter(rule, replica_of(fleet, number, False))
         routing.views[number].score = 0.0 if is_kept else -math.inf
         kept += is_kept
     shortest, longest = 2**62, 0  # of the replicas that are kept
     for number in range(count):
-        if kept == 0:
+        if kept == 0 and not routing.views[number].is_off:
             routing.views[number].score = 0.0
         if routing.views[number].score == 0:
             waiting = replica_of(fleet, number, False).scheduler.waiting
@@ -87,17 +95,22 @@ def _free_kv_share(replica: Replica) -> float:
 @inlined
 def choose(routing: Routing, fleet: Fleet, arrivals: Arrivals, row: int) -> int:
     rule, count, sent = routing.rule[0], len(fleet.replicas), fleet.clients[0].sent
-    if rule.kind == ROUND_ROBIN:
+    if rule.kind == ROUND_ROBIN and not rule.has_shifts:
         return sent % count
     chance = (splitmix(rule.seed, sent) >> np.uint64(11)) * 2.0**-53
     adapter = arrivals.adapter[row] - BASE_MODEL
-    if rule.kind == WEIGHTS:
+    if rule.kind == WEIGHTS and not rule.has_shifts:
         summed = routing.summed_weights[adapter if len(routing.summed_weights) > 1 else 0]
         return _first_above(summed, chance * summed[count - 1])
-    if rule.kind == LEAST_LOADED:
+    if rule.kind != SCORERS:
         for number in range(count):
-            routing.views[number].total = -open_requests(replica_of(fleet, number, False))
-        return _best(routing.views, chance)
+            view = routing.views[number]
+            turn = -view.sent_last * (rule.kind == ROUND_ROBIN)
+            load = open_requests(replica_of(fleet, number, False)) * (rule.kind == LEAST_LOADED)
+            view.total = -math.inf if view.is_off else turn - load
+        chosen = _best(routing.views, chance)
+        routing.views[chosen].sent_last = sent + 1
+        return chosen
     has_prefix = rule.prefix and len(arrivals.strand) and arrivals.strand[row] != NONE
     per_hit_token = rule.prefix / arrivals.prompt_tokens[row]
     for number in range(count):

@@ -12,7 +12,11 @@ from loratwin.core.compiled import FEW, kernel
 from loratwin.core.errors import InputError
 from loratwin.core.profile import EngineSettings, Profile, slot_rank
 from loratwin.core.profile.costs import TokenCurve
-from loratwin.core.profile.versions import frees_unkeyed_blocks_first, reports_waiting_adapters
+from loratwin.core.profile.versions import (
+    frees_unkeyed_blocks_first,
+    has_priorities,
+    reports_waiting_adapters,
+)
 from loratwin.core.twin import idle_adapters, routing, state
 from loratwin.core.twin.executor import KNOWN_BATCHES
 from loratwin.core.twin.grouped.setup import (
@@ -62,6 +66,11 @@ class Deployed:
             )
         if server.slots:
             profile.require_lora()
+        if server.by_priority and not has_priorities(profile.engine.vllm_version):
+            raise InputError(
+                f"The twin has priorities from vLLM 0.32, and this is {profile.engine.vllm_version}"
+                ". Leave out the scheduling policy."
+            )
         max_rank, adjusted = slot_rank(server.max_rank or largest), profile
         for mechanism in server.mechanisms:
             adjusted = mechanism.adjust(adjusted, server.slots, max_rank)
@@ -90,7 +99,7 @@ class Deployed:
 
     @cached_property
     def is_grouped(self) -> bool:
-        return needs_groups(self.profile)
+        return needs_groups(self.profile) or self.server.by_priority
 
     def require_room_for(self, request_tokens: int) -> None:
         room_tokens = longest_request(self.profile, self.blocks, self.prefix_caching)
@@ -190,8 +199,9 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
     return fleet
 
 
-def new_routing(router: Router, weights: NDArray, traffic: Traffic) -> Routing:
+def new_routing(router: Router, weights: NDArray, traffic: Traffic, has_shifts: bool) -> Routing:
     count, rule, rows = weights.shape[1], router.rule(), 1
+    rule["has_shifts"] = has_shifts
     if rule["prefix"]:
         keys = len(traffic.strands) * (len(traffic.ranks) + 1)
         rows = _power_of_two_above(min(16 * keys, 2**22 // count, 2**14))
@@ -227,6 +237,9 @@ def _limits(deployed: Deployed, traffic: Traffic, is_routed: bool) -> tuple:
         "unkeyed_blocks_first": frees_unkeyed_blocks_first(engine.vllm_version),
         "reports_waiting_adapters": is_routed and reports_waiting_adapters(engine.vllm_version),
         "is_routed": is_routed,
+        "by_priority": deployed.server.by_priority,
+        "serves_from_s": deployed.server.serves_s[0],
+        "serves_until_s": deployed.server.serves_s[1],
     }
     return tuple([limits.get(name, 0) for name in state.LIMITS.names or ()])
 

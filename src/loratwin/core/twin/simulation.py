@@ -11,7 +11,7 @@ from loratwin.core.twin.mechanisms.eviction import Eviction
 from loratwin.core.twin.outcome import Outcome
 from loratwin.core.twin.routers import RoundRobin, Router
 from loratwin.core.twin.run import Run
-from loratwin.core.twin.server import ServerConfig
+from loratwin.core.twin.server import ALWAYS, ServerConfig
 from loratwin.core.twin.setup import NO_ROUTING, Deployed, new_fleet, new_routing
 from loratwin.core.workload import Lengths, Scenario, Traffic, Workload
 from loratwin.core.workload.prefixes import prefixes_from_hashes
@@ -135,7 +135,10 @@ def _start(deployed: list[Deployed], traffic: Traffic, router: Router, weights: 
         longest = [traffic.longest_request_tokens * (weight > 0) for weight in weights[0].tolist()]
     for each, tokens in zip(deployed, longest, strict=True):
         each.require_room_for(tokens)
-    routing = new_routing(router, weights, traffic) if len(deployed) > 1 else NO_ROUTING
+    always = [each.server.serves_s == ALWAYS for each in deployed]
+    if not all(always) and (len(weights) > 1 or np.ptp(weights) or not any(always)):
+        raise InputError("With serves_s, one replica must always serve, and weights must be equal.")
+    routing = new_routing(router, weights, traffic, not all(always)) if always[1:] else NO_ROUTING
     mechanisms = [mechanism for each in deployed for mechanism in each.server.mechanisms]
     return Run(new_fleet(deployed, traffic), routing, traffic, mechanisms)
 

@@ -26,10 +26,10 @@ def _record(**fields_by_type: str) -> np.dtype:
 LIMITS = _record(
     i8="""slots cpu_slots blocks block_shift cache_tokens batched_tokens sequences open_requests
     groups hit_unit_tokens draft_tokens lookahead_tokens""",
-    f8="end_s",
+    f8="end_s serves_from_s serves_until_s",
     b1="""async_scheduling reserve_whole_sequence finishing_holds_slot
     prefix_caching unkeyed_blocks_first reports_waiting_adapters is_routed
-    aligns_chunks keeps_more_checkpoints defers_copies""",
+    aligns_chunks keeps_more_checkpoints defers_copies by_priority goes_on_after_own_preemption""",
 )
 
 # What `step_time` takes, and the costs outside it.
@@ -65,7 +65,7 @@ STEP = _record(
     i8="""number last_completed decode_tokens prefill_tokens prefills_done preempted
     misses departures last_decodes calm_steps""",
     f8="""start_s end_s quiet_until_s load_s stall_s host_s gpu_idle_s skipped prefill_pairs
-    gained_tokens""",
+    gained_tokens checked_tokens""",
     b1="in_flight",
 )
 
@@ -136,10 +136,10 @@ ADAPTER = _record(
     f8="first_use_s ttft_sum_s max_ttft_s e2e_sum_s cpu_load_s disk_load_s",
     i8="finished_tokens idle_after_step",
 )
-# Beside each adapter, for mechanisms and for speculation.
+# Beside each adapter, for mechanisms, speculation and priorities.
 ADAPTER_OPTIONS = _record(
     i8="loaded_at_step spared_at_step first_arrival arrived_before pool_blocks rank",
-    f8="gain checked_tokens",
+    f8="gain checked_tokens priority",
     b1="is_refused",
 )
 
@@ -157,10 +157,11 @@ GROUP = _record(i8="kind block_tokens window_tokens hit_blocks most_blocks")
 
 # A running request. Its step in flight computes `in_flight` tokens and gives it `coming` ones. It
 # next gains or loses a block once it has computed `busy_at`. A speculating request carries over its
-# `credit`, the fraction of a token. `junction` is where its prompt leaves an earlier one.
+# `credit`, the fraction of a token. `junction` is where its prompt leaves an earlier one. Its
+# chunk in the latest step is `prefilled` or `decoded`.
 RUNNING = _record(
     f8="credit gain checked_tokens",
-    i4="computed left in_flight coming busy_at junction row",
+    i4="computed left in_flight coming busy_at junction row prefilled decoded",
     u4="request",
     b1="is_decoding",
 )

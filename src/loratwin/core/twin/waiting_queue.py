@@ -43,7 +43,9 @@ def push_front(replica: Replica, index: int, priority: float) -> None:
 def has_priorities(replica: Replica) -> bool:
     """If so, the lowest goes first, and equals in order of arrival."""
     options = replica.options
-    return replica.has_hooks and (options.quantum_s > 0 or options.admission_policy != 0)
+    return replica.has_hooks and (
+        replica.limits.by_priority or options.quantum_s > 0 or options.admission_policy != 0
+    )
 
 
 @inlined

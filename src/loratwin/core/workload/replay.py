@@ -18,7 +18,7 @@ from loratwin.core.workload.requests import (
     MAX_REQUESTS,
     MAX_TOKENS,
     Requests,
-    checked_gains,
+    by_adapter,
     checked_ranks,
     numbers_between,
     whole_numbers_between,
@@ -38,6 +38,7 @@ class Replay:
     whichever is later, and its latency counts from then.
 
     On a server that speculates, `tokens_per_step` gives each adapter's own. NaN is the profile's.
+    If it schedules `by_priority`, the lowest of `priorities` goes first. The base model has 0.
     """
 
     generated_share = 1.0
@@ -57,9 +58,9 @@ class Replay:
         hash_tokens: int = MOONCAKE_HASH_TOKENS,
         concurrency: int | None = None,
         tokens_per_step: ArrayLike | None = None,
+        priorities: ArrayLike | None = None,
     ) -> None:
-        self.ranks = checked_ranks(ranks)
-        self.tokens_per_step = checked_gains(tokens_per_step, len(self.ranks))
+        self._keep_adapters(ranks, tokens_per_step, priorities)
         requests = _checked(arrival_s, adapter, prompt_tokens, output_tokens, len(self.ranks))
         count = len(requests.arrival_s)
         if (prefix_id is None) != (prefix_tokens is None):
@@ -82,11 +83,11 @@ class Replay:
         duration_s: float | None = None,
         concurrency: int | None = None,
         tokens_per_step: ArrayLike | None = None,
+        priorities: ArrayLike | None = None,
     ) -> "Replay":
         """From whole `Requests`, such as a log's, with their prefixes."""
         replay = cls.__new__(cls)
-        replay.ranks = checked_ranks(ranks)
-        replay.tokens_per_step = checked_gains(tokens_per_step, len(replay.ranks))
+        replay._keep_adapters(ranks, tokens_per_step, priorities)
         checked = _checked(*requests, len(replay.ranks)).with_prefixes(requests.prefixes)
         replay._keep(checked, duration_s, concurrency)
         return replay
@@ -100,6 +101,15 @@ class Replay:
         tokens = requests.prompt_tokens + requests.output_tokens
         np.maximum.at(longest, requests.adapter - BASE_MODEL, tokens)
         return longest
+
+    def _keep_adapters(
+        self, ranks: ArrayLike, tokens_per_step: ArrayLike | None, priorities: ArrayLike | None
+    ) -> None:
+        self.ranks = checked_ranks(ranks)
+        self.tokens_per_step = by_adapter("tokens_per_step", tokens_per_step, len(self.ranks))
+        self.priorities = by_adapter("priorities", priorities, len(self.ranks))
+        if self.priorities is not None:  # the twin sorts them as 32-bit floats
+            whole_numbers_between("priorities", self.priorities, -(2**24), 2**24)
 
     def _keep(self, requests: Requests, duration_s: float | None, concurrency: int | None) -> None:
         if concurrency is not None:

@@ -122,9 +122,9 @@ def checked_ranks(ranks: ArrayLike) -> NDArray[np.int32]:
     return array
 
 
-def checked_gains(tokens_per_step: ArrayLike | None, adapters: int) -> NDArray | None:
-    if tokens_per_step is None:
+def by_adapter(name: str, values: ArrayLike | None, adapters: int) -> NDArray | None:
+    if values is None:
         return None
-    if np.shape(tokens_per_step) != (adapters,):
-        raise InputError("Give tokens_per_step as one number for each adapter.")
-    return np.asarray(tokens_per_step, float)
+    if np.shape(values) != (adapters,):
+        raise InputError(f"Give {name} as one number for each adapter.")
+    return np.asarray(values, float)

@@ -36,7 +36,7 @@ class Workload:
     are its adapter's system prompt.
     """
 
-    concurrency = tokens_per_step = None
+    concurrency = tokens_per_step = priorities = None
 
     def __init__(
         self,

@@ -11,7 +11,11 @@ from loratwin.core.errors import InputError
 from loratwin.core.profile import Profile
 from loratwin.core.profile.groups import ONE_GROUP, LayerGroups
 from loratwin.core.profile.speculation import require_gain
-from loratwin.core.profile.versions import defers_copies, keeps_more_checkpoints
+from loratwin.core.profile.versions import (
+    defers_copies,
+    goes_on_after_own_preemption,
+    keeps_more_checkpoints,
+)
 from loratwin.core.twin import state
 from loratwin.core.twin.state import Replica
 from loratwin.core.workload import Traffic
@@ -82,6 +86,7 @@ def configure_groups(replica: Replica, profile: Profile, traffic: Traffic) -> No
     replica.groups[: len(groups)], limits["groups"] = groups, len(groups)
     limits["hit_unit_tokens"] = engine.block_tokens * math.lcm(*(each.stretch for each in kinds))
     limits["defers_copies"] = defers_copies(engine.vllm_version)
+    limits["goes_on_after_own_preemption"] = goes_on_after_own_preemption(engine.vllm_version)
     limits["aligns_chunks"] = caches and profile.memory.has_state
     limits["keeps_more_checkpoints"] = caches and keeps_more_checkpoints(engine.vllm_version)
     gains, options = (
@@ -93,6 +98,7 @@ def configure_groups(replica: Replica, profile: Profile, traffic: Traffic) -> No
         for gain in (gains.min(), gains.max()):
             require_gain("an adapter's tokens_per_step", float(gain), speculation.draft_tokens)
     options["gain"] = gains
+    options["priority"][1:] = 0 if traffic.priorities is None else traffic.priorities
     options["checked_tokens"] = speculation.checked_tokens(gains) if speculation else 1
     if speculation:
         limits["draft_tokens"] = speculation.draft_tokens

@@ -19,34 +19,35 @@ def is_grouped(replica: Replica) -> bool:
 
 @inlined
 def schedule_running(replica: Replica) -> None:
-    """The oldest goes first. While its blocks do not fit, the newest is preempted."""
+    """The oldest goes first. While its blocks do not fit, a victim is preempted."""
     scheduler, step, limits = replica.scheduler, replica.step, replica.limits
     scheduler.decoding = scheduler.context_tokens = 0
-    step.gained_tokens = decode_tokens = 0.0
-    place, calm_steps = 0, math.inf
+    step.gained_tokens = step.checked_tokens = 0.0
+    place, calm_steps, has_stopped = 0, math.inf, False
     while place < scheduler.running:
-        running, place = replica.running[place], place + 1
-        budget = limits.batched_tokens - step.prefill_tokens - round(decode_tokens)
+        running = replica.running[place]
+        budget = limits.batched_tokens - step.prefill_tokens - round(step.checked_tokens)
         if running.is_decoding:
             chunk = min(budget, math.ceil(running.checked_tokens)) * (running.left > 0)
         else:
             chunk = _chunk(replica, running.request, running.computed, running.junction, budget)
-        is_busy = chunk > 0 and (running.computed >= running.busy_at or not running.is_decoding)
-        while is_busy and not tables.grow(replica, running, running.computed + chunk):
-            _preempt(replica, scheduler.running - 1)
-            is_busy = place <= scheduler.running
-        if place > scheduler.running:
-            break
+        chunk *= not has_stopped
+        if chunk > 0 and (running.computed >= running.busy_at or not running.is_decoding):
+            place, has_blocks = _get_blocks(replica, place, chunk)
+            if not has_blocks:
+                has_stopped = not limits.goes_on_after_own_preemption
+                continue
+            running = replica.running[place]
+        running.prefilled, running.decoded, place = 0, 0, place + 1
         if chunk <= 0:
             running.in_flight, calm_steps = 0, 0
         elif running.is_decoding:
-            decode_tokens += min(chunk, running.checked_tokens)
-            _decode(replica, running, min(chunk, running.gain))
+            _decode(replica, running, chunk)
             room = min(running.busy_at - running.computed, running.left) - running.credit
             calm_steps = min(calm_steps, room / running.gain * (chunk >= running.checked_tokens))
         else:
             _prefill(replica, running, chunk)
-    step.decode_tokens = round(decode_tokens)
+    step.decode_tokens = round(step.checked_tokens)
     step.calm_steps = math.ceil(calm_steps) if scheduler.decoding else 0
 
 
@@ -116,6 +117,46 @@ def complete(replica: Replica) -> bool:
 
 
 @inlined
+def _get_blocks(replica: Replica, place: int, chunk: int) -> tuple[int, bool]:
+    """The request's place afterwards, and False if it was preempted itself."""
+    while not tables.grow(replica, replica.running[place], replica.running[place].computed + chunk):
+        victim = _victim(replica)
+        if victim < place:
+            _take_back(replica, replica.running[victim])
+        _preempt(replica, victim)
+        if victim == place:
+            return place, False
+        place -= victim < place
+    return place, True
+
+
+@inlined
+def _victim(replica: Replica) -> int:
+    """The newest in the batch. With priorities, the last to arrive of the least urgent."""
+    victim, worst = replica.scheduler.running - 1, (-math.inf, 0)
+    for place in range(replica.scheduler.running * replica.limits.by_priority):
+        request = replica.requests[replica.running[place].request]
+        order = replica.adapter_options[request.adapter].priority, int64(request.number)
+        if order > worst:
+            victim, worst = place, order
+    return victim
+
+
+@inlined
+def _take_back(replica: Replica, running: Any) -> None:
+    """Take a request out of the step that it is already in. Its new blocks keep their keys."""
+    step, scheduler, chunk = replica.step, replica.scheduler, running.prefilled
+    free_tokens = replica.costs.free_context_tokens
+    step.prefill_tokens -= chunk
+    step.prefill_pairs -= prefill_pairs(running.computed - chunk, chunk, free_tokens)
+    step.checked_tokens -= min(running.decoded, running.checked_tokens)
+    step.gained_tokens -= min(running.decoded, running.gain)
+    scheduler.decoding -= running.decoded > 0
+    scheduler.context_tokens -= running.computed * (chunk + running.decoded > 0)
+    running.left, running.coming = running.left + running.coming, 0
+
+
+@inlined
 def _chunk(replica: Replica, index: int, start: int, junction: int, budget: int) -> int:
     """Of a prefill. A state is saved only where a chunk ends, so chunks end where that pays."""
     request, size = replica.requests[index], replica.limits.hit_unit_tokens
@@ -134,6 +175,7 @@ def _chunk(replica: Replica, index: int, start: int, junction: int, budget: int)
 @inlined
 def _prefill(replica: Replica, running: Any, chunk: int) -> None:
     request, step = replica.requests[running.request], replica.step
+    running.prefilled, running.decoded = chunk, 0
     step.prefill_tokens += chunk
     step.prefill_pairs += prefill_pairs(running.computed, chunk, replica.costs.free_context_tokens)
     running.computed += chunk
@@ -146,12 +188,14 @@ def _prefill(replica: Replica, running: Any, chunk: int) -> None:
 
 
 @inlined
-def _decode(replica: Replica, running: Any, gain: float) -> None:
-    running.coming = _gain(running, gain)
+def _decode(replica: Replica, running: Any, chunk: int) -> None:
+    gain = min(chunk, running.gain)
+    running.coming, running.decoded = _gain(running, gain), chunk
     running.in_flight = replica.limits.async_scheduling * running.coming
     replica.scheduler.decoding += 1
     replica.scheduler.context_tokens += running.computed
     replica.step.gained_tokens += gain
+    replica.step.checked_tokens += min(chunk, running.checked_tokens)
 
 
 @inlined
