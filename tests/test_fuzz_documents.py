@@ -32,7 +32,7 @@ from loratwin.plan.demand import Demand
 from loratwin.plan.deploy import deploy_files
 from loratwin.plan.earlier import groups_of
 from loratwin.plan.folder import open_plan
-from loratwin.plan.planner import Goal
+from loratwin.plan.goal import Goal
 
 CASES = int(os.environ.get("LORATWIN_FUZZ_EXAMPLES", 150)) // 15
 PROFILE = load_profile(LLAMA)

@@ -8,7 +8,7 @@ from support.toy import LLAMA
 from loratwin import Replay, ServerConfig, Slo, load_profile, make_plan, read_traffic, simulate
 from loratwin.plan import trial
 from loratwin.plan.fleet import Servers
-from loratwin.plan.planner import Goal
+from loratwin.plan.goal import Goal
 
 PROFILE = load_profile(LLAMA)
 

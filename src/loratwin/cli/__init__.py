@@ -12,6 +12,7 @@ import typer
 from loratwin import __version__
 from loratwin.cli.calibrate import calibrate
 from loratwin.cli.check import check
+from loratwin.cli.compare import compare
 from loratwin.cli.estimate import estimate, gpus
 from loratwin.cli.init import init
 from loratwin.cli.memory import memory
@@ -37,6 +38,7 @@ app = typer.Typer(
 for command in (
     plan,
     check,
+    compare,
     memory,
     recommend,
     simulate,

@@ -7,9 +7,9 @@ from loratwin.cli import output
 from loratwin.core.profile import Profile
 from loratwin.core.progress import note
 from loratwin.core.traces import TrafficLog, describe_traffic
-from loratwin.plan import wording
+from loratwin.plan import tables, wording
 from loratwin.plan.deploy import serve_words
-from loratwin.plan.stored import Check, Plan
+from loratwin.plan.stored import Check, Plan, Step
 
 _PRINTED_ROWS, _PRINTED_ADAPTERS = 8, 6
 # Of what was read, these bear most on whether the answer can be trusted.
@@ -30,9 +30,14 @@ def print_answer(
     else:
         _print_tables(plan, is_verbose)
         output.print_pairs(wording.findings(plan, is_verbose) | traffic)
-        if counts := wording.other_ways(plan):
+        if counts := tables.other_ways(plan):
             print()
             output.print_table([("Other ways to meet the target", "GPUs"), *counts.items()])
+        if rows := tables.beside_today(plan):
+            print()
+            output.print_table(rows)
+        if plan.rollout and plan.rollout.steps:
+            _print_steps(plan, plan.rollout.steps, is_verbose)
         if not isinstance(plan, Check) and (is_verbose or len(plan.distinct_gpus) == 1):
             _print_serve_lines(plan, profile, folder)
     if is_verbose:
@@ -42,13 +47,28 @@ def print_answer(
 
 def _print_tables(plan: Plan, is_verbose: bool) -> None:
     if plan.gpu_types:
-        output.print_table([wording.TYPE_HEADINGS, *wording.type_rows(plan)])
-        print(*wording.type_notes(plan), "", sep="\n")
-    if rows := wording.gpu_rows(plan):
+        output.print_table([tables.TYPE_HEADINGS, *tables.type_rows(plan)])
+        print(*tables.type_notes(plan), "", sep="\n")
+    if rows := tables.gpu_rows(plan):
         shown = rows if is_verbose or len(rows) <= _PRINTED_ROWS + 1 else rows[:_PRINTED_ROWS]
-        output.print_table([wording.gpu_headings(plan), *shown])
+        output.print_table([tables.gpu_headings(plan), *shown])
         more = len(rows) - len(shown)
         print(f"and {more:,} more: see the report, or give --verbose\n" if more else "")
+    if plan.tiers:
+        output.print_table(tables.tier_rows(plan))
+        print()
+    if is_verbose and plan.room:
+        output.print_table(tables.outlook_rows(plan))
+        print("Those with ≈ are estimated in proportion to the traffic.\n")
+
+
+def _print_steps(plan: Plan, steps: tuple[Step, ...], is_verbose: bool) -> None:
+    shown = steps if is_verbose else steps[:_PRINTED_ROWS]
+    print("\nNo adapter is ever without a server in these steps. On Kubernetes, run rollout.sh.")
+    for number, step in enumerate(shown, 1):
+        print(f"{number}. {wording.step_text(plan, step)}")
+    if more := len(steps) - len(shown):
+        print(f"and {more:,} more: see the report, or give --verbose")
 
 
 def _print_serve_lines(plan: Plan, profile: Profile, folder: Path) -> None:

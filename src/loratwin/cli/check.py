@@ -40,9 +40,15 @@ def check(
     router: options.Router = None,
     spare: options.Spare = None,
     host_memory: options.HostMemory = None,
-    scale: Annotated[float, typer.Option(help="Check with this many times the requests.")] = 1.0,
+    policy: Annotated[
+        str | None,
+        typer.Option("--scheduling-policy", metavar="fcfs|priority", help="Of a server."),
+    ] = None,
+    scale: options.Scale = 1.0,
+    price: options.Price = None,
     ttft_p99: options.TtftP99 = None,
     tpot: options.Tpot = None,
+    tiers: options.Tiers = None,
     headroom: options.Headroom = None,
     slower: options.Slower = None,
     whole_log_rule: options.WholeLogRule = None,
@@ -74,17 +80,20 @@ def check(
     _require_one_fleet(plan, serve, max_loras if slots is None else slots, replicas, router)
     slo = options.slo_of(ttft_p99, tpot, headroom, plan.target if plan else None)
     layout = plan.layout if plan else "pool"
+    choice = choice.for_other_model(its_profile)
     margin = options.slower_of(slower, None if choice.is_of_a_server else plan)
-    goal = options.goal_of(
-        plan, slo, stretch, router, spare, host_memory, whole_log_rule, layout=layout, slower=margin
-    )
-    profile, warnings, line = choice.load_served(serve, its_profile)
+    given = (stretch, router, spare, host_memory, whole_log_rule, tiers, price)
+    goal = options.goal_of(plan, slo, *given, layout=layout, slower=margin, scale=scale)
+    profile, warnings, line = choice.load_served(serve, its_profile, has_tiers=True)
     flags = lora_flags(line, LoraFlags(slots, cpu_slots, max_rank), max_loras)._asdict()
     length = ((line.settings if line else {}) | choice.settings).get("max_model_len")
     if line and line.fits_model_len and not length:
         kv_tokens = profile.kv_tokens(flags["slots"], flags["max_rank"])
         length = max(2, min(profile.engine.max_model_len, longest_model_len(profile, kv_tokens)))
-    flags["max_model_len"] = length
+    policy = policy or (line and line.scheduling_policy)
+    if policy not in (None, "fcfs", "priority"):
+        raise InputError(f"--scheduling-policy is {policy!r}. Give fcfs or priority.")
+    flags |= {"max_model_len": length, "by_priority": policy and policy == "priority"}
     profile = profile.with_prefix_caching(prefix_caching)
     require_check_folder(out, source.log_files, [*choice.input_files(), *source.other_files])
     say = note if as_json else print
@@ -105,15 +114,16 @@ def check(
     profile = with_slots_for(profile, log.modules)
 
     def with_settings(settings: dict[str, Any]) -> "Profile":
-        other = replace(choice, settings=choice.settings | settings).load_served(serve, its_profile)
-        return with_slots_for(other[0].with_prefix_caching(prefix_caching), log.modules)
+        other = replace(choice, settings=choice.settings | settings)
+        loaded = other.load_served(serve, its_profile, has_tiers=True)[0]
+        return with_slots_for(loaded.with_prefix_caching(prefix_caching), log.modules)
 
     with stages() as report:
-        checker = Checker(profile, log, goal, scale, report, with_settings)
-        if plan and plan.layout == "placement":
-            found = checker.of_placement(plan, configs)
+        checker = Checker(profile, log, goal, report, with_settings)
+        if plan:
+            found = checker.of_plan(plan, configs, replicas)
         else:
-            found = checker.of_pool(configs[0], len(configs) if replicas is None else replicas)
+            found = checker.of_pool(configs[0], 1 if replicas is None else replicas)
         found = found.model_copy(update={"warnings": (*warnings, *found.warnings)})
         report("Writing the report")
         from loratwin.plan.save import save_check

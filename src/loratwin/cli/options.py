@@ -11,7 +11,7 @@ from loratwin.core.units import parse_bytes, parse_ms, parse_share
 if TYPE_CHECKING:
     from loratwin.core.search import Slo
     from loratwin.plan import Plan
-    from loratwin.plan.planner import Goal
+    from loratwin.plan.goal import Goal
 
 RATES = typer.Option("--rates", metavar="LIST", help="Requests a second, dealt to the adapters.")
 RANKS = typer.Option("--ranks", metavar="LIST", help="LoRA ranks, dealt to the adapters.")
@@ -90,6 +90,16 @@ WholeLogRule = Annotated[
         show_default=False,
     ),
 ]
+Tiers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--tier",
+        metavar="NAME:ttft-p99=1s,tpot=25ms",
+        help="The target of the adapters whose column `tier` has this name; may be repeated.",
+    ),
+]
+Scale = Annotated[float, typer.Option("--scale", help="Take this many times the requests.")]
+Price = Annotated[float | None, typer.Option("--price", help="Of a GPU-hour, in any currency.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Print all that the report says.")]
 Router = Annotated[
     str | None,
@@ -121,12 +131,18 @@ def goal_of(
     spare: int | None,
     host_memory: str | None,
     whole_log_rule: bool | None,
+    tiers: list[str] | None,
+    price: float | None,
+    startup: str | None = None,
     **more: Any,
 ) -> "Goal":
     """What the flags leave out is the plan's, or else the default."""
-    from loratwin.plan.planner import Goal
+    from loratwin.plan.goal import Goal
+    from loratwin.plan.tiers import parse_tiers
 
     given = {
+        "price_per_gpu_hour": price,
+        "startup_s": None if startup is None else parse_ms("--startup", startup) / 1e3,
         "stretch_s": None if stretch is None else parse_ms("--stretch", stretch) / 1e3,
         "router": router or None,
         "spare": spare,
@@ -139,6 +155,7 @@ def goal_of(
     if plan and plan.format_version < 3:  # its rule was nobody's choice
         del kept["whole_log_rule"]
     known: dict[str, Any] = {k: v for k, v in (*kept.items(), *given.items()) if v is not None}
+    known["tiers"] = (plan.tier_targets if plan else {}) | parse_tiers(tiers or (), slo)
     return Goal(slo, **known, **more)
 
 

@@ -1,7 +1,7 @@
 """`loratwin plan`: from traffic and a latency target to GPUs and their flags."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +10,10 @@ from loratwin.cli.profile_options import ProfileChoice, chooses_profile
 from loratwin.cli.traffic_options import TrafficChoice, reads_traffic
 from loratwin.core.errors import InputError
 from loratwin.core.progress import note, stages
+from loratwin.core.units import parse_ms
+
+if TYPE_CHECKING:
+    from loratwin.plan import Plan
 
 _FROM_HELP = "Keep this plan's servers, and move as few adapters as possible."
 
@@ -21,6 +25,7 @@ def plan(
     source: TrafficChoice,
     ttft_p99: options.TtftP99 = None,
     tpot: options.Tpot = None,
+    tiers: options.Tiers = None,
     headroom: options.Headroom = None,
     slower: options.Slower = None,
     whole_log_rule: options.WholeLogRule = None,
@@ -33,6 +38,17 @@ def plan(
         ),
     ] = None,
     router: options.Router = None,
+    schedule: Annotated[
+        str | None, typer.Option(metavar="1h", help="Size a pool for each such period of the day.")
+    ] = None,
+    startup: Annotated[
+        str | None, typer.Option(metavar="5min", help="How long a new replica takes to serve.")
+    ] = None,
+    scale: options.Scale = 1.0,
+    price: options.Price = None,
+    today: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A check of what you run, to show beside it.")
+    ] = None,
     spare: options.Spare = None,
     host_memory: options.HostMemory = None,
     compare: Annotated[
@@ -56,7 +72,8 @@ def plan(
     """
     from loratwin.cli.answer import print_answer
     from loratwin.core.estimate.lora_modules import with_slots_for
-    from loratwin.plan.folder import open_plan, require_plan_folder
+    from loratwin.plan.check import earlier_summary
+    from loratwin.plan.folder import open_answer, open_plan, require_plan_folder
     from loratwin.plan.gpu_types import GpuTypes
     from loratwin.plan.planner import Planner
 
@@ -64,14 +81,23 @@ def plan(
     slo = options.slo_of(ttft_p99, tpot, headroom, earlier.target if earlier else None)
     layout = layout and layout.lower()
     margin = options.slower_of(slower, None if choice.is_of_a_server else earlier)
-    more = {"gpus": gpus, "layout": layout, "earlier": earlier, "slower": margin, "name": name}
-    goal = options.goal_of(
-        earlier, slo, stretch, router, spare, host_memory, whole_log_rule, compare=compare, **more
-    )
+    more: dict[str, Any] = {
+        "gpus": gpus,
+        "layout": layout,
+        "earlier": earlier,
+        "slower": margin,
+        "name": name,
+    }
+    more |= {"compare": compare, "scale": scale, "schedule_s": _period_s(schedule, earlier)}
+    if startup and not more["schedule_s"]:
+        raise InputError("--startup is for a schedule. Give --schedule, or leave it out.")
+    flags = (stretch, router, spare, host_memory, whole_log_rule, tiers, price, startup)
+    goal = options.goal_of(earlier, slo, *flags, earlier_profile=its_profile, **more)
+    running = open_answer(today) if today else None
     types, warnings = None, list[str]()
     if choice.prices:
-        if gpus is not None or earlier:
-            raise InputError("With --gpus or --from, give one --gpu-type without a price.")
+        if gpus is not None or earlier or price:
+            raise InputError("With --gpus, --from or --price, give one --gpu-type without a price.")
         types = GpuTypes(choice.prices, choice.model_to_estimate(), choice.settings, prefix_caching)
         profile = types.some_profile
     else:
@@ -91,7 +117,11 @@ def plan(
         else:
             made = Planner(profile, log, goal, report).plan()
         profile = with_slots_for(profile, log.modules)
-        made = made.model_copy(update={"warnings": (*warnings, *made.warnings)})
+        summary = running and running.with_cost(running.price_per_gpu_hour or price).summary
+        if earlier and not running:
+            report("Replaying the earlier plan")
+            summary = earlier_summary(earlier, its_profile or profile, log, goal)
+        made = made.model_copy(update={"warnings": (*warnings, *made.warnings), "today": summary})
         report("Writing the report")
         from loratwin.plan.save import save_plan
 
@@ -102,3 +132,9 @@ def plan(
     if folder != out:
         say(f"The plan in {out} meets its own target, so it is left as it was.")
     raise typer.Exit(0 if made.meets_target else 1)
+
+
+def _period_s(schedule: str | None, earlier: "Plan | None") -> float | None:
+    if schedule is not None:
+        return parse_ms("--schedule", schedule) / 1e3
+    return earlier.schedule[0].length_s if earlier and earlier.schedule else None

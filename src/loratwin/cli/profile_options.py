@@ -114,8 +114,20 @@ class ProfileChoice:
         if not self.gpu_type:
             raise InputError(f"Give the server's --gpu-type and {self.model_flag}.")
 
+    def for_other_model(self, own: "Profile | None") -> "ProfileChoice":
+        """Another model is estimated on the GPU for which a plan's own profile was."""
+        from loratwin.core.estimate.served import check_same_model
+
+        if self.is_of_a_server or not (self.model and own and own.estimate):
+            return self
+        try:
+            check_same_model(own, self.model)
+        except InputError:
+            return replace(self, gpu_type=own.estimate.gpu_type)
+        return self
+
     def load_served(
-        self, serve: str | None, default: "Profile | None" = None
+        self, serve: str | None, default: "Profile | None" = None, has_tiers: bool = False
     ) -> tuple["Profile", list[str], "ServeLine | None"]:
         """As `load`, with the settings of a `vllm serve` line. Flags win over the line."""
         from loratwin.core.estimate.serve_line import parse_serve_line
@@ -123,6 +135,11 @@ class ProfileChoice:
 
         version = self.settings.get("vllm_version")
         line = None if serve is None else parse_serve_line(serve, version)
+        if line and line.scheduling_policy == "priority" and not has_tiers:
+            raise InputError(
+                "--serve has --scheduling-policy priority, which only check models. Remove it, if "
+                "all these requests had one priority."
+            )
         settings = (line.settings if line else {}) | self.settings
         choice = replace(
             self, model=self.model or (line.model if line else None), settings=settings

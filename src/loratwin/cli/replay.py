@@ -29,7 +29,7 @@ def replay(
     Exits with 1 if the server misses the plan's target.
     """
     from loratwin.core.profile import load_profile
-    from loratwin.measure.live.client import latency_figures
+    from loratwin.measure.live.client import latency_figures, measured_latencies
     from loratwin.measure.live.send_replay import send_replay
     from loratwin.plan import load_plan
     from loratwin.plan.deploy import FIRST_PORT
@@ -43,16 +43,23 @@ def replay(
     url = url or f"http://127.0.0.1:{FIRST_PORT + gpu}"
     sending = format_duration(traffic.requests.arrival_s[-1])
     note(f"Sending {traffic.expected_requests:,} requests to {url} over {sending}.")
-    measured = send_replay(url, plan.gpus[gpu].adapters, traffic)
+    calls = send_replay(url, plan.gpus[gpu].adapters, traffic)
+    measured = measured_latencies(calls)
     predicted = latency_figures(outcome.ttft, outcome.tpot)
-    target = plan.target
-    meets = measured["p99_ttft_ms"] <= target.ttft_p99_ms and not (
-        measured["mean_tpot_ms"] > target.tpot_ms
+    own = {adapter.name: plan.target_of(adapter.tier) for adapter in plan.adapters}
+    by_target = {
+        slo: measured_latencies([call for call in calls if own.get(call.model, plan.target) == slo])
+        for slo in {own.get(call.model, plan.target) for call in calls}
+    }
+    meets = all(
+        figures["p99_ttft_ms"] <= slo.ttft_ms and not figures["mean_tpot_ms"] > slo.tpot_ms
+        for slo, figures in by_target.items()
     )
     if as_json:
         output.print_json({"meets_target": meets, "measured": measured, "predicted": predicted})
     else:
-        targets = {"p99_ttft_ms": target.ttft_p99_ms, "mean_tpot_ms": target.tpot_ms}
+        target, *others = by_target
+        targets = {} if others else {"p99_ttft_ms": target.ttft_ms, "mean_tpot_ms": target.tpot_ms}
         rows = [
             (
                 name,
@@ -64,5 +71,6 @@ def replay(
             for name in predicted
         ]
         output.print_table([("", "measured", "predicted", "target"), *rows])
-        print(f"\nThe server {'meets' if meets else 'misses'} the target.")
+        whose = "the targets of its tiers" if others else "the target"
+        print(f"\nThe server {'meets' if meets else 'misses'} {whose}.")
     raise typer.Exit(0 if meets else 1)

@@ -71,6 +71,15 @@ class TrafficChoice:
     skip_unusable: Annotated[
         bool, typer.Option("--skip-unusable", help="Go on if over 5% of the rows are unusable.")
     ] = False
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Use the log from 14:00 (UTC), a date, or 90min into it."
+        ),
+    ] = None
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Use the log up to then.")] = (
+        None
+    )
 
     @property
     def log_files(self) -> list[Path]:
@@ -98,6 +107,7 @@ class TrafficChoice:
                 adapter.rank,
                 Path(adapter.path) if adapter.path else None,
                 tokens_per_step=adapter.tokens_per_step,
+                tier=adapter.tier,
             )
             for adapter in (plan.adapters if plan else ())
         }
@@ -125,6 +135,8 @@ class TrafficChoice:
                 cached_tokens=self.cached_tokens,
                 ignore=self.ignore or (),
                 skip_unusable=self.skip_unusable,
+                since=self.since,
+                until=self.until,
                 planned=planned,
                 base_names=line.base_names if line else (),
                 **purpose,

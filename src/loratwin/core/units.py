@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from loratwin.core.errors import InputError
 
+DAY_S = 86_400
 _MS_PER_UNIT = {"ms": 1, "s": 1e3, "m": 6e4, "min": 6e4, "h": 3.6e6}
 # GPU makers write GB for GiB.
 _BYTES_PER_UNIT = {"mib": 2**20, "mb": 2**20, "gib": 2**30, "gb": 2**30, "g": 2**30}
@@ -22,7 +23,7 @@ def format_ms(latency_ms: float) -> str:
 
 
 def format_duration(duration_s: float) -> str:
-    for unit, size_s in (("days", 86_400), ("h", 3600), ("min", 60)):
+    for unit, size_s in (("days", DAY_S), ("h", 3600), ("min", 60)):
         if duration_s >= 2 * size_s:
             return f"{duration_s / size_s:.3g} {unit}"
     return f"{duration_s:.3g} s"

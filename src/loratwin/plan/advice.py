@@ -11,6 +11,7 @@ from typing import Any
 
 from loratwin.core.errors import InputError
 from loratwin.core.profile import Profile
+from loratwin.core.profile.versions import has_priorities
 from loratwin.core.search.bisection import lowest_count
 from loratwin.core.twin.routers import LeastLoaded, Scorers, router
 from loratwin.plan.fleet import Fleet, Route, most_replicas
@@ -101,6 +102,9 @@ class Adviser:
             for tokens in _TOKEN_BUDGETS
             if engine.max_batched_tokens != tokens >= engine.max_sequences
         ]
+        has_tiers = problem.targets.has_priorities(group) and has_priorities(engine.vllm_version)
+        if must_change and has_tiers and not config.by_priority:
+            others.append({"scheduling_policy": "priority"})
         if servers.replicas > 1:
             others += [
                 {"router": r.text} for r in (Scorers(), LeastLoaded()) if r != servers.router
@@ -168,6 +172,7 @@ class Adviser:
         if profile is None:
             return None
         changes = {key: flags[name] for name, key in _IN_CONFIG.items() if name in flags}
+        changes |= {"by_priority": True} if "scheduling_policy" in flags else {}
         if cpu_slots := changes.get("cpu_slots", servers.config.cpu_slots):
             changes["cpu_slots"] = max(cpu_slots, changes.get("slots", servers.config.slots))
         servers = servers.with_config(**changes)._replace(
@@ -178,7 +183,7 @@ class Adviser:
         config, adapters = servers.config, len(problem.demand.adapters(route.group))
         length, rank = config.max_model_len or profile.engine.max_model_len, config.max_rank or 1
         held = min(adapters, config.cpu_slots or adapters)
-        is_tighter = changes.keys() - {"cpu_slots"} or pairs
+        is_tighter = changes.keys() - {"cpu_slots", "by_priority"} or pairs
         if (
             (is_tighter and not surely_starts(profile, config.slots, rank, length))
             or length < problem.demand.longest_tokens(route.group)
@@ -192,13 +197,13 @@ class Adviser:
 
     def _tried(self, flags: Flags) -> tuple[Change, Verdict]:
         """On every server of a placement that misses, if that mends it, and else on the worst."""
-        fleet, number, scale = self._verdict.fleet, self._worst.number, self._verdict.logged.load
+        fleet, number = self._verdict.fleet, self._worst.number
         changed = [self._changed(route, flags) for route in fleet]
         everywhere: Fleet = list(filter(None, changed))
-        after, server = Verdict(self._problem, everywhere, scale), None
+        after, server = Verdict(self._problem, everywhere), None
         if len(fleet) > 1 and (self._verdict.holds or None in changed or not after.holds):
             one = [*fleet[:number], changed[number] or fleet[number], *fleet[number + 1 :]]
-            after, server = Verdict(self._problem, one, scale), number
+            after, server = Verdict(self._problem, one), number
         words = (f"--{name.replace('_', '-')} {value}" for name, value in sorted(flags.items()))
         flag = " ".join(words).replace(" True", "")
         figures = after.runs[0].latencies.model_dump()

@@ -6,30 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from loratwin.core.errors import InputError, require_between, require_whole
+from loratwin.core.errors import InputError, require_whole
 from loratwin.core.estimate.budget import pinned_gib
 from loratwin.core.profile import Profile, slot_rank
 from loratwin.core.traces.log import TrafficLog
-from loratwin.core.traces.names import some_of
 from loratwin.core.twin import ServerConfig, routers
 from loratwin.core.workload import BASE_MODEL
-from loratwin.core.workload.requests import MAX_REQUESTS
 from loratwin.plan.advice import Adviser
 from loratwin.plan.demand import Demand
-from loratwin.plan.document import plan_of
-from loratwin.plan.earlier import groups_of, unplaced
+from loratwin.plan.document import plan_of, plan_without_servers
+from loratwin.plan.earlier import with_newcomers
 from loratwin.plan.fleet import Fleet, Route, Servers, most_replicas
+from loratwin.plan.goal import Goal
 from loratwin.plan.limits import limit_of_fleet, limit_without_plan
-from loratwin.plan.planner import Goal
+from loratwin.plan.schedule import timetable_of
 from loratwin.plan.search import Report
-from loratwin.plan.shares import AdapterShare, routed
+from loratwin.plan.shares import AdapterShare
 from loratwin.plan.standby import with_duties
-from loratwin.plan.stored import Change, Check, Limit, Plan
+from loratwin.plan.stored import Change, Check, Latencies, Limit, Plan, Summary
 from loratwin.plan.verdict import Verdict, latencies_of
 from loratwin.plan.warnings import plan_warnings, unlike_measured
 from loratwin.plan.wording import counted
 
 _NO_TRAFFIC = (AdapterShare(BASE_MODEL, 0.0),)
+
+
+def earlier_summary(plan: Plan, profile: Profile, log: TrafficLog, goal: Goal) -> Summary | None:
+    """Of a plan's servers as they are. None if they cannot even take this traffic."""
+    goal = replace(goal, spare=plan.spare, router=plan.router or goal.router)
+    try:
+        return Checker(profile, log, goal, lambda _: None, lambda _: profile).summary(plan)
+    except InputError:
+        return None
 
 
 class Checker:
@@ -40,46 +48,73 @@ class Checker:
         profile: Profile,
         log: TrafficLog,
         goal: Goal,
-        scale: float,
         report: Report,
         with_settings: Callable[[dict[str, Any]], Profile],
     ) -> None:
-        most = MAX_REQUESTS / len(log.requests.adapter) / (1 + goal.slo.headroom)
-        require_between("--scale", scale, 0.001, int(np.clip(most, 1, 1000)))
-        self._log, self._goal, self._scale, self._report = log, goal, scale, report
+        self._log, self._goal, self._report = log, goal, report
         self._problem, self._with_settings = goal.problem(profile, log), with_settings
         self._profile, self._demand = self._problem.profile, self._problem.demand
 
     def of_pool(self, config: ServerConfig, replicas: int) -> Check:
         """Replicas that each serve every adapter."""
+        return self._check(self._pool(config, replicas))
+
+    def of_plan(self, plan: Plan, configs: list[ServerConfig], replicas: int | None) -> Check:
+        """Other `replicas` replace a pool's schedule."""
+        fleet = self._fleet_of(plan, configs, replicas)
+        had = {adapter.name for adapter in plan.adapters}
+        placed = {
+            name: number
+            for number, route in enumerate(fleet if plan.layout == "placement" else ())
+            for name in (self._demand.log.names[n] for n in self._demand.adapters(route.group))
+            if name not in had
+        }
+        planned = Latencies(**{key: getattr(plan, key) for key in Latencies.model_fields})
+        fields = {"planned": planned, "placed_adapters": dict(sorted(placed.items()))}
+        return self._check(fleet, **fields, name=plan.name, drain_s=plan.drain_s)
+
+    def summary(self, plan: Plan) -> Summary:
+        fleet = self._fleet_of(plan, [gpu.config for gpu in plan.gpus], None)
+        verdict = Verdict(self._problem, fleet)
+        is_unsure = not verdict.holds and Verdict(replace(self._problem, slower=0), fleet).holds
+        word = "meets" if verdict.holds else "unsure" if is_unsure else "misses"
+        own = dict(plan_without_servers(self._problem)) | dict(verdict.runs[0].latencies)
+        own |= {key: getattr(plan, key) for key in ("gpus", "schedule", "startup_s", "drain_s")}
+        judged = plan.model_copy(update=own | {"verdict": word})
+        return judged.with_cost(self._goal.price_per_gpu_hour).summary
+
+    def _pool(self, config: ServerConfig, replicas: int) -> Fleet:
         require_whole("--replicas", replicas, 1, most_replicas(len(self._log.names)))
         if replicas <= self._goal.spare:
             raise InputError("--spare leaves no server. Lower it, or raise --replicas.")
         servers = Servers(self._profile, config, replicas, routers.router(self._goal.router))
-        route = self._filled_in(Route(self._demand.everything, servers))
-        return self._check([route.surviving(self._goal.spare)])
+        return [
+            self._filled_in(Route(self._demand.everything, servers)).surviving(self._goal.spare)
+        ]
 
-    def of_placement(self, plan: Plan, configs: list[ServerConfig]) -> Check:
-        """Traffic to the base model is dealt evenly, if the plan has no place for it."""
+    def _fleet_of(self, plan: Plan, configs: list[ServerConfig], replicas: int | None) -> Fleet:
+        if plan.layout == "placement":
+            return self._placement(plan, configs)
+        (route,) = self._pool(configs[0], len(configs) if replicas is None else replicas)
+        if replicas is not None or not plan.schedule:
+            return [route]
+        if min(period.replicas for period in plan.schedule) <= self._goal.spare:
+            raise InputError("--spare leaves no server in some periods of the schedule. Lower it.")
+        return [route.following(timetable_of(plan, self._log))]
+
+    def _placement(self, plan: Plan, configs: list[ServerConfig]) -> Fleet:
         if self._goal.spare > plan.spare:
             raise InputError("The plan has no standby server. Make one with plan --spare 1.")
-        demand, groups = self._demand, groups_of(plan.gpus, self._demand)
-        new = unplaced(groups, demand)
-        if names := sorted(demand.name(share) for share in new if share.adapter != BASE_MODEL):
-            raise InputError(
-                f"The plan has no server for {some_of(names)}. Leave such adapters out with "
-                "--except, or place them with loratwin plan --from."
-            )
-        groups = routed([*group, *new] for group in groups)
+        groups = with_newcomers(self._problem, plan.gpus, configs)
         fleet = [
             self._filled_in(
                 Route(group or _NO_TRAFFIC, Servers(self._profile, config), (), g.covers)
             )
             for group, config, g in zip(groups, configs, plan.gpus, strict=True)
         ]
-        return self._check(with_duties(fleet) if self._goal.spare else fleet)
+        return with_duties(fleet) if self._goal.spare else fleet
 
-    def _check(self, fleet: Fleet) -> Check:
+    def _check(self, fleet: Fleet, **more: Any) -> Check:
         log, problem = self._log, self._problem
         is_refused, limit = self._refused_requests(fleet)
         if limit:
@@ -88,7 +123,7 @@ class Checker:
             problem = replace(problem, demand=demand)
         limit = self._limit_at_start(fleet) or limit
         self._report("Replaying the log")
-        verdict = Verdict(problem, fleet, self._scale)
+        verdict = Verdict(problem, fleet)
         plan = plan_of(verdict, can_run=not limit)
         self._report("Trying changes")
         adviser = Adviser(self._problem, verdict, self._goal.spare, self._with_settings)
@@ -108,7 +143,8 @@ class Checker:
             dict(plan) | self._goal.keys(self._profile, log) | {"limit": limit, "gpus": gpus}
         )
         measured = latencies_of(*log.measured) if log.measured else None
-        check = Check(**fields, scale=self._scale, measured=measured, best_change=change)
+        check = Check(**fields | more, measured=measured, best_change=change)
+        check = check.with_cost(self._goal.price_per_gpu_hour)
         warnings = (*unlike_measured(check), *plan_warnings(check, self._profile, log))
         return check.model_copy(update={"warnings": warnings})
 

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from loratwin.core.errors import InputError
 from loratwin.core.search.bisection import lowest_count
+from loratwin.core.twin import ServerConfig
 from loratwin.core.workload import BASE_MODEL
 from loratwin.plan.demand import Demand
 from loratwin.plan.fleet import MAX_SERVERS, Fleet, Route, Stress
 from loratwin.plan.placement import fill, most_that_fit, without
 from loratwin.plan.shares import AdapterShare, Group, Placement, group_of, routed
-from loratwin.plan.sizing import Sizer, surely_starts
+from loratwin.plan.sizing import Problem, Sizer, surely_starts
 from loratwin.plan.stored import GpuPlan, Plan
 
 
@@ -31,6 +33,38 @@ def unplaced(groups: Placement, demand: Demand) -> list[AdapterShare]:
     return [share for share in demand.everything if share.adapter not in placed]
 
 
+def with_newcomers(
+    problem: Problem, gpus: tuple[GpuPlan, ...], configs: list[ServerConfig]
+) -> Placement:
+    """Each new adapter joins a server that can load it: of its own tier if possible, and the one
+    with the most room. Traffic to the base model is dealt evenly, if it has no place.
+    """
+    demand, targets = problem.demand, problem.targets
+    groups = [list(group) for group in groups_of(gpus, demand)]
+    used = [
+        max(gpu.peak_kv_share, (gpu.judged_mean_tpot_ms or 0) / problem.slo.tpot_ms) for gpu in gpus
+    ]
+    for share in sorted(unplaced(list(map(tuple, groups)), demand), key=demand.size, reverse=True):
+        if share.adapter == BASE_MODEL:
+            groups = [[*group, share] for group in groups]
+            continue
+        able = [
+            number
+            for number, (gpu, config) in enumerate(zip(gpus, configs, strict=True))
+            if config.slots and demand.rank(share) <= (config.max_rank or 0) and not gpu.covers
+        ]
+        if not able:
+            raise InputError(
+                f"No server of the plan can load the new {demand.name(share)!r}, of rank "
+                f"{demand.rank(share)}. Place it with loratwin plan --from, or give --except."
+            )
+        tier = targets.tier_of[share.adapter + 1]
+        number = min(able, key=lambda n: (tier not in targets.in_group((*groups[n],)), used[n]))
+        used[number] *= 1 + demand.size(share) / (demand.size(*groups[number]) or 1)
+        groups[number].append(share)
+    return routed(groups)
+
+
 def moved_adapters(earlier: Plan, plan: Plan) -> tuple[str, ...]:
     """Those of both plans that some server must now load, and did not have."""
     had = {(number, name) for number, gpu in enumerate(earlier.gpus) for name in gpu.adapters}
@@ -44,15 +78,17 @@ def mended(
     """Servers keep what they can. The rest goes where there is room, and then to new servers."""
     demand, gpus = sizer.demand, [gpu for gpu in earlier.gpus if not gpu.covers]
     groups = groups_of(gpus, demand)
-    homeless, kept, has_room = unplaced(groups, demand), [], []
+    homeless, kept, has_room, restarting = unplaced(groups, demand), [], [], set()
     for number, group in enumerate(groups):
         report("Trying the earlier plan")
-        is_fine = not group or _as_before(sizer, gpus[number], group, stress)
+        is_fine = not group or as_before(sizer, gpus[number], group, stress)
         leaving = set() if is_fine else set(_fewest_to_evict(sizer, group, stress))
         kept.append(tuple(share for share in group if share not in leaving))
         homeless += sorted(leaving)
         has_room += [number] * bool(kept[-1])
-    for number in sorted(has_room, key=lambda number: demand.size(*kept[number])):
+        restarting |= set() if is_fine else {number}
+    # A server that takes an adapter must restart, so those that restart anyway go first.
+    for number in sorted(has_room, key=lambda n: (n not in restarting, demand.size(*kept[n]))):
         report("Moving adapters")
         max_rank = demand.max_rank(kept[number])
         # A higher rank enlarges every slot, so such adapters are tried last.
@@ -65,13 +101,13 @@ def mended(
         return None
     fleet = []
     for number, group in enumerate(routed(_without_gaps([*kept, *added]))):
-        route = _as_before(sizer, gpus[number], group, stress) if number < len(gpus) else None
+        route = as_before(sizer, gpus[number], group, stress) if number < len(gpus) else None
         slots = None if route else sizer.slots_that_fit(group, stress)
         fleet.append(route or sizer.route(group, slots or sizer.best_slots(group, stress)))
     return fleet
 
 
-def _as_before(sizer: Sizer, gpu: GpuPlan, group: Group, stress: Stress) -> Route | None:
+def as_before(sizer: Sizer, gpu: GpuPlan, group: Group, stress: Stress) -> Route | None:
     """The server with the flags that it has, if they still do, so that it need not restart."""
     problem, fresh = sizer.problem, sizer.route(group, gpu.max_loras)
     length = gpu.max_model_len or problem.profile.engine.max_model_len

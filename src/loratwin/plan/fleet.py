@@ -8,6 +8,7 @@ from loratwin.core.twin import Outcome, ServerConfig, simulate, simulate_fleet
 from loratwin.core.twin.routers import Router
 from loratwin.core.workload import Replay
 from loratwin.plan.shares import Group
+from loratwin.plan.timetable import Timetable
 
 MAX_SERVERS = 1024
 # A plan lists every adapter for each replica of a pool.
@@ -29,13 +30,20 @@ class Servers(NamedTuple):
     config: ServerConfig
     replicas: int = 1
     router: Router | None = None
+    timetable: Timetable | None = None
 
-    def run(self, replay: Replay, slower: float = 0.0, draw: int = 0) -> Outcome:
+    def run(self, replay: Replay, slower: float = 0, draw: int = 0, origin_s: float = 0) -> Outcome:
+        """`origin_s` is the time in the log at which the replay begins."""
         profile = self.profile.slowed(slower)
         if self.router is None:
             return simulate(profile, replay, self.config)
         router = self.router.model_copy(update={"seed": draw})
-        return simulate_fleet(profile, replay, [self.config] * self.replicas, router)
+        configs = [self.config] * self.replicas
+        if self.timetable:
+            until_s = origin_s + replay.requests.arrival_s.max(initial=0)
+            shifts_s = self.timetable.shifts_s(self.replicas, origin_s, until_s)
+            configs = [replace(self.config, serves_s=shift_s) for shift_s in shifts_s]
+        return simulate_fleet(profile, replay, configs, router)
 
     def with_config(self, **changes: Any) -> "Servers":
         return self._replace(config=replace(self.config, **changes))
@@ -59,6 +67,10 @@ class Route(NamedTuple):
         """A pool that must also do without `lost` of its replicas."""
         left = Route(self.group, self.servers._replace(replicas=self.servers.replicas - lost))
         return self._replace(after_losses=(left,) * (lost > 0))
+
+    def following(self, timetable: Timetable | None) -> "Route":
+        losses = tuple(each.following(timetable) for each in self.after_losses)
+        return Route(self.group, self.servers._replace(timetable=timetable), losses)
 
 
 Fleet = list[Route]

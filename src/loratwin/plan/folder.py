@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from loratwin.core.errors import InputError
 from loratwin.core.profile import Profile, load_profile
 from loratwin.core.storage.files import MAX_DOCUMENT_BYTES, read_bytes, read_document
 from loratwin.core.storage.outputs import OutputFolder, require_outside, with_contents
@@ -14,7 +15,7 @@ from loratwin.plan.stored import Check, Plan, load_plan
 
 PLAN_FILES = (
     "plan.json", "profile.json", "serve.sh", "routing.csv", "report.html", "requests.parquet",
-    "litellm.yaml", "kubernetes.yaml", "gateway.yaml",
+    "litellm.yaml", "kubernetes.yaml", "gateway.yaml", "keda.yaml", "rollout.sh",
 )  # fmt: skip
 # The subfolder for a plan that misses its target, where the folder holds one that meets its own.
 MISSED = "missed"
@@ -25,6 +26,17 @@ def open_plan(path: Path) -> tuple[Plan, Profile | None]:
     path = path / "plan.json" if path.is_dir() else path
     plan, beside = load_plan(path), path.with_name("profile.json")
     return plan, load_profile(beside) if beside.exists() else None
+
+
+def open_answer(path: Path) -> Plan:
+    """A plan or a check, from its folder or its file."""
+    if path.is_dir():
+        found = [each for each in (path / "check.json", path / "plan.json") if each.exists()]
+        if len(found) != 1:
+            has = "both check.json and" if found else "neither check.json nor"
+            raise InputError(f"{path} has {has} plan.json. Give one such file.")
+        path = found[0]
+    return read_document(path, Check, "plan or check")
 
 
 def check_folder(out: Path) -> OutputFolder:

@@ -20,15 +20,15 @@ from loratwin.core.parallel import in_parallel
 from loratwin.core.profile import Profile
 from loratwin.core.traces.log import TrafficLog
 from loratwin.plan.demand import Demand
+from loratwin.plan.goal import Goal
 from loratwin.plan.limits import limit_on_any_gpus, limit_without_plan
 from loratwin.plan.placement import most_that_fit
-from loratwin.plan.planner import Goal, Planner
+from loratwin.plan.planner import Planner
 from loratwin.plan.search import Report
 from loratwin.plan.shares import evenly_mixed
 from loratwin.plan.sizing import Sizer
-from loratwin.plan.stored import Plan, TypePlan
+from loratwin.plan.stored import HOURS_PER_MONTH, Plan, TypePlan
 
-HOURS_PER_MONTH = 730
 MAX_GPU_TYPES = 32
 _TENSOR_PARALLEL = (1, 2, 4, 8)
 _BATCHED_TOKENS = (512, 2048, 8192, 16384)
@@ -85,9 +85,9 @@ class GpuTypes:
         (row, planner), rows = found[0], [best.row for best in found]
         del found
         assert planner is not None
-        plan = planner.plan()
+        plan = planner.plan().with_cost(row.price_per_gpu_hour)
         if plan.meets_target:  # the last check may have added a server
-            rows[0] = _priced(row, planner.profile, plan.total_gpus, log)
+            rows[0] = _priced(row, planner.profile, plan.total_gpus, log, goal.scale)
         update = {
             "gpu_type": plan.gpu_type if plan.meets_target else None,
             "gpu_types": tuple(rows),
@@ -121,7 +121,7 @@ class GpuTypes:
                 best.problem, goal.is_pool
             )
             return _Best(row.model_copy(update={"reason": limit.reason}), best)
-        return _Best(_priced(row, best.profile, fewest, log), best)
+        return _Best(_priced(row, best.profile, fewest, log, goal.scale), best)
 
     def _screened(
         self, gpu_type: str, busiest: TrafficLog, goal: Goal, say: Report
@@ -184,10 +184,10 @@ def _screened_gpus(profile: Profile, busiest: TrafficLog, goal: Goal) -> float:
     return profile.gpus_per_server * total / carried if carried else math.inf
 
 
-def _priced(row: TypePlan, profile: Profile, gpus: int, log: TrafficLog) -> TypePlan:
+def _priced(row: TypePlan, profile: Profile, gpus: int, log: TrafficLog, scale: float) -> TypePlan:
     """The cost of a token is at the log's mean rate, over prompts and outputs together."""
     cost_per_hour = gpus * row.price_per_gpu_hour
-    tokens = sum(int(column.sum(dtype=int)) for column in log.requests[2:])
+    tokens = scale * sum(int(column.sum(dtype=int)) for column in log.requests[2:])
     figures = {
         "gpus": gpus,
         "tensor_parallel": profile.gpus_per_server,

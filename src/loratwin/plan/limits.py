@@ -15,6 +15,7 @@ from loratwin.plan.demand import least_work_s
 from loratwin.plan.fleet import MAX_SERVERS, Servers
 from loratwin.plan.sizing import Problem, surely_starts
 from loratwin.plan.stored import Limit
+from loratwin.plan.trial import Trial
 from loratwin.plan.verdict import Case, Verdict
 from loratwin.plan.wording import counted
 
@@ -64,23 +65,29 @@ def limit_on_any_gpus(problem: Problem) -> Limit | None:
 
 def limit_without_plan(problem: Problem, is_pool: bool) -> Limit:
     """Why the search found nothing, however many GPUs it used."""
-    demand, slo = problem.demand, problem.slo
-    for group in (demand.everything, *((share,) for share in demand.busiest_first())):
+    demand, targets = problem.demand, problem.targets
+    wholes = targets.in_group(demand.everything).values()
+    for group in (*wholes, *((share,) for share in demand.busiest_first())):
+        slo = targets.slos[tier := targets.tier_of[group[0].adapter + 1]]
         idle = slo.assess(problem.run_idle(group))
-        whose = "requests" if len(group) > 1 else f"requests to {demand.name(group[0])!r}"
+        whose = f"requests of the tier {targets.names[tier]!r}" if tier else "requests"
+        whose = whose if len(group) > 1 else f"requests to {demand.name(group[0])!r}"
+        flag = "its tier's " if tier else "--"
         if idle.tpot_ms > slo.tpot_ms:
             return Limit(
                 binds="compute",
                 reason=f"Even alone on a GPU, {whose} have a TPOT of {format_ms(idle.tpot_ms)}.",
-                advice="Raise --tpot above that, or use a faster GPU or a smaller model.",
+                advice=f"Raise {flag}tpot above that, or use a faster GPU or a smaller model.",
             )
         if idle.tail_ttft_ms > slo.ttft_ms:
             return Limit(
                 binds="long_request",
                 reason=f"Even alone on a GPU, the longest {whose} take "
                 f"{format_ms(idle.tail_ttft_ms)} to prefill.",
-                advice="Raise --ttft-p99 well above that, shorten prompts, or use a faster GPU."
-                + " With --whole-log-rule, a few late adapters are allowed." * (len(group) == 1),
+                advice=f"Raise {flag}ttft-p99 well above that, shorten prompts, or use a faster "
+                "GPU."
+                + " With --whole-log-rule, a few late adapters are allowed."
+                * (len(group) == 1),
             )
     if demand.lower_bound(problem.stress.load) < _FEW_SERVERS:
         return Limit(
@@ -132,20 +139,22 @@ def _limit_of_case(problem: Problem, case: Case) -> Limit:
     rows = longest_rows(replay.requests, problem.profile, problem.slo)
     lifted = {"kv_memory": (_with_more_memory(servers), replay)}
     if 0 < config.slots < len(trial.ranks):
-        lifted["slots"] = (servers, _without_slot_waits(replay, config.slots))
+        lifted["slots"] = (
+            servers,
+            trial.replay_of(_without_slot_waits(trial, replay, config.slots)),
+        )
     if len(rows):
         others = replay.requests.take(np.delete(np.arange(replay.expected_requests), rows))
-        lifted["long_request"] = (servers, problem.demand.log.replay(others, trial.adapters))
-    outcomes = in_parallel(
-        lambda pair: pair[0].run(pair[1], case.stress.slower, probe.draw),
-        [(servers, replay), *lifted.values()],
-    )
+        lifted["long_request"] = (servers, trial.replay_of(others))
+    pairs = [(servers, replay), *lifted.values()]
+    outcomes = in_parallel(lambda pair: trial.run(pair[0], probe, pair[1]), pairs)
     ratio, *ratios = (trial.judge([(probe, outcome)]).slo_ratio for outcome in outcomes)
     least, binds = min(zip(ratios, lifted, strict=True))
     if least >= ratio or least > max(1, _RELIEF * ratio):
         work = trial.peak.work * case.stress.load / servers.replicas
         reason = f"The tokens alone take {work:.0%} of a GPU's time, before any cost of adapters."
-        if work < _MOSTLY_IDLE and outcomes[0].tpot.mean_ms <= problem.slo.tpot_ms:
+        tpot_ms = min(problem.targets.slos[tier].tpot_ms for tier in trial.tiers)
+        if work < _MOSTLY_IDLE and outcomes[0].tpot.mean_ms <= tpot_ms:
             reason = (
                 f"Requests queue in bursts, though their tokens take {work:.0%} of a GPU's time."
             )
@@ -182,11 +191,13 @@ def _with_more_memory(servers: Servers) -> Servers:
     )
 
 
-def _without_slot_waits(replay: Replay, slots: int) -> Replay:
+def _without_slot_waits(trial: Trial, replay: Replay, slots: int) -> Requests:
     """The same requests to only as many adapters as there are slots, so steps cost no more."""
-    adapter = replay.requests.adapter
-    folded = np.where(adapter == BASE_MODEL, adapter, adapter % slots)
-    return Replay.of(replay.requests._replace(adapter=folded), replay.ranks[:slots])
+    tiers = trial.targets.tier_of[trial.adapters + 1]
+    folded = np.append(np.arange(len(tiers)), BASE_MODEL)
+    for own in (np.flatnonzero(tiers == tier) for tier in np.unique(tiers)):
+        folded[own] = own[np.arange(len(own)) % max(1, slots * len(own) // len(tiers))]
+    return replay.requests._replace(adapter=folded[replay.requests.adapter])
 
 
 def longest_rows(requests: Requests, profile: Profile, slo: Slo) -> NDArray[np.intp]:

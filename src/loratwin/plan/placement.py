@@ -14,7 +14,7 @@ from loratwin.core.search.bisection import highest_count
 from loratwin.plan.demand import Demand
 from loratwin.plan.fleet import Stress
 from loratwin.plan.shares import AdapterShare, Group, Placement, evenly_mixed, group_of
-from loratwin.plan.sizing import Sizer
+from loratwin.plan.sizing import Problem, Sizer
 from loratwin.plan.trial import Probe
 
 Order = list[AdapterShare]
@@ -26,8 +26,16 @@ _LEAST_PIECES, _PIECE_SHARE, _LEAST_WEIGHT = 16, 0.04, 2**-12
 _USUAL_WORK = 0.5
 
 
-def orders(demand: Demand, stress: Stress) -> list[Order]:
-    """By rank and then demand. The others may save a server where few adapters share each."""
+def orders(problem: Problem) -> list[Order]:
+    """By rank and then demand. The others may save a server where few adapters share each.
+
+    Tiers go apart in the first, so that a strict target holds back no more servers than it must.
+    """
+    demand, stress, targets = problem.demand, problem.stress, problem.targets
+
+    def strictness(share: AdapterShare) -> tuple[float, float]:
+        slo = targets.slos[targets.tier_of[share.adapter + 1]]
+        return slo.tpot_ms, slo.ttft_ms * (not problem.by_priority)
 
     def rank(share: AdapterShare) -> int:
         return max(TILE_RANK, demand.max_rank((share,)))
@@ -42,6 +50,8 @@ def orders(demand: Demand, stress: Stress) -> list[Order]:
         sorted(evenly_mixed(busiest_first), key=rank, reverse=True),
         [piece for pieces in split for piece in pieces],
     ]
+    if problem.tiers:
+        candidates = [o for each in candidates for o in (sorted(each, key=strictness), each)]
     return [order for i, order in enumerate(candidates) if order not in candidates[:i]]
 
 

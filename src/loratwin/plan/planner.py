@@ -5,28 +5,29 @@ its fleets that meets the target on the whole log.
 """
 
 import hashlib
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from loratwin.core.errors import InputError, require_between, require_whole
-from loratwin.core.estimate.lora_modules import with_slots_for
+from loratwin.core.errors import require_whole
 from loratwin.core.parallel import in_background
 from loratwin.core.profile import Profile
-from loratwin.core.profile.margin import Margin, margin_of
+from loratwin.core.profile.versions import has_priorities
 from loratwin.core.search.slo import Slo
 from loratwin.core.traces.log import TrafficLog
 from loratwin.core.twin import routers
 from loratwin.plan import limits
 from loratwin.plan.compare import simple_rules
-from loratwin.plan.demand import DEFAULT_STRETCH_S, Demand
+from loratwin.plan.demand import DEFAULT_STRETCH_S
 from loratwin.plan.document import plan_of, plan_without_servers
 from loratwin.plan.earlier import moved_adapters
 from loratwin.plan.fleet import MAX_SERVERS, Fleet, most_replicas, servers_in
+from loratwin.plan.goal import Goal
+from loratwin.plan.rollout import rollout_of
+from loratwin.plan.schedule import always_on, require_periods, scheduled
 from loratwin.plan.search import (
     PlacementSearch,
     PoolSearch,
@@ -35,12 +36,11 @@ from loratwin.plan.search import (
     fewest_at_longest_length,
 )
 from loratwin.plan.sizing import Problem
-from loratwin.plan.stored import MOST_SPARE, NAME, Layout, Limit, Plan
+from loratwin.plan.stored import Limit, Plan
 from loratwin.plan.verdict import Verdict
-from loratwin.plan.warnings import plan_warnings
+from loratwin.plan.warnings import plan_warnings, unknown_to_litellm
 from loratwin.plan.wording import counted
 
-DEFAULT_ROUTER = "scorers"
 # If a fleet fails its last check, the next is made for this much more traffic.
 _RETRY_LOADS = (1.04, 1.1, 1.2, 1.5, 2.0)
 # For a comparison, a pool is sized only up to this many times the servers, and this many more.
@@ -63,71 +63,6 @@ def make_plan(
     return Planner(profile, log, Goal(slo or Slo(), gpus, stretch_s, **options), report).plan()
 
 
-@dataclass(frozen=True)
-class Goal:
-    """What is asked of a plan. Without a `layout`, it has the earlier plan's or is a placement."""
-
-    slo: Slo
-    gpus: int | None = None
-    stretch_s: float = DEFAULT_STRETCH_S
-    layout: str | None = None
-    router: str = DEFAULT_ROUTER
-    spare: int = 0
-    earlier: Plan | None = None
-    slower: float | None = None  # by default, the profile's own margin
-    host_memory_gib: float | None = None  # for each GPU
-    whole_log_rule: bool = False  # the target is not held for each adapter
-    compare: bool = False
-    name: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.name is not None and not re.fullmatch(NAME, self.name):
-            raise InputError(
-                f"--name is {self.name!r}. Give up to 40 small letters, digits and inner hyphens."
-            )
-        require_between("The stretch in seconds", self.stretch_s, 10, 86_400)
-        require_whole("--spare", self.spare, 0, MOST_SPARE)
-        if self.host_memory_gib is not None:
-            require_between("--host-memory in GiB", self.host_memory_gib, 1, 2**20)
-        if routers.router(self.router).model_fields_set & {"seed", "weights", "base_weights"}:
-            raise InputError(f"--router is {self.router!r}. Only the scorers take settings here.")
-        if self.layout not in (None, *get_args(Layout)):
-            raise InputError(f"--layout is {self.layout!r}. Give placement or pool.")
-        if self.spare > 1 and not self.is_pool:
-            raise InputError("A placement takes only --spare 1. For more, give --layout pool.")
-        if self.earlier is None:
-            return
-        if not self.earlier.gpus:
-            raise InputError("The plan of --from has no servers. Give another, or leave it out.")
-        if self.gpus is not None:
-            raise InputError("--from keeps the earlier plan's servers. Leave out --gpus.")
-        if self.layout not in (None, self.earlier.layout):
-            raise InputError(f"The plan of --from is a {self.earlier.layout}. Leave out --layout.")
-
-    @property
-    def is_pool(self) -> bool:
-        return (self.layout or (self.earlier and self.earlier.layout)) == "pool"
-
-    def margin(self, profile: Profile, log: TrafficLog) -> Margin:
-        return margin_of(profile, bool(log.names), self.slower, len(log.requests[0]) / log.span_s)
-
-    def problem(self, profile: Profile, log: TrafficLog) -> Problem:
-        profile = with_slots_for(profile, log.modules)
-        demand, slower = Demand(log, profile, self.stretch_s), self.margin(profile, log).slower
-        return Problem(profile, demand, self.slo, slower, self.host_memory_gib, self.whole_log_rule)
-
-    def keys(self, profile: Profile, log: TrafficLog) -> dict[str, Any]:
-        """What a plan stores of it."""
-        return {
-            "stretch_s": self.stretch_s,
-            "spare": self.spare,
-            "router": routers.router(self.router).text,
-            "host_memory_gib": self.host_memory_gib,
-            "whole_log_rule": self.whole_log_rule,
-            "basis": self.margin(profile, log).basis,
-        }
-
-
 class Planner:
     """It counts in servers, each of which may take several GPUs."""
 
@@ -139,6 +74,8 @@ class Planner:
             report,
         )
         self.profile, self._size = self.problem.profile, _servers_in(goal, profile, log)
+        if goal.schedule_s:
+            require_periods(log, goal.schedule_s)
 
     def plan(self) -> Plan:
         problem, goal = self.problem, self._goal
@@ -147,13 +84,12 @@ class Planner:
         _, fewest, at_own_length = self._fewest
         bold = replace(problem, slower=0.0)
         as_estimated = in_background(lambda: self._fewest_without_margin(bold, fewest))
-        verdicts = (Verdict(problem, fleet) for fleet in self._fleets(*self._fewest[:2]))
-        self._report("Checking the whole log")
-        verdict = next((each for each in verdicts if each.holds), None)
+        verdict = self._first_that_holds(*self._fewest[:2])
         if verdict is None:  # a fleet that meets the target only without the margin is some help
-            fleets = self._fleets(*self._search(bold)[:2]) if problem.slower else iter(())
-            fleet = next((each for each in fleets if Verdict(bold, each).holds), None)
-            fleet = fleet or self._best_effort()
+            as_profiled = (
+                self._first_that_holds(*self._search(bold)[:2]) if problem.slower else None
+            )
+            fleet = as_profiled.fleet if as_profiled else self._best_effort()
             verdict = Verdict(problem, fleet) if fleet else None
         self._report("Finding the room to grow")
         plan = plan_of(verdict) if verdict else plan_without_servers(problem)
@@ -190,10 +126,51 @@ class Planner:
 
         def search_of(problem: Problem) -> Search:
             if goal.is_pool or is_pool:
-                return PoolSearch(problem, goal.spare, routers.router(goal.router), report)
+                earlier = goal.earlier if goal.is_pool else None
+                return PoolSearch(problem, goal.spare, routers.router(goal.router), earlier, report)
             return PlacementSearch(problem, goal.spare, goal.earlier, report)
 
-        return fewest_at_longest_length(search_of, problem, min(most, MAX_SERVERS), self._size or 0)
+        def fewest(most: int, **changes: Any) -> tuple[Search, Fleet | None, Fleet | None]:
+            own = replace(problem, **changes)
+            return fewest_at_longest_length(search_of, own, min(most, MAX_SERVERS), self._size or 0)
+
+        may_prioritise = self._may_prioritise(goal.is_pool or is_pool)
+        if goal.earlier:  # another policy would restart every server
+            had = any(gpu.by_priority for gpu in goal.earlier.gpus)
+            return fewest(most, by_priority=may_prioritise and had)
+        found = fewest(most)
+        most = servers_in(found[1]) - 1 if found[1] else most
+        # Priorities can save no more than the loosest TTFT target would, which is quicker to try.
+        ttft_ms = max(slo.ttft_ms for slo in problem.targets.slos)
+        slo, *loose = (replace(each, ttft_ms=ttft_ms) for each in problem.targets.slos)
+        tiers = dict(zip(problem.tiers, loose, strict=True))
+        if may_prioritise and most >= (self._size or 1) and fewest(most, slo=slo, tiers=tiers)[1]:
+            other = fewest(most, by_priority=True)
+            return other if other[1] else found
+        return found
+
+    def _may_prioritise(self, is_pool: bool) -> bool:
+        """Only behind LiteLLM, which is the one router whose config can set them."""
+        is_routed = not is_pool or isinstance(routers.router(self._goal.router), routers.Weights)
+        return (
+            self.problem.targets.has_priorities(self.problem.demand.everything)
+            and has_priorities(self.profile.engine.vllm_version)
+            and is_routed
+            and not unknown_to_litellm(self._log.names)
+        )
+
+    def _first_that_holds(self, search: Search, fewest: Fleet | None) -> Verdict | None:
+        problem, period_s = search.problem, self._goal.schedule_s
+        for fleet in self._fleets(search, fewest):
+            fleets = [fleet]
+            if period_s:
+                routes = scheduled(problem, fleet[0], period_s, self._report)
+                fleets = [[routes], [always_on(fleet[0], self._log, period_s)]]
+            self._report("Checking the whole log")
+            verdicts = (Verdict(problem, each) for each in fleets)
+            if verdict := next((each for each in verdicts if each.holds), None):
+                return verdict
+        return None
 
     def _fleets(self, search: Search, fewest: Fleet | None) -> Iterator[Fleet]:
         """Ever safer ones, of the fewest servers or of those that the user has."""
@@ -261,7 +238,9 @@ class Planner:
         servers = servers_in(fewest) if fewest else problem.demand.lower_bound(problem.stress.load)
         most, placed, pool = min(MAX_SERVERS, 3 * servers + 4), fewest, fewest
         if self._goal.is_pool:
-            placing = replace(self._goal, layout="placement", earlier=None, spare=0)
+            placing = replace(
+                self._goal, layout="placement", earlier=None, spare=0, schedule_s=None
+            )
             placed = Planner(self.profile, self._log, placing, self._report)._fewest[1]
         else:
             pool = self._search(problem, _POOL_TIMES * servers + _POOL_MORE, is_pool=True)[1]
@@ -279,7 +258,10 @@ class Planner:
         if goal.earlier and plan.gpus:
             fields["moved_adapters"] = () if goal.is_pool else moved_adapters(goal.earlier, plan)
         fields["name"] = goal.name or (goal.earlier.name if goal.earlier else _name_of(plan))
-        plan = plan.model_copy(update=fields)
+        plan = plan.model_copy(update=fields).with_cost(goal.price_per_gpu_hour)
+        if goal.earlier and plan.gpus:
+            before = (goal.earlier, goal.earlier_profile or self.profile)
+            plan = plan.model_copy(update={"rollout": rollout_of(*before, plan, self.profile)})
         warnings = (*plan.warnings, *plan_warnings(plan, self.profile, self._log))
         return plan.model_copy(update={"warnings": warnings})
 
@@ -289,7 +271,8 @@ class Planner:
 
 def _name_of(plan: Plan) -> str:
     """Two plans get the same name only if they are for the same thing."""
-    about = (plan.profile, plan.model, plan.target, sorted(each.name for each in plan.adapters))
+    names = sorted(each.name for each in plan.adapters)
+    about = (plan.profile, plan.model, plan.target, names, *plan.tier_targets.items())
     return f"vllm-{hashlib.sha256(ascii(about).encode()).hexdigest()[:6]}"
 
 

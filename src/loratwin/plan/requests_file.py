@@ -39,7 +39,7 @@ def save_requests(plan: Plan, profile: Profile, log: TrafficLog, path: Path) -> 
     with atomic_path(path) as scratch, pq.ParquetWriter(scratch, schema) as writer:
         for number, (gpu, group) in enumerate(zip(plan.gpus, groups, strict=True)):
             start_s = gpu.stretch.start_s
-            requests = demand.requests(group, start_s, start_s + gpu.stretch.length_s)
+            requests = demand.requests(group, start_s, start_s + gpu.stretch.length_s, plan.scale)
             own = np.full(len(numbers) + 1, BASE_MODEL, np.int32)
             own[[numbers[name] for name in gpu.adapters]] = range(len(gpu.adapters))
             requests = requests._replace(
@@ -76,7 +76,9 @@ def load_requests(plan: Plan, path: Path, number: int, duration_s: float | None)
             raise InputError(f"{path} has damaged prefixes. Run loratwin plan again.")
         requests = requests.with_prefixes(Prefixes(strand, shared_tokens, strands))
     gains = [each.tokens_per_step or np.nan for each in adapters]
-    return Replay.of(requests, [each.rank for each in adapters], tokens_per_step=gains)
+    ranks, priorities = ([getattr(each, key) for each in adapters] for key in ("rank", "priority"))
+    own = priorities if plan.gpus[number].by_priority else None
+    return Replay.of(requests, ranks, tokens_per_step=gains, priorities=own)
 
 
 def predict(gpu: GpuPlan, profile: Profile, replay: Replay, slots: int | None) -> Outcome:

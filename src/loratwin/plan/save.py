@@ -24,9 +24,9 @@ def save_plan(plan: Plan, profile: Profile, log: TrafficLog, folder: str | Path)
         write_text(scratch / "report.html", report_html(plan, profile, log))
         for name, text in deploy_files(plan, profile).items():
             write_text(scratch / name, text)
-        script = scratch / "serve.sh"
-        readable = script.stat().st_mode & 0o444
-        script.chmod(script.stat().st_mode | readable >> 2)  # whoever may read it may run it
+        for script in scratch.glob("*.sh"):
+            readable = script.stat().st_mode & 0o444
+            script.chmod(script.stat().st_mode | readable >> 2)  # whoever may read it may run it
         if plan.gpus:
             save_requests(plan, profile, log, scratch / "requests.parquet")
         profile.save(scratch / "profile.json")

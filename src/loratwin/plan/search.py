@@ -8,7 +8,7 @@ from loratwin.core.search.bisection import highest_count, lowest_count
 from loratwin.core.twin.routers import Router
 from loratwin.plan import earlier as earlier_plans
 from loratwin.plan.demand import LEAST_STEADY_S
-from loratwin.plan.fleet import MAX_SERVERS, Fleet, Stress, most_replicas, servers_in
+from loratwin.plan.fleet import MAX_SERVERS, Fleet, Route, Stress, most_replicas, servers_in
 from loratwin.plan.placement import fill, orders
 from loratwin.plan.shares import Placement, dealt_by_size, routed
 from loratwin.plan.sizing import Problem, Sizer
@@ -30,7 +30,7 @@ class PlacementSearch:
 
     def __init__(self, problem: Problem, spare: int, earlier: Plan | None, report: Report) -> None:
         self.problem, self._spare, self._earlier, self._report = problem, spare, earlier, report
-        self._sizer, self._orders = Sizer(problem), orders(problem.demand, problem.stress)
+        self._sizer, self._orders = Sizer(problem), orders(problem)
 
     @property
     def shortening_helps(self) -> bool:
@@ -41,13 +41,14 @@ class PlacementSearch:
             fleet = earlier_plans.mended(self._sizer, self._earlier, stress, self._report)
             return fleet and self._with_standbys(fleet, most)
         demand, best, room = self.problem.demand, None, most - self._spare
-        for order in list(self._orders):
+        for tried, order in enumerate(list(self._orders), 1):
             if room < demand.lower_bound(stress.load):
                 break
             if found := fill(self._sizer, order, stress, room, lambda: self._report("Placing")):
                 best, room = found, len(found) - 1
                 self._orders.sort(key=lambda other: other is not order)  # the winner goes first
-            if _is_large(self.problem, room) and room < MAX_SERVERS - self._spare:
+            is_enough = tried > bool(self.problem.tiers) and room < MAX_SERVERS - self._spare
+            if is_enough and _is_large(self.problem, room):
                 break
         return self._with_standbys(self._tuned(best, stress), most) if best else None
 
@@ -90,8 +91,11 @@ class PlacementSearch:
 class PoolSearch:
     """Identical replicas that each serve every adapter. Counts include the spare ones."""
 
-    def __init__(self, problem: Problem, spare: int, router: Router, report: Report) -> None:
+    def __init__(
+        self, problem: Problem, spare: int, router: Router, earlier: Plan | None, report: Report
+    ) -> None:
         self.problem, self._spare, self._router, self._report = problem, spare, router, report
+        self._earlier = earlier
         self._group, self._sizers = problem.demand.everything, dict[int, Sizer]()
 
     @property
@@ -110,10 +114,15 @@ class PoolSearch:
         replicas = likely and lowest_count(
             lambda count: bool(self._fitting(count, stress)), likely, likely, most
         )
-        return self._fitting(replicas, stress) if replicas else None
+        return (
+            self._as_before(replicas, stress) or self._fitting(replicas, stress)
+            if replicas
+            else None
+        )
 
     def roomiest(self, servers: int, known: Fleet | None) -> Fleet | None:
-        if known and servers_in(known) == servers and _is_large(self.problem, servers):
+        is_settled = known and servers_in(known) == servers and _is_large(self.problem, servers)
+        if is_settled or self._earlier:
             return None
         sizer, gain = self._left(servers), servers / (servers_in(known) - 0.5) if known else 1.0
         fits = lambda stress: sizer.fits_probes(self._group, stress)  # noqa: E731
@@ -136,8 +145,20 @@ class PoolSearch:
         slots = self._left(replicas).slots_that_fit(self._group, stress)
         return None if slots is None else self._fleet(replicas, slots)
 
+    def _as_before(self, fewest: int, stress: Stress) -> Fleet | None:
+        """With the earlier flags, unless they take more replicas than it had."""
+        if self._earlier is None:
+            return None
+        for replicas in range(fewest, max(fewest, len(self._earlier.gpus)) + 1):
+            sizer, gpu = self._left(replicas), self._earlier.gpus[0]
+            if route := earlier_plans.as_before(sizer, gpu, self._group, stress):
+                return self._with_spares(route, replicas)
+        return None
+
     def _fleet(self, replicas: int, slots: int) -> Fleet:
-        route = self._left(replicas).route(self._group, slots)
+        return self._with_spares(self._left(replicas).route(self._group, slots), replicas)
+
+    def _with_spares(self, route: Route, replicas: int) -> Fleet:
         route = route._replace(servers=route.servers._replace(replicas=replicas))
         return [route.surviving(self._spare)]
 
@@ -162,7 +183,8 @@ def fewest_at_longest_length(
 
 def _is_large(problem: Problem, servers: int) -> bool:
     log = problem.demand.log
-    replayed = len(log.requests.adapter) * max(1, LAPS_S / max(log.span_s, LEAST_STEADY_S))
+    laps = max(1, LAPS_S / max(log.span_s, LEAST_STEADY_S))
+    replayed = len(log.requests.adapter) * problem.scale * laps
     return replayed >= _LARGE_REQUESTS and servers >= _LARGE_SERVERS
 
 

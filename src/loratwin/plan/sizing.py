@@ -6,8 +6,8 @@ the whole log. If a stretch of that fails, it becomes a probe too, and the tunin
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 
 import numpy as np
@@ -20,6 +20,7 @@ from loratwin.core.twin.routers import Router
 from loratwin.plan.demand import Demand
 from loratwin.plan.fleet import Route, Servers, Stress
 from loratwin.plan.shares import Group
+from loratwin.plan.tiers import Targets
 from loratwin.plan.trial import Probe, Trial
 
 # For each GPU: what vLLM's processes and their shared memory take of the host's.
@@ -48,14 +49,21 @@ class Problem:
     slower: float = 0.0
     host_gib: float | None = None  # for each GPU
     whole_log_rule: bool = False  # and none for each adapter
+    tiers: Mapping[str, Slo] = field(default_factory=dict)
+    scale: float = 1.0  # times the logged requests
     may_shorten: bool = False  # max_model_len, as far as the log allows
+    by_priority: bool = False  # on servers whose tiers have different TTFT targets
 
     @property
     def stress(self) -> Stress:
-        return Stress(1 + self.slo.headroom, self.slower)
+        return Stress(self.scale * (1 + self.slo.headroom), self.slower)
+
+    @cached_property
+    def targets(self) -> Targets:
+        return Targets.of(self.demand.log, self.slo, self.tiers, self.whole_log_rule)
 
     def trial(self, group: Group, stress: Stress) -> Trial:
-        return Trial(self.demand, self.slo, group, stress, self.whole_log_rule)
+        return Trial(self.demand, self.targets, group, stress)
 
     @property
     def adapters_gib(self) -> float:
@@ -79,7 +87,8 @@ class Problem:
 
     def fits_when_idle(self, group: Group) -> bool:
         """Whether requests meet the target when each runs alone, without which no fleet can."""
-        return self.slo.is_met_by(self.run_idle(group))
+        tiers = self.targets.in_group(group).items()
+        return all(self.targets.slos[tier].is_met_by(self.run_idle(own)) for tier, own in tiers)
 
     def run_idle(self, group: Group) -> Outcome:
         """A sample of the group's requests, each alone on a server with one slot."""
@@ -115,8 +124,7 @@ class Sizer:
         # Whether a lower max_model_len would have let some group fit that did not.
         self.shortening_helps = False
         self.trial = lru_cache(4)(problem.trial)
-        empty_step_ms = problem.profile.step_ms(EMPTY_STEP)
-        self._full_step_ms = min(problem.slo.tpot_ms, _FULL_STEP_TIMES * empty_step_ms)
+        self._full_step_ms = _FULL_STEP_TIMES * problem.profile.step_ms(EMPTY_STEP)
         self._cpu_slots = lru_cache(4)(problem.cpu_slots)
         self._starting = cache(lambda *flags: most_slots_that_start(problem.profile, *flags))
         self._ratios: dict[tuple, dict[int, float]] = {}
@@ -131,7 +139,8 @@ class Sizer:
         if length == self._lengths[0] and not profile.server_args:
             length = None
         cpu_slots = max(slots, self._cpu_slots(group)) or None
-        config = ServerConfig(slots, cpu_slots, rank, length, cold_start=False)
+        by_priority = self.problem.by_priority and self.problem.targets.has_priorities(group)
+        config = ServerConfig(slots, cpu_slots, rank, length, False, by_priority=by_priority)
         return Route(group, Servers(profile, config, self.replicas, self._router))
 
     def most_slots(self, group: Group) -> int:
@@ -228,7 +237,8 @@ class Sizer:
             return most
         span_ms = 1e3 * max(1.0, requests.arrival_s[-1]) * self.replicas
         decodes = np.bincount(requests.adapter + 1, requests.output_tokens)[1:]
-        busy = -np.expm1(-decodes / span_ms * self._full_step_ms)
+        step_ms = min(self._full_step_ms, *(trial.targets.slos[n].tpot_ms for n in trial.tiers))
+        busy = -np.expm1(-decodes / span_ms * step_ms)
         return min(most, math.ceil(busy.sum() + 3 * math.sqrt(busy @ (1 - busy))) + 1)
 
 

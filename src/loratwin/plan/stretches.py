@@ -29,7 +29,10 @@ class Finished(NamedTuple):
             return parts[0]
         columns = list(map(np.concatenate, zip(*parts, strict=True)))
         order = np.argsort(columns[0], kind="stable")
-        return cls._make(column[order] for column in columns)
+        return cls._make(columns).take(order)
+
+    def take(self, rows: slice | NDArray) -> "Finished":
+        return Finished._make(column[rows] for column in self)
 
 
 class Stretch(NamedTuple):
@@ -40,6 +43,7 @@ class Stretch(NamedTuple):
     tail_ttft_ms: float
     tpot_ms: float
     adapters: tuple[int, ...] = ()  # if it is of their requests alone
+    tier: int = 0
 
 
 def worst_stretches(finished: Finished, slo: Slo, stretch_s: float) -> list[Stretch]:

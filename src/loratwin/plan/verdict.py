@@ -15,11 +15,12 @@ from loratwin.core.twin.latency import tail_ms
 from loratwin.plan.demand import Demand
 from loratwin.plan.fleet import Fleet, Route, Stress
 from loratwin.plan.sizing import Problem
-from loratwin.plan.stored import Latencies
+from loratwin.plan.stored import Latencies, Room
 from loratwin.plan.stretches import Finished, Stretch, stretches_in_turn, worst_stretches
 from loratwin.plan.trial import Probe
 
-_MOST_TIMELINE_POINTS = 1000
+_MOST_TIMELINE_POINTS, _TIGHT_STRETCHES = 1000, 4
+_LEAST_DOUBT = 0.2  # the room is also given for servers that are at least this much slower
 # Growth is followed up to this many requests, within these multiples of the log, to this share.
 _MOST_GROWN_REQUESTS, _MOST_LOADS, _WITHIN = 4_000_000, (2.4, 24), 0.02
 
@@ -36,6 +37,7 @@ class Case(NamedTuple):
     logged_stretches: list[Stretch]  # of the first draw alone
     peak_kv_shares: NDArray
     is_after_loss: bool
+    missing_tiers: frozenset[int]
 
 
 class Run(NamedTuple):
@@ -47,6 +49,7 @@ class Run(NamedTuple):
     timeline: list[Stretch]
     latencies: Latencies
     adapter_p99_ms: dict[int, float]
+    tier_latencies: dict[int, Latencies]
 
     @property
     def slo_ratio(self) -> float:
@@ -57,9 +60,9 @@ class Run(NamedTuple):
 class Verdict:
     """Each route must meet the target in every stretch, and so must all requests together."""
 
-    def __init__(self, problem: Problem, fleet: Fleet, scale: float = 1.0) -> None:
+    def __init__(self, problem: Problem, fleet: Fleet) -> None:
         self.problem, self.fleet = problem, fleet
-        self.logged, self.loaded = Stress(scale), problem.stress.times(scale)
+        self.logged, self.loaded = Stress(problem.scale), problem.stress
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -75,6 +78,12 @@ class Verdict:
     @property
     def cases(self) -> list[Case]:
         return [case for run in self.runs for case in run.cases]
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        """The worst of each route, and of all together."""
+        lists = [run.stretches for run in self.runs] + [case.stretches for case in self.cases]
+        return [stretch for own in lists for stretch in own]
 
     @property
     def worst(self) -> Case:
@@ -94,18 +103,42 @@ class Verdict:
         ]
         slower_pct, traffic_pct = in_parallel(lambda search: self._highest(*search), searches)
         tolerated = (margin if holds else None) if slower_pct is None else slower_pct / 100
+        growth = round((traffic_pct or 100 * holds) / 100 - 1, 2)
         return {
             "verdict": "meets" if holds else "misses" if tolerated is None else "unsure",
             "meets_target": holds,
             "slower_tolerated": tolerated,
-            "growth": round((traffic_pct or 100 * holds) / 100 - 1, 2),
+            "growth": growth,
+            "room": () if tolerated is None else self._room(growth, most_pct),
         }
 
-    def _highest(self, stress_at: Callable[[int], Stress], least: int, most: int) -> int | None:
-        """The most at which every route holds: sought on probes, and verified on the whole log."""
+    def _room(self, growth: float, most_pct: int) -> tuple[Room, ...]:
+        """Without the margin and with twice it, on the worst stretches alone."""
+        (load, margin), own_pct = self.loaded, round(100 * (1 + growth))
+
+        def at(slower: float) -> Room:
+            limits = (own_pct, most_pct) if slower < margin else (1, own_pct)
+            guess = round(own_pct * (1 + margin) / (1 + slower))
+            found = self._highest(lambda pct: Stress(load * pct / 100, slower), *limits, guess)
+            return Room(slower=slower, growth=round((found or limits[0]) / 100 - 1, 2))
+
+        others = {0.0, min(MOST_SLOWER, max(_LEAST_DOUBT, 2 * margin))} - {margin}
+        rooms = [Room(slower=margin, growth=growth), *in_parallel(at, list(others))]
+        return tuple(sorted(rooms, key=lambda room: room.slower))
+
+    def _highest(
+        self, stress_at: Callable[[int], Stress], least: int, most: int, near: int | None = None
+    ) -> int | None:
+        """The most at which every route holds: sought on probes, and verified on the whole log.
+
+        If it is known to be `near` some figure, the probes will do.
+        """
         problem, is_rising = self.problem, self.holds
         cases = sorted(self.runs[-1].cases, key=lambda case: -case.slo_ratio)
-        pending = [(case.route, [case.probe]) for case in cases]
+        # A schedule makes every period about as tight as the worst.
+        tight = sorted(self.runs[-1].timeline)[-_TIGHT_STRETCHES:]
+        tight = tight if self.fleet[0].servers.timetable else []
+        pending = [(c.route, [c.probe, *(Probe(*each[1:3]) for each in tight)]) for c in cases]
         found: int | None = most
 
         def passes(route: Route, probes: list[Probe], pct: int) -> bool:
@@ -119,14 +152,14 @@ class Verdict:
         def first_miss(route: Route, pct: int) -> Probe | None:
             return problem.trial(route.group, stress_at(pct)).first_miss(route.servers)
 
-        guess = least if is_rising else most
+        guess = near or (least if is_rising else most)
         while True:
             for route, probes in pending:
                 is_passed = lambda pct: passes(route, probes, pct)  # noqa: B023, E731
                 if (found := highest_count(is_passed, least, guess, most, _WITHIN)) is None:
                     return None
                 most = guess = found
-            for place, (route, probes) in enumerate(pending):
+            for place, (route, probes) in enumerate([] if near else pending):
                 if miss := first_miss(route, most):
                     probes.append(miss)
                     pending.insert(0, pending.pop(place))
@@ -136,7 +169,7 @@ class Verdict:
             most = guess = most - math.ceil(_WITHIN * max(1, most))
 
     def _run(self, stress: Stress) -> Run:
-        slo, stretch_s = self.problem.slo, self.problem.demand.stretch_s
+        stretch_s = self.problem.demand.stretch_s
         duties = [
             (number, each)
             for number, route in enumerate(self.fleet)
@@ -149,17 +182,18 @@ class Verdict:
         )
         del tried
         if any(part is None for part in parts):
-            return Run(stress, cases, [], [], Latencies(), {})
+            return Run(stress, cases, [], [], Latencies(), {}, {})
         finished = Finished.merged(list(filter(None, parts)))
         del parts
-        return Run(
-            stress,
-            cases,
-            worst_stretches(finished, slo, stretch_s) if len(self.fleet) > 1 else [],
-            _thinned(stretches_in_turn(finished, slo, stretch_s)),
-            latencies_of(finished.ttft_ms, finished.tpot_ms),
-            _p99_by_adapter(finished) if stress == self.logged else {},
-        )
+        p99_ms = _p99_by_adapter(finished) if stress == self.logged else {}
+        run = Run(stress, cases, [], [], latencies_of(*finished[2:]), p99_ms, {})
+        for tier, slo, own in self.problem.targets.apart(finished):
+            worst = worst_stretches(own, slo, stretch_s) if len(self.fleet) > 1 else []
+            run.stretches.extend(each._replace(tier=tier) for each in worst)
+            in_turn = _thinned(stretches_in_turn(own, slo, stretch_s))
+            run.timeline.extend(each._replace(tier=tier) for each in in_turn)
+            run.tier_latencies[tier] = run.latencies if own is finished else latencies_of(*own[2:])
+        return run
 
     def _case(self, number: int, route: Route, stress: Stress) -> tuple[Case, Finished | None]:
         """Also the requests of the first draw, unless some never finish."""
@@ -169,8 +203,9 @@ class Verdict:
         worst = max(every, key=lambda result: result.slo_ratio)
         stretches = [each for result in every for each in result.stretches if worst.stretches]
         figures = (worst.probe, stretches, first.stretches, first.peak_kv_shares)
-        is_after_loss = route is not self.fleet[number]
-        return Case(worst.slo_ratio, number, route, stress, *figures, is_after_loss), first.finished
+        missing = frozenset().union(*(result.missing_tiers for result in every))
+        marks = (route is not self.fleet[number], missing)
+        return Case(worst.slo_ratio, number, route, stress, *figures, *marks), first.finished
 
 
 def most_load(demand: Demand, servers: int = 1) -> float:

@@ -1,5 +1,7 @@
 """What an operator should know before trusting a plan."""
 
+from collections.abc import Iterable
+
 from loratwin.core.estimate.lora_modules import ignored_modules
 from loratwin.core.estimate.served import names_are_alike
 from loratwin.core.profile import Profile
@@ -20,9 +22,8 @@ _SHORT_LOG_S = 60
 _UNLIKE_TIMES = {"p99_ttft_ms": ("p99 TTFT", 3), "mean_tpot_ms": ("mean TPOT", 1.5)}
 
 
-def unknown_to_litellm(plan: Plan) -> list[str]:
+def unknown_to_litellm(names: Iterable[str]) -> list[str]:
     """It has no way to quote a `*`, or a name that it would look up in the environment."""
-    names = (adapter.name for adapter in plan.adapters if plan.layout == "placement")
     return [name for name in names if "*" in name or name.startswith("os.environ/")]
 
 
@@ -62,14 +63,16 @@ def plan_warnings(plan: Plan, profile: Profile, log: TrafficLog) -> tuple[str, .
             f"The log is too short to show your traffic: {count:,} requests over "
             f"{format_duration(log.span_s)}. Give one that covers your busiest hour."
         )
-    late = [a for a in plan.adapters if (a.p99_ttft_ms or 0) > plan.target.ttft_p99_ms]
+    late = [a for a in plan.adapters if (a.p99_ttft_ms or 0) > plan.target_of(a.tier).ttft_ms]
     if late and plan.meets_target and plan.whole_log_rule:
         warnings.append(
             f"The target holds for the requests as a whole, but p99 TTFT is above it for "
             f"{len(late):,} of the adapters."
         )
-    if odd := unknown_to_litellm(plan):
-        warnings.append(f"LiteLLM cannot route {some_of(odd)}, so there is no litellm.yaml.")
+    if plan.layout == "placement" and (odd := unknown_to_litellm(log.names)):
+        warnings.append(f"LiteLLM cannot route {some_of(odd)}, so the plan has no router.")
+    if plan.schedule and log.started_at is None:
+        warnings.append("The log has no dates, so the schedule takes it to start at 00:00 UTC.")
     if ignored := ignored_modules(profile, log.modules):
         warnings.append(
             f"--lora-target-modules leaves out {', '.join(sorted(ignored))}, so some adapters will "

@@ -2,33 +2,23 @@
 
 import math
 from datetime import timedelta
+from itertools import groupby
 
 from loratwin.core.profile import Profile
 from loratwin.core.profile.margin import what_would_settle
+from loratwin.core.search.slo import Slo
 from loratwin.core.traces.log import TrafficLog
 from loratwin.core.traces.names import some_of
 from loratwin.core.traces.summary import describe_stretch
 from loratwin.core.units import format_duration, format_ms
-from loratwin.plan.compare import RULES
-from loratwin.plan.stored import Check, Latencies, Plan, StretchFigures, Unspeculated
+from loratwin.plan.stored import Check, Latencies, Plan, Rollout, Step, StretchFigures, Unspeculated
 
-_HEADINGS = (
-    "Adapters", "max_loras", "max_lora_rank", "max_model_len",
-    "Requests/s", "Worst p99 TTFT", "Worst TPOT",
-)  # fmt: skip
-TYPE_HEADINGS = (
-    "GPU type", "Price a GPU-hour", "GPUs", "Tensor parallel", "Batched tokens",
-    "Cost a month", "Per million tokens",
-)  # fmt: skip
+_SHOWN_CHANGES = 24
 
 
 def unit(plan: Plan) -> str:
     """What one entry of the plan is."""
     return "Server" if plan.gpus_per_server > 1 else "GPU"
-
-
-def gpu_headings(plan: Plan) -> tuple[str, ...]:
-    return (unit(plan), *_HEADINGS)
 
 
 def counted(count: int, noun: str) -> str:
@@ -74,16 +64,20 @@ def target_text(plan: Plan) -> str:
         plan.target,
         " for each adapter" * (bool(plan.adapters) and not plan.whole_log_rule),
     )
+    tiers = "".join(f". For {name}, {limits_text(slo)}" for name, slo in plan.tier_targets.items())
     return (
         f"p99 TTFT ≤ {format_ms(target.ttft_p99_ms)}{each}, mean TPOT ≤ "
         f"{format_ms(target.tpot_ms)} and a stable queue, with {target.headroom:.0%} headroom"
+        f"{tiers}"
     )
+
+
+def limits_text(slo: Slo) -> str:
+    return f"{format_ms(slo.ttft_ms)} and {format_ms(slo.tpot_ms)}"
 
 
 def basis(plan: Plan, log: TrafficLog) -> str:
-    scale = (
-        f" at {plan.scale:g} times its rate" if isinstance(plan, Check) and plan.scale != 1 else ""
-    )
+    scale = f" at {plan.scale:g} times its rate" * (plan.scale != 1)
     busiest = describe_stretch(log, plan.stretch.start_s, plan.stretch.length_s)
     rate = f"{plan.stretch.rate_per_s:,.3g} requests/s"
     if log.is_drawn:
@@ -95,8 +89,18 @@ def basis(plan: Plan, log: TrafficLog) -> str:
 
 def findings(plan: Plan, in_full: bool = True) -> dict[str, str]:
     pairs = {"Target": target_text(plan)}
+    if plan.scale != 1:
+        pairs["Traffic"] = f"{plan.scale:g} times the logged requests"
+    if count := sum(gpu.by_priority for gpu in plan.gpus):
+        pairs["Priorities"] = f"on {counted(count, 'server')}, the stricter tiers go first"
     if plan.layout == "pool" and len(plan.gpus) > 1:
         pairs["Layout"] = f"every server has every adapter, behind the router {plan.router}"
+    if plan.schedule:
+        pairs |= _schedule_findings(plan)
+    if plan.cost_per_month:
+        pairs["Cost"] = (
+            f"{plan.cost_per_month:,.0f} a month, at {plan.price_per_gpu_hour:g} a GPU-hour"
+        )
     if plan.spare and plan.meets_target:
         lost = "server" if plan.spare == 1 else f"{plan.spare} servers"
         pairs["Spare"] = f"the target holds after the loss of any {lost}"
@@ -105,8 +109,12 @@ def findings(plan: Plan, in_full: bool = True) -> dict[str, str]:
         pairs["Moved"] = (
             f"{moved:,} of {counted(len(plan.adapters), 'adapter')} from the earlier plan"
         )
+    if plan.rollout:
+        pairs["Change"] = rollout_text(plan, plan.rollout)
     if plan.p99_ttft_ms is not None:
         pairs["Simulated"] = _latencies(plan)
+    if isinstance(plan, Check) and plan.planned:
+        pairs |= _against_the_plan(plan, plan.planned)
     if isinstance(plan, Check) and plan.measured:
         pairs["Measured in the log"] = _latencies(plan.measured)
     if in_full and caution(plan) and plan.with_headroom and plan.with_headroom.p99_ttft_ms:
@@ -116,7 +124,7 @@ def findings(plan: Plan, in_full: bool = True) -> dict[str, str]:
     if plan.worst_window:
         pairs["Worst stretch"] = _stretch_text(plan, plan.worst_window)
     for adapter in plan.adapters:
-        is_late = (adapter.p99_ttft_ms or 0) > plan.target.ttft_ms
+        is_late = (adapter.p99_ttft_ms or 0) > plan.target_of(adapter.tier).ttft_ms
         if adapter.name == plan.worst_adapter and (in_full or is_late):
             pairs["Worst adapter"] = f"{adapter.name}, p99 TTFT {latency(adapter.p99_ttft_ms)}"
     if plan.slower_tolerated is not None:
@@ -144,72 +152,71 @@ def findings(plan: Plan, in_full: bool = True) -> dict[str, str]:
     return pairs
 
 
+def rollout_text(plan: Plan, rollout: Rollout) -> str:
+    numbers = ", ".join(map(str, rollout.restarted_servers))
+    is_one = len(rollout.restarted_servers) == 1
+    who = f"Server {numbers} restarts" if is_one else f"Servers {numbers} restart"
+    who = "The replicas restart in turn" if plan.layout == "pool" and not is_one else who
+    if not numbers:
+        return f"No server restarts{', and no spare GPU is needed' * bool(rollout.steps)}"
+    spare = counted(rollout.spare_gpus, "spare GPU") if rollout.spare_gpus else "no spare GPU"
+    return f"{who}. That takes {counted(len(rollout.steps), 'step')} and {spare}"
+
+
+def step_text(plan: Plan, step: Step) -> str:
+    who = "the pool" if step.server is None else f"server {step.server}"
+    who = f"a stand-in for {who}" if step.is_stand_in else who
+    elsewhere = counted(len({each.adapter for each in step.detours}), "adapter")
+    return {
+        "start": f"Start {who}",
+        "replace": f"Start the new {who.removeprefix('the ')} beside the old, which then stops",
+        "restart": f"Restart {who}" + ", one replica at a time" * (step.server is None),
+        "resize": f"Give the pool its new {'schedule' if plan.schedule else 'size'}",
+        "route": "Route as planned" + f", but for {elsewhere}" * bool(step.detours),
+        "stop": f"Stop {who}",
+    }[step.action]
+
+
+def _schedule_findings(plan: Plan) -> dict[str, str]:
+    hours, fixed = plan.gpu_hours_per_day or 0, 24 * plan.total_gpus
+    runs = [next(run) for _, run in groupby(plan.schedule, lambda period: period.replicas)]
+    changes = [f"{run.replicas} from {time_of_day(run.start_s)}" for run in runs]
+    more = f", and {len(runs) - _SHOWN_CHANGES} more changes" * (len(runs) > _SHOWN_CHANGES)
+    return {
+        "Replicas (UTC)": ", ".join(changes[:_SHOWN_CHANGES]) + more,
+        "GPU-hours": f"{hours:,.0f} a day, with starts and draining: {1 - hours / fixed:.0%} fewer "
+        f"than the {fixed:,} of a fixed pool",
+    }
+
+
+def time_of_day(time_s: float) -> str:
+    return "{:02}:{:02}".format(*divmod(round(time_s / 60), 60))
+
+
+def _against_the_plan(check: Check, planned: Latencies) -> dict[str, str]:
+    pairs = {"Planned": _latencies(planned)}
+    counts = []
+    for has_headroom, when in enumerate(("as logged", caution(check))):
+        own = [each for each in check.timeline if each.has_headroom == has_headroom]
+        held = sum(
+            each.p99_ttft_ms <= slo.ttft_ms and each.mean_tpot_ms <= slo.tpot_ms
+            for each in own
+            for slo in [check.target_of(each.tier)]
+        )
+        counts += [f"{held:,} of {len(own):,} {when}"] * bool(own)
+    if counts:
+        pairs["Stretches held"] = f"{', and '.join(counts)}, over all servers together"
+    if new := check.placed_adapters:
+        places = [f"{name!r} on {unit(check)} {number}" for name, number in new.items()]
+        more = f" and {len(new) - 5:,} more" * (len(new) > 5)
+        pairs["New adapters"] = f"{', '.join(places[:5])}{more}. To deploy them, use plan --from"
+    return pairs
+
+
 def caution(plan: Plan) -> str:
     """What the second replay adds to the first, if anything."""
     added = ["headroom"] * bool(plan.target.headroom) + ["margin"] * bool(plan.slower)
     return f"with the {' and '.join(added)}" if added else ""
-
-
-def failing_first(plan: Plan) -> list[int]:
-    """The servers' numbers. A pool's first stands for all."""
-    return sorted(range(len(plan.distinct_gpus)), key=lambda number: plan.gpus[number].meets_target)
-
-
-def gpu_rows(plan: Plan) -> list[tuple[str, ...]]:
-    return [_gpu_row(number, plan) for number in failing_first(plan)]
-
-
-def other_ways(plan: Plan) -> dict[str, str]:
-    """The GPUs that each needs."""
-    if not plan.baselines:
-        return {}
-    bare, over = " (with no spare)" * bool(plan.spare), f"over {plan.baselines_up_to}"
-    return {
-        f"A pool behind the router {plan.router}": str(plan.pool_gpus or "none found"),
-        f"A placement{bare}": str(plan.search_gpus or "none found"),
-        **{RULES[name].in_words + bare: str(n or over) for name, n in plan.baselines.items()},
-    }
-
-
-def type_rows(plan: Plan) -> list[tuple[str, ...]]:
-    return [
-        (
-            row.gpu_type,
-            f"{row.price_per_gpu_hour:g}",
-            *(
-                _cell(count, ",")
-                for count in (row.gpus, row.tensor_parallel, row.max_num_batched_tokens)
-            ),
-            _cell(row.cost_per_month, ",.0f"),
-            _cell(row.cost_per_million_tokens, ".3g"),
-        )
-        for row in plan.gpu_types
-    ]
-
-
-def type_notes(plan: Plan) -> list[str]:
-    failures = [f"{row.gpu_type} has no plan. {row.reason}" for row in plan.gpu_types if row.reason]
-    return ["Estimated. Tokens are those of prompts and outputs, at the mean rate.", *failures]
-
-
-def _cell(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
-
-
-def _gpu_row(number: int, plan: Plan) -> tuple[str, ...]:
-    gpu, miss = plan.gpus[number], "unsure" if plan.verdict == "unsure" else "misses"
-    latencies_ms = gpu.judged_p99_ttft_ms, gpu.judged_mean_tpot_ms
-    marks = [miss] * (not gpu.meets_target) + ["standby"] * bool(gpu.covers)
-    label = f"0–{len(plan.gpus) - 1}" if len(plan.gpus) > len(plan.distinct_gpus) else str(number)
-    return (
-        f"{label} ({', '.join(marks)})" if marks else label,
-        f"{len(gpu.adapters):,}" + (" + base" if gpu.base_model_weight else ""),
-        str(gpu.max_loras),
-        str(gpu.max_lora_rank) if gpu.adapters else "-",
-        str(gpu.max_model_len or "default"),
-        f"{gpu.stretch.rate_per_s:.3g}",
-        *("-" if ms is None else format_ms(ms) for ms in latencies_ms),
-    )
 
 
 def _latencies(figures: Latencies | Plan) -> str:
@@ -233,6 +240,7 @@ def _speculation_text(plan: Plan, plain: Unspeculated) -> str:
 
 def _stretch_text(plan: Plan, stretch: StretchFigures) -> str:
     where = "" if stretch.server is None else f" on {unit(plan)} {stretch.server}"
+    where += f", in the tier {stretch.tier}" * bool(stretch.tier)
     if stretch.adapters:
         return (
             f"p99 TTFT over {format_ms(stretch.p99_ttft_ms)} for {some_of(stretch.adapters)}{where}"

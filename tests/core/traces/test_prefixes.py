@@ -10,6 +10,7 @@ from loratwin.core.search import Slo
 from loratwin.core.traces import describe_traffic
 from loratwin.plan.demand import Demand
 from loratwin.plan.fleet import Stress
+from loratwin.plan.tiers import Targets
 from loratwin.plan.trial import Probe, Trial
 
 CHAINS = [[0, 1], [0, 2], [], [0, 2]]
@@ -89,7 +90,7 @@ def test_shared_prefix_is_each_adapters_own(read):
 
 def in_laps(log):
     demand = Demand(log, load_profile(LLAMA).with_prefix_caching(True), 600)
-    trial = Trial(demand, Slo(), demand.everything, Stress())
+    trial = Trial(demand, Targets.of(demand.log, Slo(), {}), demand.everything, Stress())
     return trial.replay(Probe(laps=12))
 
 

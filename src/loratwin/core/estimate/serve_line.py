@@ -37,7 +37,6 @@ _HARMLESS_WITH_ONE = re.compile(
 # These are harmless only with such values, which are mostly vLLM's defaults.
 _HARMLESS_VALUES = {
     "--load-format": r"(?!bitsandbytes|gguf).*",
-    "--scheduling-policy": "fcfs",
     "--distributed-executor-backend": "mp|uni",
     **dict.fromkeys(("--lora-dtype", "--device", "--model-impl"), "auto|cuda|vllm|b?float16"),
     **dict.fromkeys(("--task", "--runner"), "auto|generate"),
@@ -81,6 +80,7 @@ class ServeLine(NamedTuple):
     kv_cache_bytes: int | None
     kv_blocks: int | None
     speculative_config: str | None
+    scheduling_policy: str | None
 
 
 class LoraFlags(NamedTuple):
@@ -149,6 +149,7 @@ def parse_serve_line(text: str, version: str | None = None) -> ServeLine:
         found.kv_cache_memory_bytes,
         found.num_gpu_blocks_override,
         found.speculative_config,
+        found.scheduling_policy,
     )
 
 
@@ -254,6 +255,7 @@ def _parser() -> _Parser:
     add, switch = parser.add_argument, argparse.BooleanOptionalAction
     add("--model")
     add("--dtype")
+    add("--scheduling-policy", choices=("fcfs", "priority"))
     add("--quantization", "-q")
     add("--kv-cache-dtype", dest="kv_dtype")
     add("--mamba-ssm-cache-dtype", dest="state_dtype")

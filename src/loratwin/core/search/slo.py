@@ -70,7 +70,7 @@ class Slo:
         ttft_ms = tail_ms(waits_ms, missed, self.attainment)
         tpot_ms = self.judged_tpot_ms(requests["tpot_ms"], missed)
         arrival_s = np.append(requests["arrival_s"], outcome.open_arrival_s)
-        growth = self._queue_growth(arrival_s, waits_ms)
+        growth = self.queue_growth(arrival_s, waits_ms)
         slo_ratio = max(ttft_ms / self.ttft_ms, tpot_ms / self.tpot_ms, growth if growth > 1 else 0)
         return Assessment(ttft_ms, tpot_ms, growth <= 1, slo_ratio)
 
@@ -80,7 +80,7 @@ class Slo:
         known_ms = tpot_ms[~np.isnan(tpot_ms)]
         return float(known_ms.mean()) if len(known_ms) else 0.0
 
-    def _queue_growth(self, arrival_s: NDArray, ttft_ms: NDArray) -> float:
+    def queue_growth(self, arrival_s: NDArray, ttft_ms: NDArray) -> float:
         """Over 1 if the queue grows. Steady growth makes the second half wait 3 times as long."""
         is_late = arrival_s > (arrival_s.mean() if len(arrival_s) else 0)
         if is_late.all() or not is_late.any():

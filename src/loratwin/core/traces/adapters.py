@@ -19,6 +19,7 @@ from loratwin.core.tables.numbers import NumberReader
 from loratwin.core.traces.columns import read_rows, require_plain_names
 from loratwin.core.traces.names import name_column
 from loratwin.core.traces.rates import refuse_total_row
+from loratwin.core.traces.tiers import tier_name
 from loratwin.core.workload.requests import MAX_ADAPTERS, MAX_RANK
 
 _CONFIG_NAME, _WEIGHTS_NAME = "adapter_config.json", "adapter_model.safetensors"
@@ -40,12 +41,13 @@ _ACCEPTED: dict[str, Callable[[Any], bool]] = {
 
 
 class KnownAdapter(NamedTuple):
-    rank: int
+    rank: int  # 0 if it is not given
     path: Path | None = None
     base_model: str = ""
     modules: frozenset[str] = frozenset()  # that it has weights for, if its files are here
     problem: str = ""  # why vLLM would refuse it or load it to no effect, and the mend
     tokens_per_step: float | None = None
+    tier: str | None = None
 
 
 def read_adapters(
@@ -183,7 +185,7 @@ def _from_table(
     path: Path, profile: Profile, encoding: str | None
 ) -> tuple[dict[str, KnownAdapter], list[str]]:
     def needs(keys: dict[str, list[str]]) -> list[str]:
-        return ["model" if "model" in keys else "adapter", "rank"]
+        return ["model" if "model" in keys else "adapter", "tier" if "tier" in keys else "rank"]
 
     rows = read_rows([path], needs, {}, encoding)
     names = name_column(rows)
@@ -193,6 +195,8 @@ def _from_table(
         raise InputError(f"{path} is over the limit of {MAX_ADAPTERS:,} rows. List fewer adapters.")
     ranks = NumberReader([rows["rank"]]).whole(rows["rank"], 1, MAX_RANK)
     refuse_total_row(names, ranks)
+    ranks = ranks if "rank" in rows else np.zeros(len(rows))
+    tiers = np.where(rows["tier"].is_empty(), "", rows["tier"].texts())
     places = np.where(rows["path"].is_empty(), "", rows["path"].texts())
     gains = NumberReader([rows["tokens_per_step"]]).any(rows["tokens_per_step"])
     adapters: dict[str, KnownAdapter] = {}
@@ -202,6 +206,7 @@ def _from_table(
         adapter = KnownAdapter(int(rank), _place(place, path) if place else None)
         if adapter.path and (found := adapter_in(adapter.path, profile)):
             adapter = found._replace(rank=max(found.rank, adapter.rank))
+        adapter = adapter._replace(tier=tier_name(tiers[row]) or None)
         if profile.speculation and not np.isnan(gains[row]):
             if not 1 <= gains[row] <= (most := 1 + profile.draft_tokens):
                 raise rows["tokens_per_step"].refuse(

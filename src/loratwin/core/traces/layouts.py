@@ -42,6 +42,7 @@ _NAMES = {
     "x_stainless_retry_count",
     "phase": "metadata.phase_kind metadata.benchmark_phase benchmark_phase phase",
     "path": "path",
+    "tier": "tier adapter_tier tenant_tier customer_tier",
     "tokens_per_step": "tokens_per_step",
     "status": "status status_code response_code http_status status.code status.status_code "
     "response.status_code http.status_code",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from loratwin.core.units import DAY_S
 from loratwin.core.workload import Replay, Requests
 from loratwin.core.workload.prefixes import as_conversations, with_system_prompts
 
@@ -59,6 +60,13 @@ class TrafficLog:
     modules: frozenset[str] = frozenset()
     # Of the adapters that have their own, for a server that speculates.
     tokens_per_step: dict[str, float] = field(default_factory=dict)
+    # Those that each adapter was given. The base model's are under the empty name.
+    tiers: dict[str, frozenset[str]] = field(default_factory=dict)
+
+    @property
+    def clock_s(self) -> float:
+        """The time of day at which it starts, in UTC. Without dates, that is midnight."""
+        return self.started_at.timestamp() % DAY_S if self.started_at else 0.0
 
     def take(self, rows: slice | NDArray) -> "TrafficLog":
         columns = {name: getattr(self, name) for name in ("servers", "system_prompt_tokens")}
@@ -66,11 +74,15 @@ class TrafficLog:
         measured = self.measured and self.measured.take(rows)
         return replace(self, requests=self.requests.take(rows), measured=measured, **taken)
 
-    def replay(self, requests: Requests, adapters: NDArray) -> Replay:
+    def replay(
+        self, requests: Requests, adapters: NDArray, priorities: NDArray | None = None
+    ) -> Replay:
         """Of requests whose `adapter` indexes these of the log's adapters."""
         own = self.tokens_per_step
         gains = [own.get(self.names[number], np.nan) for number in adapters] if own else None
-        return Replay.of(requests, self.ranks[adapters], tokens_per_step=gains)
+        return Replay.of(
+            requests, self.ranks[adapters], tokens_per_step=gains, priorities=priorities
+        )
 
     def noting(self, note: str) -> "TrafficLog":
         return replace(self, notes=(*self.notes, note))

@@ -17,6 +17,7 @@ from loratwin.core.traces.layouts import LATENCY_ROLES, MEAN_WORDS
 from loratwin.core.traces.log import TrafficLog
 from loratwin.core.traces.names import name_column, read_names
 from loratwin.core.traces.requests import KeptRows, Reading, servers_of
+from loratwin.core.traces.tiers import read_tiers
 from loratwin.core.traces.times import in_order, read_times, time_column
 from loratwin.core.units import format_duration
 from loratwin.core.workload import Requests
@@ -26,7 +27,7 @@ from loratwin.core.workload.synthetic import MAX_RATE_PER_S
 DRAWN_SPAN_S = 600.0
 _DRAWN_REQUESTS = (2000, 2_000_000)  # the span is stretched or cut to stay between these
 _LENGTHS = ("prompt_tokens", "output_tokens")
-_USED_ROLES = ("time", "adapter", "model", "instance", "rank", "rate", "cached_tokens", *_LENGTHS)
+_USED_ROLES = ("time", "adapter", "model", "instance", "rank", "rate", "cached_tokens", "tier")
 _LENGTHS_AT_ONCE = 2**20
 # By how the name of the rates' column ends.
 _PERIODS_S = {
@@ -37,8 +38,9 @@ _PERIODS_S = {
 
 
 def drawn_requests(
-    rows: Rows, numbers: NumberReader, reading: Reading, profile: Profile
+    rows: Rows, numbers: NumberReader, reading: Reading, profile: Profile, beside: TrafficLog | None
 ) -> TrafficLog:
+    """Steady rates `beside` a log take its time, and its lengths where they have none."""
     _require_no_log(rows)
     kept, naming, options = KeptRows(rows, reading), reading.naming, reading.times
     if "time" in rows:
@@ -68,9 +70,10 @@ def drawn_requests(
     else:
         refuse_total_row(column, rates)
         _refuse_repeats(column, np.argsort(series, kind="stable"), series)
-        start_s, held_s = np.zeros(len(rates)), np.full(len(rates), _steady_span_s(rows, rates))
+        span_s = beside.span_s if beside else _steady_span_s(rows, rates)
+        start_s, held_s = np.zeros(len(rates)), np.full(len(rates), span_s)
         log = replace(log, is_drawn=True, source="a table of rates")
-    if not 2 <= (expected := rates @ held_s) <= MAX_ROWS:
+    if not 2 * (beside is None) <= (expected := rates @ held_s) <= MAX_ROWS:
         raise InputError(
             f"{rows.name}: the rates amount to {expected:,.0f} requests. "
             f"Give a period with from 2 to {MAX_ROWS:,}."
@@ -80,20 +83,24 @@ def drawn_requests(
     order = in_order(start_s, adapter, naming.ranks_of(names, ranks), rates, *np.nan_to_num(means))
     row, arrival_s = _drawn_arrivals(rates[order], start_s[order], held_s[order], generator)
     row = order.astype(np.int32)[row]
-    whose = "the table's" if any(role in rows for role in _LENGTHS) else "the profile's"
-    drawn = (
-        f"Arrivals are drawn as Poisson, and lengths with ShareGPT's spread around {whose} means."
-    )
+    spread, whose = ("the log's", "its") if beside else ("ShareGPT's", "the profile's")
+    whose = "the table's" if any(role in rows for role in _LENGTHS) else whose
+    drawn = f"Arrivals are drawn as Poisson, and lengths with {spread} spread around {whose} means."
+    pool = np.array([getattr(beside.requests if beside else profile.lengths, r) for r in _LENGTHS])
+    lengths = _drawn_lengths(means, row, pool, profile.engine.max_model_len, generator)
     log = replace(
         log,
-        requests=Requests(arrival_s, adapter[row], *_drawn_lengths(means, row, profile, generator)),
+        requests=Requests(arrival_s, adapter[row], *lengths),
         span_s=float((start_s + held_s).max()),
         left_out=kept.left_out,
         notes=(drawn, *notes),
-        ignored_columns=rows.ignored_keys(_USED_ROLES),
+        ignored_columns=rows.ignored_keys((*_USED_ROLES, *_LENGTHS)),
+        tiers=read_tiers(rows, kept.mask, adapter, names),
     )
     if "cached_tokens" not in rows:
         return log
+    if beside:
+        return log.noting("The table's cached tokens count as computed.")
     if reading.cached_tokens != "system-prompt":
         return log.noting("Cached tokens count as computed; see --cached-tokens system-prompt.")
     cached = np.nan_to_num(numbers.real(rows["cached_tokens"].where(kept.mask), MAX_TOKENS))
@@ -189,10 +196,9 @@ def _drawn_arrivals(
 
 
 def _drawn_lengths(
-    means: list[NDArray], row: NDArray, profile: Profile, generator: np.random.Generator
+    means: list[NDArray], row: NDArray, pool: NDArray, longest: int, generator: np.random.Generator
 ) -> NDArray[np.int32]:
-    """Prompt and output tokens. A row's mean is NaN where the profile's is to be used."""
-    pool = np.array([getattr(profile.lengths, role) for role in _LENGTHS])
+    """Prompt and output tokens. A row's mean is NaN where that of the `pool` is to be used."""
     pool_means = pool.mean(axis=1, keepdims=True)
     row_means = np.where(np.isnan(means), pool_means, means)
     lengths = np.empty((2, len(row)), np.int32)
@@ -201,7 +207,7 @@ def _drawn_lengths(
         mean = row_means[:, row[part]]
         drawn = pool[:, generator.integers(pool.shape[1], size=mean.shape[1])] * mean / pool_means
         # The spread alone must not make a request too long for the model.
-        most_tokens = np.maximum(profile.engine.max_model_len - 2, mean.sum(axis=0))
+        most_tokens = np.maximum(longest - 2, mean.sum(axis=0))
         shrink = np.minimum(1, most_tokens / np.maximum(1, drawn.sum(axis=0)))
         lengths[:, part] = np.clip(np.rint(drawn * shrink), 1, MAX_TOKENS)
     return lengths

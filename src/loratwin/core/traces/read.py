@@ -24,6 +24,7 @@ from loratwin.core.traces.rates import drawn_requests
 from loratwin.core.traces.requests import Reading, logged_requests
 from loratwin.core.traces.times import SECONDS_PER_UNIT, TimeOptions
 from loratwin.core.traces.unread import require_all_read
+from loratwin.core.traces.what_if import with_added, within
 from loratwin.core.workload.prefixes import has_distinct_prefixes, with_system_prompts
 from loratwin.core.workload.requests import MAX_RANK, MAX_TOKENS
 
@@ -50,6 +51,8 @@ def read_traffic(
     cached_tokens: str | None = None,
     ignore: Sequence[str] = (),
     skip_unusable: bool = False,
+    since: str | None = None,
+    until: str | None = None,
     report: Callable[[str], None] = lambda _: None,
     with_latencies: bool = False,
     as_served: bool = False,
@@ -95,9 +98,8 @@ def read_traffic(
     report("Reading times and lengths")
     times, longest = TimeOptions(time_unit, time_format, exact_times), profile.engine.max_model_len
     cached_tokens = "system-prompt" if shared_prefix else cached_tokens
-    log = _traffic_of(
-        rows, Reading(naming, times, longest, cached_tokens, skip_unusable, as_served), profile
-    )
+    reading = Reading(naming, times, longest, cached_tokens, skip_unusable, as_served)
+    log = _traffic_of(rows, reading, profile, (since, until))
     log = replace(log, columns=rows.describe(), notes=(*log.notes, *rows.notes, *notes))
 
     if shared_prefix:
@@ -142,7 +144,16 @@ def _refuse_copies(tables: list[Table]) -> None:
                 raise InputError(f"{table.name} has the same rows as {first.name}. Give only one.")
 
 
-def _traffic_of(rows: Rows, reading: Reading, profile: Profile) -> TrafficLog:
+def _traffic_of(
+    rows: Rows, reading: Reading, profile: Profile, window: tuple[str | None, str | None]
+) -> TrafficLog:
+    """Tables of steady rates are added to any other traffic."""
+    steady = {t: keys for t, keys in rows.keys.items() if "rate" in keys and "time" not in keys}
+    others = {table: keys for table, keys in rows.keys.items() if table not in steady}
+    if steady and others and not reading.as_served:
+        log = _traffic_of(replace(rows, keys=others), reading, profile, window)
+        rows = replace(rows, keys=steady)
+        return with_added(log, drawn_requests(rows, _numbers_of(rows), reading, profile, log))
     for role in ("rate", "time"):
         having = {role in keys: table.name for table, keys in rows.keys.items()}
         if len(having) > 1:
@@ -150,10 +161,15 @@ def _traffic_of(rows: Rows, reading: Reading, profile: Profile) -> TrafficLog:
                 f"{having[True]} has a column for {role}, and {having[False]} has none. "
                 "Give files of one kind."
             )
-    numbers = NumberReader(rows[role] for role in _NUMBER_ROLES if role in rows)
     if "rate" in rows:
-        return drawn_requests(rows, numbers, reading, profile)
-    return logged_requests(rows, numbers, reading)
+        log = drawn_requests(rows, _numbers_of(rows), reading, profile, None)
+    else:
+        log = logged_requests(rows, _numbers_of(rows), reading)
+    return within(log, *window) if any(window) else log
+
+
+def _numbers_of(rows: Rows) -> NumberReader:
+    return NumberReader(rows[role] for role in _NUMBER_ROLES if role in rows)
 
 
 def _with_system_prompts(log: TrafficLog, tokens: int) -> TrafficLog:
@@ -178,6 +194,7 @@ def _spread_by_zipf(log: TrafficLog, names: list[str], exponent: float) -> Traff
         log,
         requests=log.requests._replace(adapter=adapter.astype(np.int32)),
         names=tuple(names),
+        tiers={},
         ranks=np.full(len(names), np.nan),
     )
     law = f"the k-th gets a share proportional to 1/k^{exponent:g}"
@@ -201,7 +218,7 @@ def _with_ranks(
 ) -> TrafficLog:
     """`known` wins over the log, and adds the adapters that have no traffic. `planned` loses."""
     ranks = dict(zip(log.names, log.ranks, strict=True))
-    ranks |= {name: adapter.rank for name, adapter in known.items()}
+    ranks |= {name: each.rank or ranks.get(name, np.nan) for name, each in known.items()}
     states_some = not np.isnan(list(ranks.values())).all()
     planned = {name: planned[name] for name in ranks if name in planned}
     require_servable({name: each for name, each in planned.items() if name not in known})
@@ -228,5 +245,10 @@ def _with_ranks(
             for name, each in (*planned.items(), *known.items())
             if each.tokens_per_step
         },
+        tiers=_tiers_of(planned) | log.tiers | _tiers_of(known),
         base_models=frozenset(filter(None, (adapter.base_model for adapter in known.values()))),
     )
+
+
+def _tiers_of(adapters: Mapping[str, KnownAdapter]) -> dict[str, frozenset[str]]:
+    return {name: frozenset([each.tier]) for name, each in adapters.items() if each.tier}

@@ -22,6 +22,7 @@ from loratwin.core.traces.names import (
     unwanted_rows,
 )
 from loratwin.core.traces.prefixes import with_logged_prefixes
+from loratwin.core.traces.tiers import read_tiers
 from loratwin.core.traces.times import (
     TimeOptions,
     in_order,
@@ -101,6 +102,7 @@ def logged_requests(rows: Rows, numbers: NumberReader, reading: Reading) -> Traf
             "of tokens. Give a longer log."
         )
     adapter, names, ranks, notes = read_names(rows, kept.mask, numbers, naming)
+    tiers = read_tiers(rows, kept.mask, adapter, names)
     if idle := names_without_requests(rows, is_wanted & ~kept.mask, names, naming):
         notes.append(f"No usable row names {some_of(idle)}; to place one, list it in --adapters.")
     times = read_times(rows, time_column(rows).where(kept.mask), numbers, reading.times)
@@ -133,6 +135,7 @@ def logged_requests(rows: Rows, numbers: NumberReader, reading: Reading) -> Traf
         measured=measured and measured.take(order),
         servers=servers_of(rows, kept.mask)[order] if reading.as_served else None,
         names=names,
+        tiers=tiers,
         ranks=ranks,  # type: ignore[arg-type]
         # One mean gap more, so that the last request does not meet the first of the next lap.
         span_s=span_s * len(has_failed) / (len(has_failed) - 1),

@@ -51,6 +51,8 @@ class Deployed:
     max_rank: int
     kv_tokens: int
     prefix_caching: bool
+    # Priorities need the slower scheduler only to choose whom to preempt.
+    may_preempt: bool = True
 
     @classmethod
     def of(
@@ -99,7 +101,7 @@ class Deployed:
 
     @cached_property
     def is_grouped(self) -> bool:
-        return needs_groups(self.profile) or self.server.by_priority
+        return needs_groups(self.profile) or (self.server.by_priority and self.may_preempt)
 
     def require_room_for(self, request_tokens: int) -> None:
         room_tokens = longest_request(self.profile, self.blocks, self.prefix_caching)
@@ -147,6 +149,7 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
     buckets = _power_of_two_above(
         cached_blocks if grouped else min(cached_blocks // 4, expected_rows)
     )
+    by_priority = any(each.server.by_priority for each in servers)
     foreseen = any(mechanism.needs_all_arrivals for mechanism in mechanisms)
     concurrency = min(traffic.concurrency or 0, traffic.expected_requests)
     steps_ahead = max(64, _power_of_two_above(traffic.longest_output_tokens))
@@ -156,7 +159,8 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
         replicas=np.zeros(count, state.REPLICA),
         adapters=np.zeros((count, 1 + adapters + idle_adapters.ANCHORS), state.ADAPTER),
         adapter_options=np.zeros(
-            (count, (1 + adapters) * bool(mechanisms or grouped)), state.ADAPTER_OPTIONS
+            (count, (1 + adapters) * bool(mechanisms or grouped or by_priority)),
+            state.ADAPTER_OPTIONS,
         ),
         queue_heads=np.empty((count, 2, 2 * _power_of_two_above(adapters)), np.int64),
         finishing_at=np.zeros((count, steps_ahead), np.uint32),
@@ -192,6 +196,8 @@ def new_fleet(servers: Sequence[Deployed], traffic: Traffic) -> Fleet:
             load.from_disk_ms(ranks),
             float(each.server.cold_start * load.first_use_ms),
         )
+        if each.server.by_priority and traffic.priorities is not None:
+            fleet.adapter_options["priority"][number, 1:] = traffic.priorities
         if each.is_grouped:
             configure_groups(view_of(fleet, number), each.profile, traffic)
         for mechanism in each.server.mechanisms:

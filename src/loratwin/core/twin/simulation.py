@@ -1,6 +1,7 @@
 """Simulate one server, or a fleet of them behind a router, under some traffic."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,10 +33,12 @@ def simulate(
     deployed, weights = _deploy([profile], traffic, [server], _ALONE)
     if not deployed[0].starts:
         return metrics.refused_outcome(traffic, deployed[0].kv_tokens)
-    run, series = _start(deployed, traffic, _ALONE, weights), None
-    if series_interval_s is not None:
+    if series_interval_s is None:
+        run, series = _finished_run(deployed, traffic, _ALONE, weights), None
+    else:
+        run = _start(deployed, traffic, _ALONE, weights)
         series = _run_with_series(run, traffic, series_interval_s)
-    run.advance()
+        run.advance()
     return metrics.finished_outcome(run.fleet, traffic, deployed[0].kv_tokens, series)
 
 
@@ -56,8 +59,7 @@ def simulate_fleet(
     kv_tokens = [each.kv_tokens for each in deployed]
     if not all(each.starts for each in deployed):
         return metrics.refused_outcome(traffic, sum(kv_tokens))
-    run = _start(deployed, traffic, rule, weights)
-    run.advance()
+    run = _finished_run(deployed, traffic, rule, weights)
     return metrics.fleet_outcome(run.fleet, traffic, kv_tokens)
 
 
@@ -141,6 +143,23 @@ def _start(deployed: list[Deployed], traffic: Traffic, router: Router, weights: 
     routing = new_routing(router, weights, traffic, not all(always)) if always[1:] else NO_ROUTING
     mechanisms = [mechanism for each in deployed for mechanism in each.server.mechanisms]
     return Run(new_fleet(deployed, traffic), routing, traffic, mechanisms)
+
+
+def _finished_run(
+    deployed: list[Deployed], traffic: Traffic, router: Router, weights: np.ndarray
+) -> Run:
+    """With priorities, the fast scheduler is tried first. It is right unless it preempts."""
+    hopeful = [replace(d, may_preempt=False) if d.server.by_priority else d for d in deployed]
+    if any(
+        one.is_grouped != other.is_grouped for one, other in zip(hopeful, deployed, strict=True)
+    ):
+        run = _start(hopeful, traffic, router, weights)
+        run.advance()
+        if not run.fleet.replicas["totals"]["preemptions"].any():
+            return run
+    run = _start(deployed, traffic, router, weights)
+    run.advance()
+    return run
 
 
 def _run_with_series(run: Run, traffic: Traffic, interval_s: float) -> np.ndarray:

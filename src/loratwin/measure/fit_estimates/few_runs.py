@@ -27,7 +27,7 @@ def set_ups(runs: list[PublicRun]) -> list[list[PublicRun]]:
         server = run.server
         key = (server.gpu.name, server.gpus, server.model.shape.name, server.weights.name)
         # An observation is of one server, whose requests do not wait for each other.
-        if not (run.caveat or run.router or run.tail_bound) and run.chats is None:
+        if not (run.caveat or run.router or run.tail_bound or run.baseline) and run.chats is None:
             groups[run.site, *key, server.vllm_version, server.options.enforce_eager].append(run)
     return [
         group

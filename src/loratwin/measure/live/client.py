@@ -40,13 +40,15 @@ class Call:
     first_token_s: float = math.nan
     end_s: float = math.nan
     shared: tuple[tuple[int, int], ...] = ()  # the strands of its prefix, and where each ends
+    priority: int = 0
 
 
 def calls_of(traffic: Replay, models: Sequence[str]) -> list[Call]:
     """`models` are the adapters' names, and last the base model's."""
     columns = (column.tolist() for column in traffic.requests)
+    own = np.zeros(len(models)) if traffic.priorities is None else np.append(traffic.priorities, 0)
     calls = [
-        Call(models[adapter], prompt_tokens, output_tokens, due_s)
+        Call(models[adapter], prompt_tokens, output_tokens, due_s, priority=int(own[adapter]))
         for due_s, adapter, prompt_tokens, output_tokens in zip(*columns, strict=True)
     ]
     if prefixes := traffic.requests.prefixes:
@@ -203,6 +205,7 @@ class Client:
             "ignore_eos": True,
             "temperature": 0,
             "stream": True,
+            **({"priority": call.priority} if call.priority else {}),
             "stream_options": {"include_usage": True},
         }
         return json.dumps(request)

@@ -12,7 +12,6 @@ from loratwin.measure.live.client import (
     Call,
     Client,
     calls_of,
-    measured_latencies,
     p99_lag_ms,
 )
 from loratwin.measure.live.endpoint import Endpoint
@@ -21,7 +20,7 @@ from loratwin.measure.live.vllm_process import ServerFault
 _SILENCE_S = 600.0
 
 
-def send_replay(url: str, adapters: Sequence[str], traffic: Replay) -> dict[str, float]:
+def send_replay(url: str, adapters: Sequence[str], traffic: Replay) -> list[Call]:
     """Waits for every request. Each adapter is used once first, as a plan assumes."""
     endpoint = Endpoint(url)
     served = [model["id"] for model in endpoint.models()]
@@ -39,4 +38,4 @@ def send_replay(url: str, adapters: Sequence[str], traffic: Replay) -> dict[str,
         raise endpoint.fault(fault) from None
     if (lag_ms := p99_lag_ms(calls)) > MAX_CLIENT_LAG_MS:
         note(f"Warning: the client fell {lag_ms:,.0f} ms behind, so it sent less than planned.")
-    return measured_latencies(calls)
+    return calls

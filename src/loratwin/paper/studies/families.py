@@ -7,6 +7,7 @@ import pandas as pd
 
 from loratwin.core.estimate import estimate_profile
 from loratwin.core.estimate.built_in import BUILT_IN
+from loratwin.core.estimate.model_files import ModelSource
 from loratwin.core.search.steady_state import Case
 from loratwin.core.theme import new_figure
 from loratwin.core.workload import Lengths, Scenario
@@ -18,7 +19,10 @@ from loratwin.paper.studies.study import Context, Finding
 GPU_TYPE, DRAFT_TOKENS = "h100-sxm", 3
 _EAGLE3 = BUILT_IN["qwen3-8b"][1] | {"num_hidden_layers": 1, "draft_vocab_size": 32000}
 # Each model, and what drafts for it.
-MODELS = {"Dense": ("qwen3-8b", _EAGLE3), "Hybrid": ("qwen3.5-9b", "mtp")}
+MODELS: dict[str, tuple[str, ModelSource]] = {
+    "Dense": ("qwen3-8b", _EAGLE3),
+    "Hybrid": ("qwen3.5-9b", "mtp"),
+}
 TOKENS_PER_STEP = (None, 1.5, 2.5)
 TPOTS_MS = (100, 12)
 _SCENARIO = Scenario((0.1, 0.05, 0.025), (16,))

@@ -13,7 +13,8 @@ from loratwin.paper.report.provenance import simulated
 from loratwin.paper.studies.logs import Mix
 from loratwin.paper.studies.study import SLO_WORDS, Context, Finding
 from loratwin.plan.compare import RULES
-from loratwin.plan.planner import Goal, Planner
+from loratwin.plan.goal import Goal
+from loratwin.plan.planner import Planner
 from loratwin.plan.sizing import Sizer
 
 _MIXED = (8, 8, 16, 16, 32, 64)

@@ -15,7 +15,8 @@ from loratwin.paper.report.provenance import simulated
 from loratwin.paper.studies import plots, study
 from loratwin.paper.studies.logs import Mix, as_conversations
 from loratwin.paper.studies.study import Context, Finding
-from loratwin.plan.planner import Goal, Planner
+from loratwin.plan.goal import Goal
+from loratwin.plan.planner import Planner
 
 # Each with the tokens of its adapters' system prompts, and the turns of a conversation.
 WORKLOADS = {

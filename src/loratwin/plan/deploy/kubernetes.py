@@ -5,9 +5,11 @@ import math
 from loratwin.core.estimate.budget import pinned_gib
 from loratwin.core.profile import Profile
 from loratwin.core.twin.routers import Scorers
-from loratwin.plan.deploy.flags import FIRST_PORT, server_flags
+from loratwin.plan.deploy import objects
+from loratwin.plan.deploy.router_pods import has_router, router_objects
 from loratwin.plan.deploy.script import heading, vllm_release, warm_up_code
 from loratwin.plan.deploy.yaml_text import Quoted, yaml_text
+from loratwin.plan.serve_flags import FIRST_PORT, server_flags
 from loratwin.plan.sizing import PROCESSES_GIB, SHARED_MEMORY_GIB
 from loratwin.plan.stored import GpuPlan, Plan
 
@@ -18,21 +20,37 @@ _LONGEST_PULL_S, _LONGEST_START_S, _WARM_UP_S_EACH, _PROBE_EVERY_S = 1200, 1800,
 
 
 def kubernetes_yaml(plan: Plan, profile: Profile) -> str:
-    """A Deployment and a Service for each server of a placement, or for a whole pool."""
-    servers = {f"{plan.name}-{number}": (gpu, 1) for number, gpu in enumerate(plan.gpus)}
-    if plan.layout == "pool":
-        servers = {f"{plan.name}-pool": (plan.gpus[0], len(plan.gpus))}
-    documents = []
-    for name, (gpu, replicas) in servers.items():
-        deadline_s = _LONGEST_PULL_S + _start_allowance_s(gpu)
-        pod = _pod(plan, profile, gpu)
-        documents += [_deployment(name, replicas, pod, deadline_s), _service(name)]
+    """Each server of a placement with their router, or a whole pool."""
+    numbers = range(len(plan.distinct_gpus))
+    documents = [each for number in numbers for each in server_objects(plan, profile, number)]
     notes = [
         f"It needs nodes with {profile.device}: add a nodeSelector if your cluster has others.",
         f"It needs a PersistentVolumeClaim named {_ADAPTERS}, with a folder for each adapter.",
-        "An optional Secret named vllm may hold HF_TOKEN and VLLM_API_KEY.",
+        f"A Secret named {objects.SECRET} may hold HF_TOKEN and VLLM_API_KEY.",
     ]
+    if has_router(plan):
+        documents += router_objects(plan)
+        notes += [
+            "That Secret must hold a key of your own in LITELLM_MASTER_KEY, which clients send.",
+            f"Every adapter is then at http://{plan.name}:{FIRST_PORT}/v1.",
+        ]
     return yaml_text([*heading(plan, profile), *notes], *documents)
+
+
+def server_objects(
+    plan: Plan, profile: Profile, number: int, is_stand_in: bool = False
+) -> list[dict]:
+    name, gpu = objects.server_name(plan, number, is_stand_in), plan.gpus[number]
+    # By default a new pod would start first, for which the plan may have no GPU.
+    surges = plan.rollout is not None and any(
+        step.action == "replace" and step.server in (None, number) for step in plan.rollout.steps
+    )
+    spec = {
+        "replicas": len(plan.gpus) if plan.layout == "pool" else 1,
+        "progressDeadlineSeconds": _LONGEST_PULL_S + _start_allowance_s(gpu),
+    }
+    pod = _pod(plan, profile, gpu)
+    return [objects.deployment(plan, name, pod, surges, **spec), objects.service(plan, name)]
 
 
 def gateway_yaml(plan: Plan, scorers: Scorers) -> str:
@@ -69,34 +87,6 @@ def _start_allowance_s(gpu: GpuPlan) -> int:
     return _LONGEST_START_S + _WARM_UP_S_EACH * len(gpu.adapters)
 
 
-def _deployment(name: str, replicas: int, pod: dict, deadline_s: int) -> dict:
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": name, "labels": {"app": name}},
-        "spec": {
-            "replicas": replicas,
-            "progressDeadlineSeconds": deadline_s,
-            # The default would start a new pod first, for which the plan has no GPU.
-            "strategy": {
-                "type": "RollingUpdate",
-                "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1},
-            },
-            "selector": {"matchLabels": {"app": name}},
-            "template": {"metadata": {"labels": {"app": name}}, "spec": pod},
-        },
-    }
-
-
-def _service(name: str) -> dict:
-    return {
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"name": name},
-        "spec": {"selector": {"app": name}, "ports": [{"name": "http", "port": FIRST_PORT}]},
-    }
-
-
 def _pod(plan: Plan, profile: Profile, gpu: GpuPlan) -> dict:
     paths = {name: f"/{_ADAPTERS}/{name}" for name in gpu.adapters}
     address = ["--host", "0.0.0.0", "--port", str(FIRST_PORT)]
@@ -113,7 +103,7 @@ def _pod(plan: Plan, profile: Profile, gpu: GpuPlan) -> dict:
         "command": ["vllm", "serve"],
         # Kubernetes expands $(NAME) in arguments, and reads $$ as a plain $.
         "args": [Quoted(word.replace("$", "$$")) for word in words],
-        "envFrom": [{"secretRef": {"name": "vllm", "optional": True}}],
+        "envFrom": [{"secretRef": {"name": objects.SECRET, "optional": True}}],
         "ports": [{"name": "http", "containerPort": FIRST_PORT}],
         "resources": _resources(plan, profile, gpu),
         # A pod gets no traffic until it is warm, and is restarted if that takes too long.
@@ -132,8 +122,7 @@ def _pod(plan: Plan, profile: Profile, gpu: GpuPlan) -> dict:
         mount = {"name": _ADAPTERS, "mountPath": f"/{_ADAPTERS}", "readOnly": True}
         container["volumeMounts"] = [{"name": "shm", "mountPath": "/dev/shm"}, mount]
         volumes.append({"name": _ADAPTERS, "persistentVolumeClaim": {"claimName": _ADAPTERS}})
-    # A Service would otherwise set variables that begin with VLLM_, which vLLM reads as its own.
-    return {"enableServiceLinks": False, "containers": [container], "volumes": volumes}
+    return {"containers": [container], "volumes": volumes}
 
 
 def _resources(plan: Plan, profile: Profile, gpu: GpuPlan) -> dict:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from jinja2 import StrictUndefined, Template
 
 from loratwin.core.profile import Profile
-from loratwin.plan.deploy.flags import ASSUMED_FOLDER, FIRST_PORT, serve_words
+from loratwin.plan.serve_flags import ASSUMED_FOLDER, FIRST_PORT, serve_words
 from loratwin.plan.stored import Plan
 from loratwin.plan.wording import target_text, unit, verdict
 

@@ -2,6 +2,7 @@
 
 import io
 import math
+from itertools import cycle, product
 from typing import Any
 
 import matplotlib as mpl
@@ -50,27 +51,44 @@ def traffic_svg(plan: Plan, log: TrafficLog) -> str:
 def timeline_svg(plan: Plan, log: TrafficLog) -> str:
     if not plan.timeline:
         return ""
-    figure, axes = _panels(1, 2)
+    tiers: list[str | None] = [tier.name for tier in plan.tiers]
+    tiers = tiers or [None]
+    figure, axes = _panels(len(tiers), 2)
     unit, unit_s = _time_unit(log)
-    panels = (
-        ("p99 TTFT", "p99_ttft_ms", plan.target.ttft_ms),
-        ("Mean TPOT", "mean_tpot_ms", plan.target.tpot_ms),
-    )
-    for axis, (title, key, target_ms) in zip(axes, panels, strict=True):
+    panels = (("p99 TTFT", "p99_ttft_ms", "ttft_ms"), ("Mean TPOT", "mean_tpot_ms", "tpot_ms"))
+    for axis, (tier, (title, key, limit)) in zip(axes, product(tiers, panels), strict=True):
+        timeline = [each for each in plan.timeline if each.tier == tier]
         for has_headroom, label in enumerate(("Simulated", caution(plan).capitalize())):
-            if own := [each for each in plan.timeline if each.has_headroom == has_headroom]:
+            if own := [each for each in timeline if each.has_headroom == has_headroom]:
                 edges_s = np.array([*(each.start_s for each in own), log.span_s])
                 latency_ms = [getattr(each, key) for each in own]
                 style = {"color": PALETTE[has_headroom], "linewidth": LINE_WIDTH, "label": label}
                 axis.stairs(latency_ms, edges_s / unit_s, baseline=None, **style)
-        if log.measured:
+        if log.measured and not tier:
             middles_s, measured_ms = _measured_by_stretch(plan, log, key)
             axis.plot(middles_s / unit_s, measured_ms, color=PALETTE[6], label="Measured", **POINTS)
+        target_ms = getattr(plan.target_of(tier), limit)
         axis.axhline(target_ms, color=GREY, linestyle="--", label="Target")
+        title += f", tier {tiers.index(tier) + 1}" * bool(tier)
         axis.set(title=title, xlabel=f"Time ({unit})", ylabel="Latency (ms)")
         axis.set_ylim(0, 1.08 * axis.get_ylim()[1])
         axis.yaxis.set_major_formatter(_PLAIN)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="upper center", ncols=4)
+    return _svg(figure)
+
+
+def schedule_svg(plan: Plan) -> str:
+    if not plan.schedule:
+        return ""
+    figure, axes = _panels(1, 2, has_legend=False)
+    hours = np.linspace(0, 24, len(plan.schedule) + 1)
+    for axis, key in zip(axes, ("replicas", "requests"), strict=True):
+        axis.stairs([getattr(period, key) for period in plan.schedule], hours, fill=True, alpha=0.7)
+        axis.set(xlabel="Hour of the day (UTC)", xticks=range(0, 25, 3), xlim=(0, 24))
+        axis.yaxis.set_major_formatter(_PLAIN)
+        axis.yaxis.get_major_locator().set_params(integer=True)
+    axes[0].set_title("Replicas that serve")
+    axes[1].set_title("Requests in the log, by period")
     return _svg(figure)
 
 
@@ -99,11 +117,17 @@ def adapters_svg(plan: Plan) -> str:
     if not timed:
         return ""
     figure, (axis,) = _panels(1, 1)
-    axis.plot([a.requests for a in timed], [a.p99_ttft_ms for a in timed], "+", label="An adapter")
-    axis.axhline(plan.target.ttft_p99_ms, color=GREY, linestyle="--", label="Target")
+    named = plan.tier_targets
+    tiers = [None if tier.is_general else tier.name for tier in plan.tiers] or [None]
+    for number, (tier, colour) in enumerate(zip(tiers, cycle(PALETTE), strict=False), 1):
+        own = [a for a in timed if (a.tier if a.tier in named else None) == tier]
+        label = f"Tier {number}" if named else "An adapter"
+        points = [a.requests for a in own], [a.p99_ttft_ms for a in own]
+        axis.plot(*points, "+", color=colour, label=label)
+        axis.axhline(plan.target_of(tier).ttft_ms, color=colour, linestyle="--", label="Its target")
     axis.set(xlabel="Requests in the log", ylabel="Simulated p99 TTFT (ms)")
     _plain_log_axes(axis)
-    figure.legend(loc="upper center", ncols=2)
+    figure.legend(loc="upper center", ncols=8)
     return _svg(figure)
 
 
@@ -138,9 +162,12 @@ def _measured_by_stretch(plan: Plan, log: TrafficLog, key: str) -> tuple[NDArray
 
 def _draw_slots(axis: Axes, plan: Plan, gpu: GpuPlan) -> None:
     slots = [point.max_loras for point in gpu.slot_curve]
+    names = set(gpu.adapters)  # with several tiers, the loosest has the highest latencies
+    slos = {plan.target_of(each.tier) for each in plan.adapters if each.name in names}
+    ttft_ms, tpot_ms = (max(getattr(slo, key) for slo in slos) for key in ("ttft_ms", "tpot_ms"))
     curves = (
-        ("p99 TTFT", [point.p99_ttft_ms for point in gpu.slot_curve], plan.target.ttft_p99_ms),
-        ("Mean TPOT", [point.mean_tpot_ms for point in gpu.slot_curve], plan.target.tpot_ms),
+        ("p99 TTFT", [point.p99_ttft_ms for point in gpu.slot_curve], ttft_ms),
+        ("Mean TPOT", [point.mean_tpot_ms for point in gpu.slot_curve], tpot_ms),
     )
     for (label, latency_ms, target_ms), colour in zip(curves, PALETTE, strict=False):
         axis.plot(slots, np.array(latency_ms, float), ".-", color=colour, label=label)

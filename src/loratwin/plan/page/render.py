@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from loratwin.core.profile import Profile
 from loratwin.core.traces import TrafficLog, describe_traffic
-from loratwin.plan import wording
+from loratwin.plan import tables, wording
 from loratwin.plan.deploy import serve_words
 from loratwin.plan.document import MOST_CURVES
 from loratwin.plan.page import charts
@@ -25,6 +25,9 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
     return templates.get_template("plan.html").render(
         plan=plan,
         wording=wording,
+        tables=tables,
+        schedule_svg=charts.schedule_svg(plan),
+        by_name={adapter.name: adapter for adapter in plan.adapters},
         profile=profile,
         traffic=describe_traffic(log),
         basis=wording.basis(plan, log),
@@ -34,7 +37,7 @@ def report_html(plan: Plan, profile: Profile, log: TrafficLog) -> str:
         slots_svg=charts.slots_svg(plan),
         adapters_svg=charts.adapters_svg(plan),
         most_panels=MOST_CURVES,
-        memory={n: _memory_gib(profile, plan.gpus[n]) for n in wording.failing_first(plan)},
+        memory={n: _memory_gib(profile, plan.gpus[n]) for n in tables.failing_first(plan)},
         adapters=sorted(plan.adapters, key=lambda adapter: -(adapter.p99_ttft_ms or 0)),
         homes=homes,
         lines=[shlex.join(serve_words(plan, profile, i)) for i in range(len(plan.distinct_gpus))],

@@ -98,7 +98,6 @@ def configure_groups(replica: Replica, profile: Profile, traffic: Traffic) -> No
         for gain in (gains.min(), gains.max()):
             require_gain("an adapter's tokens_per_step", float(gain), speculation.draft_tokens)
     options["gain"] = gains
-    options["priority"][1:] = 0 if traffic.priorities is None else traffic.priorities
     options["checked_tokens"] = speculation.checked_tokens(gains) if speculation else 1
     if speculation:
         limits["draft_tokens"] = speculation.draft_tokens

@@ -34,6 +34,8 @@ def server_flags(
     words += ["--max-num-batched-tokens", str(engine.max_batched_tokens)]
     if gpu.max_model_len:
         words += ["--max-model-len", str(gpu.max_model_len)]
+    if gpu.by_priority:
+        words += ["--scheduling-policy", "priority"]
     if not gpu.adapters:
         return words
     return [
