@@ -7,11 +7,13 @@ BIN := .venv/bin
 ENV := .venv/.installed
 AISIMULATE := .venv-aisimulate/bin/aisimulate
 LITELLM := .venv-litellm/bin/litellm
+KUBECTL := .venv-kubernetes/bin/kubectl
+KEDA := .venv-keda/.installed
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # Or every job and every test's process would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: all env quick report test test-vllm test-litellm test-server-gpu test-wheel test-slurm vllm-traces lint expected bench bench-server bench-aisimulate lock lock-vllm clean
+.PHONY: all env quick report test test-vllm test-litellm test-kubernetes test-server-gpu test-wheel test-slurm vllm-traces lint expected bench bench-server bench-aisimulate lock lock-vllm clean
 
 all: $(ENV)
 	$(BIN)/snakemake --cores all $(ARGS)
@@ -57,6 +59,19 @@ test-litellm: $(ENV) $(LITELLM)
 $(LITELLM): envs/litellm.txt | $(ENV)
 	$(PYTHON) -m venv .venv-litellm
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-litellm -r $<
+	touch $@
+
+# Starts etcd, kube-apiserver and its controllers on loopback. It needs micromamba.
+test-kubernetes: $(ENV) $(KUBECTL) $(KEDA)
+	$(BIN)/pytest -m kubernetes tests/kubernetes $(ARGS)
+
+$(KUBECTL):
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-kubernetes" --override-channels \
+		--channel conda-forge kubernetes-server=1.34 kubernetes-client=1.34 etcd
+
+$(KEDA): envs/keda.txt | $(ENV)
+	$(PYTHON) -m venv --without-pip .venv-keda
+	$(BIN)/uv pip install --quiet --python .venv-keda -r $<
 	touch $@
 
 # Builds the 8 GB environment that profiles a GPU, and needs no GPU. See docs/maintaining.md.
@@ -117,7 +132,7 @@ lock: | $(BIN)/uv
 		--no-header --no-annotate pyproject.toml --output-file envs/requirements.txt $(ARGS)
 
 lock-vllm: | $(BIN)/uv
-	for wanted in envs/vllm/*.in envs/litellm.in; do \
+	for wanted in envs/vllm/*.in envs/litellm.in envs/keda.in; do \
 		$(BIN)/uv pip compile --quiet --python-version 3.11 --python-platform x86_64-manylinux_2_28 \
 			--no-header --no-annotate $$wanted --output-file $${wanted%.in}.txt $(ARGS) || exit 1; \
 	done

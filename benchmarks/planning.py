@@ -20,6 +20,10 @@ from loratwin.paper.studies.logs import Mix
 PROFILE = "h100-64gb-llama-3.1-8b"
 PLAN, CHECK = f"plan log.csv --profile {PROFILE}", "check log.csv --plan plan"
 EARLIER = {PLAN: f"{PLAN} --out then", CHECK: "check log.csv --plan then --out then-check"}
+DAY = (
+    "plan day.csv --gpu-type h100-sxm --model llama-3.1-8b --ttft-p99 10s "
+    "--tier paid:ttft-p99=1s,tpot=25ms"
+)
 GPU_TYPES = ("l40s", "a100-sxm-80gb", "h100-sxm", "h200-sxm", "b200-sxm")
 # Beside a million rows in an hour: a tenth of the rows at that rate, and a tenth of the GPUs.
 SMALLER = {"the rows": (100_000, 0.1), "the GPUs": (100_000, 1.0)}
@@ -43,6 +47,24 @@ def write_log(folder: str, rows: int, hours: float) -> None:
     table["adapter"] = pd.Categorical.from_codes(table.adapter, log.names)
     table["time"] = np.round(table.time + 1.8e9, 3)
     table.to_csv(Path(folder, "log.csv"), index=False)
+
+
+def write_day(folder: str) -> None:
+    """700,000 requests of 300 tenants, of which a fifth pay. The peak is nine times the night."""
+    log = Mix(300, 700_000 / 86_400, zipf=1.0, ranks=(8, 16, 16, 32, 64)).log(
+        load_profile(PROFILE), 86_400
+    )
+    hours = np.linspace(0, 24, 1441)
+    passed = np.cumsum(0.12 + np.exp(-0.5 * ((hours - 14.5) / 3) ** 2))
+    table = pd.DataFrame(log.requests._asdict()).rename(columns={"arrival_s": "time"})
+    table["time"] = np.interp(table.time / 86_400, passed / passed[-1], 3600 * hours).round(3)
+    table["prompt_tokens"] *= 5
+    table["rank"], table["tier"] = (
+        log.ranks[table.adapter],
+        np.where(table.adapter % 5, "free", "paid"),
+    )
+    table["adapter"] = pd.Categorical.from_codes(table.adapter, log.names)
+    table.to_csv(Path(folder, "day.csv"), index=False)
 
 
 def timed(words: str, folder: str, environment: dict[str, str] | None = None) -> Timed:
@@ -83,6 +105,9 @@ def main() -> None:
                 print(f"  {asked.against}: {earlier}; gain {earlier.cpu_s / own.cpu_s:.1f}")
         if (asked.rows, asked.hours) != (1_000_000, 1.0):
             return
+        write_day(folder)
+        for layout in ("--layout pool --schedule 1h", "--layout placement"):
+            print(f"a day with tiers, {layout}:", timed(f"{DAY} {layout}", folder), flush=True)
         prices = " ".join(f"--gpu-type {gpu_type}=1" for gpu_type in GPU_TYPES)
         print("five GPU types:", timed(f"plan log.csv --model llama-3.1-8b {prices}", folder))
         for what, size in SMALLER.items():

@@ -103,8 +103,9 @@ def test_placement_is_checked_on_a_log_that_leaves_a_server_idle(loratwin, rows)
     found = checked(loratwin, "check one.csv --plan plan")
     assert found["meets_target"] and len(found["gpus"]) == 2
     rows.assign(adapter="stranger").to_csv("new.csv", index=False)
-    finished = loratwin("check new.csv --plan plan")
-    assert finished.code == 2 and "no server for 'stranger'" in finished.err
+    assert list(checked(loratwin, "check new.csv --plan plan")["placed_adapters"]) == ["stranger"]
+    finished = loratwin("check new.csv --plan plan --rank 64")
+    assert finished.code == 2 and "can load the new 'stranger'" in finished.err
 
 
 def test_pasted_line_equals_its_flags(loratwin, rows):

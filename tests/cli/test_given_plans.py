@@ -53,7 +53,7 @@ def test_quiet_adapters_keep_the_models_length_and_fit_the_host(answer, flag, ho
     plan = answer(f"plan {PLANS}/many-quiet-adapters.csv {H} {flag}")
     assert plan["meets_target"] and {gpu["max_model_len"] for gpu in plan["gpus"]} == {None}
     for each in yaml.safe_load_all(Path("plan/kubernetes.yaml").read_text()):
-        if each["kind"] == "Deployment":
+        if each["kind"] == "Deployment" and "router" not in each["metadata"]["name"]:
             needs = each["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]
             assert int(needs["memory"].removesuffix("Gi")) <= host_gib
     small = answer(f"check {PLANS}/many-quiet-adapters.csv --plan plan --host-memory 20GiB")

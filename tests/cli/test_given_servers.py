@@ -129,7 +129,10 @@ VALUES = {
     "gpu_memory_utilization": "0.8", "async_scheduling": "no", "enforce_eager": "",
     "lora_target_modules": "o_proj", "fully_sharded_loras": "", "specialize_active_lora": "",
     "gpus": "3", "layout": "placement", "name": "mine", "host_memory": "1GiB", "compare": "",
-    "verbose": None, "whole_log_rule": "",
+    "verbose": None, "whole_log_rule": "", "state_dtype": "float32", "language_model_only": "",
+    "draft_model": "ngram", "draft_tokens": "2", "tokens_per_step": "2", "tiers": "a:tpot=9ms",
+    "policy": "priority", "price": "2", "schedule": "1h", "startup": "1min", "today": "nowhere",
+    "since": "2min", "until": "5min",
 }  # fmt: skip
 
 

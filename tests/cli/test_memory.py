@@ -64,7 +64,7 @@ def test_smaller_kv_values_and_more_gpus_hold_more_tokens(memory):
     ("flags", "changes", "message"),
     [
         ("", {"model_type": "mixtral", "num_local_experts": 8}, "num_experts_per_tok"),
-        ("", {"model_type": "falcon"}, "'falcon'"),
+        ("", {"model_type": "falcon"}, "no LoRA for the family"),
         ("", {"quantization_config": {"bits": 4}}, "quantised"),
         ("--tensor-parallel 3", {}, "does not divide"),
         ("--gpu-memory 80", {}, "with its unit"),

@@ -125,7 +125,7 @@ def test_working_folder_takes_a_plan_and_keeps_all_else(loratwin):
     before = files()
     assert [loratwin(f"{PLAN} --out .").code for _ in range(2)] == [0, 0]
     assert files().items() >= before.items()
-    written = {*PLAN_FILES, ".loratwin-plan.json"} - {"gateway.yaml"}  # that is a pool's
+    written = {*PLAN_FILES, ".loratwin-plan.json"} - {"gateway.yaml", "keda.yaml", "rollout.sh"}
     assert {path.name for path in files().keys() - before} == written
     assert not any(path.is_symlink() for path in Path().iterdir())
 

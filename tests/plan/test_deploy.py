@@ -139,7 +139,7 @@ def test_released_plan_keeps_its_script():
 
 
 def test_manifests_fit_the_kubernetes_schemas(plan, pool):
-    for each, replicas in [(plan, [1, 1]), (pool, [3])]:
+    for each, replicas in [(plan, [1, 1, 3]), (pool, [3])]:
         documents = list(yaml.safe_load_all(deploy_files(each, PROFILE)["kubernetes.yaml"]))
         for document in documents:
             kubernetes_validate.validate(document, "1.33", strict=True)
@@ -156,7 +156,7 @@ def test_host_memory_grows_with_the_adapters(plan):
     def memory_gib(rank):
         adapters = [each.model_copy(update={"rank": rank}) for each in plan.adapters]
         text = deploy_files(plan.model_copy(update={"adapters": adapters}), PROFILE)
-        deployments = list(yaml.safe_load_all(text["kubernetes.yaml"]))[::2]
+        deployments = list(yaml.safe_load_all(text["kubernetes.yaml"]))[:4:2]
         pods = [each["spec"]["template"]["spec"] for each in deployments]
         return sum(int(p["containers"][0]["resources"]["limits"]["memory"][:-2]) for p in pods)
 
@@ -210,7 +210,7 @@ def test_no_config_is_written_that_would_route_otherwise(plan, pool):
 def test_pod_has_a_deadline_to_warm_up_and_each_plan_names_of_its_own(plan):
     deployment = next(yaml.safe_load_all(deploy_files(plan, PROFILE)["kubernetes.yaml"]))
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
-    assert "lifecycle" not in container and "exec" in container["startupProbe"]
+    assert "postStart" not in container["lifecycle"] and "exec" in container["startupProbe"]
     assert (
         deployment["spec"]["progressDeadlineSeconds"] > container["startupProbe"]["timeoutSeconds"]
     )

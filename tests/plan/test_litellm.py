@@ -4,17 +4,21 @@ import json
 import os
 import re
 import secrets
+import threading
 import urllib.request
 from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import yaml
 from support.ports import free_ports
 from support.real_server import answers, micro_server, running
 
-from loratwin import Slo, make_plan, read_traffic, save_plan
+from loratwin import Slo, estimate_profile, make_plan, read_traffic, save_plan
 from loratwin.measure import Measurements
 from loratwin.measure.calibrate.calibration import fit_profile
+from loratwin.plan.deploy import deploy_files
 
 pytestmark = pytest.mark.litellm
 ROOT = Path(__file__).parents[2]
@@ -92,3 +96,55 @@ def test_requests_through_the_proxy_reach_the_planned_servers(tmp_path, layout):
     for number in range(2):
         share = answered[NAMES[0], number] / names.count(NAMES[0])
         assert share == pytest.approx(planned[NAMES[0], number], abs=0.25)
+
+
+class Recorder(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.seen.append((body["model"], self.headers["X-Vllm-Priority"]))
+        usage = {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 5}
+        choices = [{"index": 0, "text": "w", "finish_reason": "length"}]
+        answer = {"id": "1", "object": "text_completion", "created": 1, "model": body["model"]}
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(answer | {"choices": choices, "usage": usage}).encode())
+
+
+def test_router_of_the_manifests_reads_all_its_parts_and_sends_each_priority(tmp_path):
+    rows = [f"t{n},0.001,{'free' if n % 2 else 'paid'}\n" for n in range(700)]
+    (tmp_path / "rates.csv").write_text("".join(["adapter,rate,tier\n", *rows]))
+    profile = estimate_profile("h100-sxm", "llama-3.1-8b")
+    plan = make_plan(
+        profile, read_traffic(tmp_path / "rates.csv", profile), tiers={"paid": Slo(900)}
+    )
+    gpus = [gpu.model_copy(update={"by_priority": True}) for gpu in plan.gpus]
+    manifests = deploy_files(plan.model_copy(update={"gpus": gpus}), profile)["kubernetes.yaml"]
+    maps = [each["data"] for each in yaml.safe_load_all(manifests) if each["kind"] == "ConfigMap"]
+    assert len(maps) > 1
+    with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as server:
+        server.seen, port = [], free_ports(1)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for ((name, text),) in map(dict.items, maps):
+            (tmp_path / name).write_text(
+                re.sub(r"//[\w-]+:8000", f"//127.0.0.1:{server.server_port}", text)
+            )
+        proxy = f"http://127.0.0.1:{port}"
+        with running(
+            [
+                LITELLM,
+                "--config",
+                tmp_path / "config.yaml",
+                "--host",
+                "127.0.0.1",
+                "--port",
+                str(port),
+            ],
+            os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY},
+            tmp_path / "proxy.log",
+            lambda: answers(f"{proxy}/health/liveliness"),
+        ):
+            for name in ("t0", "t1", "t98", "t99"):  # the last two are in the last part
+                port_that_answers(proxy, name)
+        server.shutdown()
+    assert server.seen == [("t0", "-1"), ("t1", "0"), ("t98", "-1"), ("t99", "0")]

@@ -32,7 +32,8 @@ DOCUMENTS = sorted(Path(__file__).parent.glob("*/**/[!.]*.json"))
 def assert_holds(value, stored, where):
     """Each stored key is a key or an attribute of `value`, with the stored value."""
     if isinstance(stored, dict):
-        for key in stored.keys() - {"format_version"}:
+        is_gone = where.endswith(".memory")  # its window became groups, as the test below shows
+        for key in stored.keys() - {"format_version", "window" * is_gone}:
             part = value[key] if isinstance(value, dict) else getattr(value, key)
             assert_holds(part, stored[key], f"{where}.{key}")
     elif isinstance(stored, list):
@@ -47,6 +48,13 @@ def test_every_key_is_read_and_written_again(path):
     stored, opened = json.loads(path.read_text()), READERS.get(path.name, load_model)(path)
     assert_holds(opened, stored, path.name)
     assert_holds(json.loads(opened.model_dump_json()), stored, path.name)
+
+
+def test_window_opens_as_groups_of_layers_with_the_same_cache():
+    profile = load_profile(SECOND / "window" / "estimate.json")
+    groups = [(each.kind, each.count, each.window_tokens) for each in profile.memory.groups]
+    assert groups == [("full", 1, 0), ("window", 1, 128)]
+    assert profile.kv_tokens(8, 16) == 1_267_520
 
 
 @pytest.mark.parametrize("release", [RELEASED, SECOND], ids=lambda path: path.name)

@@ -13,6 +13,7 @@ from support.vllm_cases import (
     loses_hits_to_eviction,
     seeded_caching_case,
     seeded_case,
+    seeded_priority_case,
     trace_path,
     twin_steps,
 )
@@ -68,3 +69,13 @@ def test_eviction_costs_hits_in_many_live_workloads(mode):
 def test_every_version_called_checked_is_compared():
     assert {version for version, _ in MODES.values()} == set(CHECKED_VERSIONS)
     assert PROFILING_VERSION in CHECKED_VERSIONS
+
+
+@pytest.mark.parametrize("mode", ["0.32.0-sync", "0.36.0-async"])
+def test_priorities_change_the_steps_and_the_victims_of_many_live_workloads(mode):
+    def victims(case):
+        return [step[1] for step in twin_steps(case) if step[1]]
+
+    cases = (seeded_priority_case(mode, seed) for seed in SEEDS)
+    changed = (case for case in cases if victims(case) != victims(case | {"priorities": None}))
+    assert len(list(islice(changed, 20))) == 20

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from loratwin.plan.schedule import timetable_of
 from loratwin.plan.search import Report
 from loratwin.plan.shares import AdapterShare
 from loratwin.plan.standby import with_duties
-from loratwin.plan.stored import Change, Check, Latencies, Limit, Plan, Summary
+from loratwin.plan.stored import Change, Check, Held, Latencies, Limit, Plan, Summary
 from loratwin.plan.verdict import Verdict, latencies_of
 from loratwin.plan.warnings import plan_warnings, unlike_measured
 from loratwin.plan.wording import counted
@@ -105,12 +106,11 @@ class Checker:
     def _placement(self, plan: Plan, configs: list[ServerConfig]) -> Fleet:
         if self._goal.spare > plan.spare:
             raise InputError("The plan has no standby server. Make one with plan --spare 1.")
-        groups = with_newcomers(self._problem, plan.gpus, configs)
+        servers = [Servers(self._profile, config) for config in configs]
+        groups = with_newcomers(self._problem, plan.gpus, servers)
         fleet = [
-            self._filled_in(
-                Route(group or _NO_TRAFFIC, Servers(self._profile, config), (), g.covers)
-            )
-            for group, config, g in zip(groups, configs, plan.gpus, strict=True)
+            self._filled_in(Route(group or _NO_TRAFFIC, own, (), gpu.covers))
+            for group, own, gpu in zip(groups, servers, plan.gpus, strict=True)
         ]
         return with_duties(fleet) if self._goal.spare else fleet
 
@@ -123,8 +123,12 @@ class Checker:
             problem = replace(problem, demand=demand)
         limit = self._limit_at_start(fleet) or limit
         self._report("Replaying the log")
-        verdict = Verdict(problem, fleet)
+        verdict = Verdict(problem, fleet, counts_stretches="planned" in more)
         plan = plan_of(verdict, can_run=not limit)
+        more["held"] = [
+            Held(stretches=len(ratios), within_target=sum(ratio <= 1 for ratio in ratios))
+            for ratios in takewhile(bool, (run.route_ratios for run in verdict.runs))
+        ]
         self._report("Trying changes")
         adviser = Adviser(self._problem, verdict, self._goal.spare, self._with_settings)
         change = adviser.best_change(must_change=not plan.meets_target)

@@ -1,18 +1,21 @@
 """An earlier plan's servers on today's traffic, and the fewest moves that mend them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from loratwin.core.errors import InputError
 from loratwin.core.search.bisection import lowest_count
-from loratwin.core.twin import ServerConfig
 from loratwin.core.workload import BASE_MODEL
 from loratwin.plan.demand import Demand
-from loratwin.plan.fleet import MAX_SERVERS, Fleet, Route, Stress
+from loratwin.plan.fleet import MAX_SERVERS, Fleet, Route, Servers, Stress
 from loratwin.plan.placement import fill, most_that_fit, without
 from loratwin.plan.shares import AdapterShare, Group, Placement, group_of, routed
 from loratwin.plan.sizing import Problem, Sizer, surely_starts
 from loratwin.plan.stored import GpuPlan, Plan
+
+_SERVERS_TRIED = 6
 
 
 def groups_of(gpus: list[GpuPlan] | tuple[GpuPlan, ...], demand: Demand) -> Placement:
@@ -34,23 +37,29 @@ def unplaced(groups: Placement, demand: Demand) -> list[AdapterShare]:
 
 
 def with_newcomers(
-    problem: Problem, gpus: tuple[GpuPlan, ...], configs: list[ServerConfig]
+    problem: Problem, gpus: tuple[GpuPlan, ...], servers: list[Servers]
 ) -> Placement:
-    """Each new adapter joins a server that can load it: of its own tier if possible, and the one
-    with the most room. Traffic to the base model is dealt evenly, if it has no place.
+    """Each new adapter joins the server that then fares best, of a few that have room to load it.
+
+    Traffic to the base model is dealt evenly, if it has no place.
     """
-    demand, targets = problem.demand, problem.targets
-    groups = [list(group) for group in groups_of(gpus, demand)]
-    used = [
-        max(gpu.peak_kv_share, (gpu.judged_mean_tpot_ms or 0) / problem.slo.tpot_ms) for gpu in gpus
-    ]
-    for share in sorted(unplaced(list(map(tuple, groups)), demand), key=demand.size, reverse=True):
+    demand = problem.demand
+    groups = groups_of(gpus, demand)
+
+    def ratio_with(share: AdapterShare, number: int) -> float:
+        trial = problem.trial(group_of([*groups[number], share]), problem.stress)
+        try:
+            return trial.ratio(servers[number], trial.busiest)
+        except InputError:  # a request is too long for it, which the check then reports
+            return math.inf
+
+    for share in sorted(unplaced(groups, demand), key=demand.size, reverse=True):
         if share.adapter == BASE_MODEL:
-            groups = [[*group, share] for group in groups]
+            groups = routed([*group, share] for group in groups)
             continue
         able = [
             number
-            for number, (gpu, config) in enumerate(zip(gpus, configs, strict=True))
+            for number, (gpu, (_, config, *_)) in enumerate(zip(gpus, servers, strict=True))
             if config.slots and demand.rank(share) <= (config.max_rank or 0) and not gpu.covers
         ]
         if not able:
@@ -58,10 +67,9 @@ def with_newcomers(
                 f"No server of the plan can load the new {demand.name(share)!r}, of rank "
                 f"{demand.rank(share)}. Place it with loratwin plan --from, or give --except."
             )
-        tier = targets.tier_of[share.adapter + 1]
-        number = min(able, key=lambda n: (tier not in targets.in_group((*groups[n],)), used[n]))
-        used[number] *= 1 + demand.size(share) / (demand.size(*groups[number]) or 1)
-        groups[number].append(share)
+        able.sort(key=lambda number: demand.size(*groups[number]))
+        number = min(able[:_SERVERS_TRIED], key=partial(ratio_with, share))
+        groups[number] = group_of([*groups[number], share])
     return routed(groups)
 
 
@@ -114,7 +122,9 @@ def as_before(sizer: Sizer, gpu: GpuPlan, group: Group, stress: Stress) -> Route
     needed = problem.cpu_slots(group)
     has_all = needed == len(problem.demand.adapters(group))
     cpu_slots = max(gpu.max_cpu_loras if has_all else gpu.max_loras, needed)
-    servers = fresh.servers._replace(config=replace(gpu.config, cpu_slots=cpu_slots or None))
+    stated = gpu.max_model_len or (length if problem.profile.server_args else None)
+    config = replace(gpu.config, cpu_slots=cpu_slots or None, max_model_len=stated)
+    servers = fresh.servers._replace(config=config)
     suits = (
         gpu.max_lora_rank >= problem.demand.max_rank(group)
         and bool(gpu.max_loras) >= bool(needed)

@@ -21,14 +21,12 @@ def rollout_of(earlier: Plan, its_profile: Profile, plan: Plan, profile: Profile
         if old != new or earlier.format_version < 3
     )
     if plan.layout == "pool":
-        is_alone = min((each.replicas for each in plan.schedule), default=len(plan.gpus)) == 1
-        action: Action = "replace" if is_alone else "restart"
-        steps = [Step(action=action)] * bool(restarting)
-        steps += [Step(action="resize")] * (
-            (len(before), [each.replicas for each in earlier.schedule])
-            != (len(after), [each.replicas for each in plan.schedule])
-        )
-        spare = int(bool(restarting) and max(len(before), len(after)) == 1)
+        sizes = [
+            [p.replicas for p in each.schedule] or [len(each.gpus)] for each in (earlier, plan)
+        ]
+        spare = int(bool(restarting) and min(sizes[1]) == 1)  # a lone replica cannot go down
+        action: Action = "replace" if spare else "restart" if restarting else "resize"
+        steps = [Step(action=action)] * bool(restarting or sizes[0] != sizes[1])
     else:
         change = _Change(earlier, plan, restarting)
         steps, spare = change.steps(), change.most_servers - max(len(before), len(after))

@@ -184,6 +184,8 @@ class Summary(Latencies):
     """Some servers on some traffic, to stand beside others."""
 
     profile: str
+    gpu_type: str | None
+    model: str
     target: SloInPlan
     tiers: dict[str, SloInPlan]
     adapters: int
@@ -353,10 +355,18 @@ class Change(Latencies):
     meets_target: bool
 
 
+class Held(Frozen):
+    """Each server's stretches, one after another and tier by tier, and those within the target."""
+
+    stretches: int
+    within_target: int
+
+
 class Check(Plan):
     """`check.json`: a plan's keys for servers that were given."""
 
     planned: Latencies | None = None  # what the plan foresaw, on its own log
+    held: tuple[Held, ...] = ()  # as logged, and then with the headroom and the margin
     placed_adapters: dict[str, int] = Field(default_factory=dict)  # that the plan lacks, by server
     measured: Latencies | None = None  # the log's own, at the logged traffic
     best_change: Change | None = None

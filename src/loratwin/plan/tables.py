@@ -29,10 +29,12 @@ def failing_first(plan: Plan) -> list[int]:
 
 
 def gpu_rows(plan: Plan) -> list[tuple[str, ...]]:
-    """A server that has only one tier's adapters is marked with it."""
+    """Each is marked with its tiers."""
     members = {
         name: {a.name for a in plan.adapters if a.tier == name} for name in plan.tier_targets
     }
+    others = {adapter.name for adapter in plan.adapters}.difference(*members.values())
+    members |= {tier.name: others for tier in plan.tiers if tier.is_general}
     return [_gpu_row(number, plan, members) for number in failing_first(plan)]
 
 
@@ -77,7 +79,7 @@ def _gpu_row(number: int, plan: Plan, members: dict[str, set[str]]) -> tuple[str
     gpu, miss = plan.gpus[number], "unsure" if plan.verdict == "unsure" else "misses"
     latencies_ms = gpu.judged_p99_ttft_ms, gpu.judged_mean_tpot_ms
     marks = [miss] * (not gpu.meets_target) + ["standby"] * bool(gpu.covers)
-    marks += [name for name, own in members.items() if gpu.adapters and own >= {*gpu.adapters}]
+    marks += [name for name, own in members.items() if not own.isdisjoint(gpu.adapters)]
     label = f"0–{len(plan.gpus) - 1}" if len(plan.gpus) > len(plan.distinct_gpus) else str(number)
     return (
         f"{label} ({', '.join(marks)})" if marks else label,
@@ -111,7 +113,8 @@ def comparison_rows(summaries: dict[str, Summary]) -> Rows:
     columns = [
         {
             "": label,
-            "Profile": each.profile,
+            "GPU or profile": each.gpu_type or each.profile,
+            "Model": each.model.rpartition("/")[2],
             "Adapters": f"{each.adapters:,}",
             "Requests/s at the peak": f"{each.peak_rate_per_s:,.3g}",
             "Target": limits_text(each.target),

@@ -50,6 +50,7 @@ class Run(NamedTuple):
     latencies: Latencies
     adapter_p99_ms: dict[int, float]
     tier_latencies: dict[int, Latencies]
+    route_ratios: list[float]  # of each route's stretches in turn, if they were asked for
 
     @property
     def slo_ratio(self) -> float:
@@ -60,8 +61,8 @@ class Run(NamedTuple):
 class Verdict:
     """Each route must meet the target in every stretch, and so must all requests together."""
 
-    def __init__(self, problem: Problem, fleet: Fleet) -> None:
-        self.problem, self.fleet = problem, fleet
+    def __init__(self, problem: Problem, fleet: Fleet, counts_stretches: bool = False) -> None:
+        self.problem, self.fleet, self._counts_stretches = problem, fleet, counts_stretches
         self.logged, self.loaded = Stress(problem.scale), problem.stress
 
     @cached_property
@@ -182,11 +183,17 @@ class Verdict:
         )
         del tried
         if any(part is None for part in parts):
-            return Run(stress, cases, [], [], Latencies(), {}, {})
+            return Run(stress, cases, [], [], Latencies(), {}, {}, [])
+        ratios = [
+            stretch.slo_ratio
+            for part in filter(None, parts if self._counts_stretches else ())
+            for _, slo, own in self.problem.targets.apart(part)
+            for stretch in stretches_in_turn(own, slo, stretch_s)
+        ]
         finished = Finished.merged(list(filter(None, parts)))
         del parts
         p99_ms = _p99_by_adapter(finished) if stress == self.logged else {}
-        run = Run(stress, cases, [], [], latencies_of(*finished[2:]), p99_ms, {})
+        run = Run(stress, cases, [], [], latencies_of(*finished[2:]), p99_ms, {}, ratios)
         for tier, slo, own in self.problem.targets.apart(finished):
             worst = worst_stretches(own, slo, stretch_s) if len(self.fleet) > 1 else []
             run.stretches.extend(each._replace(tier=tier) for each in worst)

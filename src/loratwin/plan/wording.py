@@ -164,13 +164,13 @@ def rollout_text(plan: Plan, rollout: Rollout) -> str:
 
 
 def step_text(plan: Plan, step: Step) -> str:
-    who = "the pool" if step.server is None else f"server {step.server}"
+    who = "each replica in turn" if step.server is None else f"server {step.server}"
     who = f"a stand-in for {who}" if step.is_stand_in else who
     elsewhere = counted(len({each.adapter for each in step.detours}), "adapter")
     return {
         "start": f"Start {who}",
-        "replace": f"Start the new {who.removeprefix('the ')} beside the old, which then stops",
-        "restart": f"Restart {who}" + ", one replica at a time" * (step.server is None),
+        "replace": f"Replace {who}: the new one starts before the old one stops",
+        "restart": f"Restart {who}",
         "resize": f"Give the pool its new {'schedule' if plan.schedule else 'size'}",
         "route": "Route as planned" + f", but for {elsewhere}" * bool(step.detours),
         "stop": f"Stop {who}",
@@ -195,17 +195,9 @@ def time_of_day(time_s: float) -> str:
 
 def _against_the_plan(check: Check, planned: Latencies) -> dict[str, str]:
     pairs = {"Planned": _latencies(planned)}
-    counts = []
-    for has_headroom, when in enumerate(("as logged", caution(check))):
-        own = [each for each in check.timeline if each.has_headroom == has_headroom]
-        held = sum(
-            each.p99_ttft_ms <= slo.ttft_ms and each.mean_tpot_ms <= slo.tpot_ms
-            for each in own
-            for slo in [check.target_of(each.tier)]
-        )
-        counts += [f"{held:,} of {len(own):,} {when}"] * bool(own)
-    if counts:
-        pairs["Stretches held"] = f"{', and '.join(counts)}, over all servers together"
+    if held := [f"{each.within_target:,} of {each.stretches:,}" for each in check.held]:
+        judged = "".join(f", and in {each} {caution(check)}" for each in held[1:])
+        pairs["Held"] = f"in {held[0]} of the servers' stretches as logged{judged}"
     if new := check.placed_adapters:
         places = [f"{name!r} on {unit(check)} {number}" for name, number in new.items()]
         more = f" and {len(new) - 5:,} more" * (len(new) > 5)

@@ -60,6 +60,7 @@ _MENDS = {
 # Some of these only change how many drafts are accepted, which is given apart.
 _DRAFTING_KEYS = {"method", "model", "num_speculative_tokens", "revision"}
 _DRAFTING_KEYS |= {"prompt_lookup_min", "prompt_lookup_max", "draft_tensor_parallel_size"}
+_OF_ENGINE = ("block_tokens", "graph_tokens")
 _MEND = "Remove it to judge the server without it"
 
 
@@ -125,12 +126,9 @@ def parse_serve_line(text: str, version: str | None = None) -> ServeLine:
     if strays:
         _refuse(strays[0], "Write it out, or remove it")
     found.vllm_version = _version_in(before, version)
-    values, engine = (
-        vars(found) | _drafting(found.speculative_config),
-        ("block_tokens", "graph_tokens"),
-    )
     fits_model_len = found.max_model_len == _LONGEST_THAT_FITS
     found.max_model_len = None if fits_model_len else found.max_model_len
+    values = vars(found) | _drafting(found.speculative_config)
     slots = found.max_loras if found.enable_lora else 0
     if (found.max_cpu_loras or slots) < slots:
         raise InputError("--serve has --max-cpu-loras under --max-loras. Raise it.")
@@ -145,7 +143,7 @@ def parse_serve_line(text: str, version: str | None = None) -> ServeLine:
         found.served_model_name,
         fits_model_len,
         bool(found.enable_lora_embedding_modules),
-        {name: values[name] for name in engine if values[name] is not None},
+        {name: values[name] for name in _OF_ENGINE if values[name] is not None},
         found.kv_cache_memory_bytes,
         found.num_gpu_blocks_override,
         found.speculative_config,

@@ -314,8 +314,8 @@ class Profile(Setup):
     def require_lora(self) -> None:
         if self.estimate and not self.estimate.has_lora:
             raise InputError(
-                f"vLLM has no LoRA for {self.model.name}, so it cannot serve adapters. Choose "
-                "another base model, or serve this one without slots."
+                f"vLLM has no LoRA for the family of {self.model.name}, so it cannot serve "
+                "adapters. Choose another base model, or serve this one without slots."
             )
 
     def with_changes(self, **sections: Mapping[str, object]) -> "Profile":
