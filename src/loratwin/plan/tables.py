@@ -4,7 +4,7 @@ import math
 
 from loratwin.core.units import format_ms
 from loratwin.plan.compare import RULES
-from loratwin.plan.stored import Plan, Summary
+from loratwin.plan.stored import Plan, Room, Summary
 from loratwin.plan.wording import latency, limits_text, unit
 
 Rows = list[tuple[str, ...]]
@@ -139,8 +139,10 @@ def beside_today(plan: Plan) -> Rows:
 def outlook_rows(plan: Plan) -> Rows:
     """With the headings. Beyond their room, the servers are taken to grow with the traffic."""
 
-    def cell(scale: float, growth: float) -> str:
-        servers = max(len(plan.gpus), math.ceil(len(plan.gpus) * scale / max(0.01, 1 + growth)))
+    def cell(scale: float, room: Room) -> str:
+        servers = math.ceil(len(plan.gpus) * max(1, scale / max(0.01, 1 + room.growth)))
+        if (scale, room.slower) == (1, 0) and plan.gpus_as_estimated:
+            servers = plan.gpus_as_estimated // plan.gpus_per_server
         times = servers / len(plan.gpus)
         cost = f" ({times * plan.cost_per_month:,.0f})" if plan.cost_per_month else ""
         return f"{'≈ ' * (times > 1)}{servers * plan.gpus_per_server:,}{cost}"
@@ -150,7 +152,7 @@ def outlook_rows(plan: Plan) -> Rows:
             (f"{room.slower:.0%} slower" if room.slower else "As profiled")
             + " (as judged)" * (room.slower == plan.slower),
             f"{room.growth:+.0%}",
-            *(cell(scale, room.growth) for scale in _OUTLOOK_SCALES),
+            *(cell(scale, room) for scale in _OUTLOOK_SCALES),
         )
         for room in plan.room
     ]
