@@ -132,7 +132,7 @@ VALUES = {
     "verbose": None, "whole_log_rule": "", "state_dtype": "float32", "language_model_only": "",
     "draft_model": "ngram", "draft_tokens": "2", "tokens_per_step": "2", "tiers": "a:tpot=9ms",
     "policy": "priority", "price": "2", "schedule": "1h", "startup": "1min", "today": "nowhere",
-    "since": "2min", "until": "5min",
+    "every_rank": "32", "since": "2min", "until": "5min",
 }  # fmt: skip
 
 

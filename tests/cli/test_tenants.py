@@ -60,9 +60,9 @@ def test_each_tier_meets_its_own_target_on_fewer_gpus_than_the_strictest_needs(a
 
 
 def test_table_of_tiers_needs_no_ranks_and_wins_over_the_log(answer, peak):
-    Path("tiers.csv").write_text("Adapter;Tier\ntenant-01;GOLD\ntenant-00; gold\n")
+    Path("tiers.csv").write_text("Adapter;Tier\ntenant-01;GOLD\ntenant-00; gold.\n")
     plan = answer(f"plan {peak} {H} --adapters tiers.csv --tier Gold:tpot=50ms")
-    assert [(t["name"], t["adapters"]) for t in plan["tiers"]] == [("gold", 2), ("others", 18)]
+    assert [(t["name"], t["adapters"]) for t in plan["tiers"]] == [("gold", 2), ("free, paid", 18)]
     assert plan["tiers"][0]["target"] == {"ttft_p99_ms": 2000, "tpot_ms": 50, "headroom": 0.2}
 
 
@@ -152,7 +152,8 @@ def test_next_day_is_checked_with_a_place_for_newcomers_and_planned_beside_today
     check = answer("check tuesday.csv --plan monday")
     assert list(check["placed_adapters"]) == ["tenant-20", "tenant-21"]
     assert check["planned"]["p99_ttft_ms"] == monday["p99_ttft_ms"]
-    assert check["held"][0]["within_target"] == check["held"][0]["stretches"] > 0
+    held = all(each["within_target"] == each["stretches"] for each in check["held"])
+    assert held == check["meets_target"] and check["held"][0]["within_target"] > 10
     overrun = answer("check tuesday.csv --plan monday --scale 3")["held"][0]
     assert overrun["within_target"] < overrun["stretches"]
 
@@ -235,7 +236,7 @@ def test_table_of_rates_adds_tenants_all_through_a_log(answer, peak):
         ("--layout pool --schedule 1h", "too little for a schedule"),
         ("--startup 1min", "Give --schedule"),
         ("--since noon", "Give a time such as 14:00"),
-        ("--since 18:00", "Give times from 2026-12-22 14:00:00 UTC"),
+        ("--since 18:00", "Give one window, from 2026-12-22 14:00:00 UTC"),
         ("--scale 0", "--scale"),
         ("--price 0", "--price"),
         ("--today .", "neither check.json nor plan.json"),
@@ -245,3 +246,40 @@ def test_bad_input_gets_one_message(loratwin, peak, flags, message):
     finished = loratwin(f"plan {peak} {H} {flags}")
     assert finished.code == 2 and message in finished.err and finished.err.count("\n") == 1
     assert not Path("plan").exists()
+
+
+def test_cheapest_gpu_with_a_schedule_is_priced_by_its_hours(answer, day):
+    flags = "--model llama-3.1-8b --layout pool --schedule 3h"
+    flags += " --tensor-parallel 1 --max-num-batched-tokens 8192"
+    plan = answer(f"plan {day} --gpu-type h100-sxm=2 {flags}")
+    assert (
+        plan["gpu_types"][0]["cost_per_month"]
+        == plan["cost_per_month"]
+        < 2 * 730 * len(plan["gpus"])
+    )
+
+
+def test_price_stays_with_its_gpu_and_every_rank_also_holds_with_newcomers(answer, peak):
+    monday = answer(f"plan {peak} {H} --price 2 --out monday")
+    other = answer(f"plan {peak} --from monday --gpu-type h200-sxm --out other")
+    assert (other["cost_per_month"], other["today"]["cost_per_month"]) == (
+        None,
+        monday["cost_per_month"],
+    )
+    write_day("tuesday.csv", 22, seed=1, **PEAK)
+    check = answer("check tuesday.csv --plan monday --every-rank 64")
+    assert {adapter["rank"] for adapter in check["adapters"]} == {64} and check["cost_per_month"]
+
+
+def test_standby_keeps_its_number_when_servers_are_added(answer, loratwin, peak):
+    before = answer(f"plan {peak} {H} --spare 1 --out monday")["gpus"]
+    plan = answer(f"plan {peak} --from monday --scale 1.6 --out tuesday")
+    is_standby = [bool(gpu["covers"]) for gpu in plan["gpus"]]
+    assert plan["meets_target"] and is_standby.count(False) > sum(
+        not gpu["covers"] for gpu in before
+    )
+    assert is_standby[: len(before)] == [bool(gpu["covers"]) for gpu in before]
+    covered = sorted(number for gpu in plan["gpus"] for number in gpu["covers"])
+    assert covered == [number for number, its in enumerate(is_standby) if not its]
+    assert answer(f"check {peak} --plan tuesday --scale 1.6")["meets_target"]
+    assert "Leave out --name" in loratwin(f"plan {peak} --from monday --name new").err

@@ -40,6 +40,9 @@ def check(
     router: options.Router = None,
     spare: options.Spare = None,
     host_memory: options.HostMemory = None,
+    every_rank: Annotated[
+        int | None, typer.Option(min=1, max=512, help="What if every adapter had this rank?")
+    ] = None,
     policy: Annotated[
         str | None,
         typer.Option("--scheduling-policy", metavar="fcfs|priority", help="Of a server."),
@@ -82,9 +85,10 @@ def check(
     layout = plan.layout if plan else "pool"
     choice = choice.for_other_model(its_profile)
     margin = options.slower_of(slower, None if choice.is_of_a_server else plan)
-    given = (stretch, router, spare, host_memory, whole_log_rule, tiers, price)
+    given = (stretch, router, spare, host_memory, whole_log_rule, tiers)
     goal = options.goal_of(plan, slo, *given, layout=layout, slower=margin, scale=scale)
     profile, warnings, line = choice.load_served(serve, its_profile, has_tiers=True)
+    goal = replace(goal, price_per_gpu_hour=options.price_of(price, plan, profile))
     flags = lora_flags(line, LoraFlags(slots, cpu_slots, max_rank), max_loras)._asdict()
     length = ((line.settings if line else {}) | choice.settings).get("max_model_len")
     if line and line.fits_model_len and not length:
@@ -99,11 +103,16 @@ def check(
     say = note if as_json else print
     log = source.read(profile, plan, line, with_latencies=True)
     configs = _configs(plan, {name: value for name, value in flags.items() if value is not None})
-    if plan and source.rank and not log.unranked:
-        log = replace(log, ranks=0 * log.ranks + source.rank)
-        log = log.noting(f"What if every adapter had rank {source.rank}, as --rank asks?")
-        least = max_rank or slot_rank(source.rank)
-        configs = [replace(c, max_rank=max_rank or max(least, c.max_rank or 0)) for c in configs]
+    if plan and source.rank and log.unranked and not every_rank:
+        warnings.append(
+            f"--rank {source.rank} is only for the {log.unranked:,} adapters that the plan lacks. "
+            "To change the others too, give --every-rank."
+        )
+    if rank := every_rank or (plan and not log.unranked and source.rank):
+        log = replace(log, ranks=0 * log.ranks + rank)
+        log = log.noting(f"What if every adapter had rank {rank}?")
+        if plan and not max_rank:
+            configs = [replace(c, max_rank=max(slot_rank(rank), c.max_rank or 0)) for c in configs]
     if line and line.adapters and not source.spread:  # whose adapters have made-up names
         _require_listed(line.adapters, log)
     if lacks_embedding_slots(profile, log.modules) and (line or max_loras or plan):

@@ -10,7 +10,7 @@ from loratwin.cli import options, output
 
 def compare(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Of plans or checks.")],
-    price: options.Price = None,
+    price: Annotated[float | None, typer.Option(help="Of a GPU-hour, for those without.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show plans and checks side by side, such as several what-ifs."""
@@ -22,7 +22,7 @@ def compare(
         require_between("--price", price, 1e-6, 1e9)
     plans = {str(folder): open_answer(folder) for folder in folders}
     summaries = {
-        name: plan.with_cost(price or plan.price_per_gpu_hour).summary
+        name: plan.with_cost(plan.price_per_gpu_hour or price).summary
         for name, plan in plans.items()
     }
     if as_json:

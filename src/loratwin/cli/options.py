@@ -9,6 +9,7 @@ import typer
 from loratwin.core.units import parse_bytes, parse_ms, parse_share
 
 if TYPE_CHECKING:
+    from loratwin.core.profile import Profile
     from loratwin.core.search import Slo
     from loratwin.plan import Plan
     from loratwin.plan.goal import Goal
@@ -132,7 +133,6 @@ def goal_of(
     host_memory: str | None,
     whole_log_rule: bool | None,
     tiers: list[str] | None,
-    price: float | None,
     startup: str | None = None,
     **more: Any,
 ) -> "Goal":
@@ -141,8 +141,7 @@ def goal_of(
     from loratwin.plan.tiers import parse_tiers
 
     given = {
-        "price_per_gpu_hour": price,
-        "startup_s": None if startup is None else parse_ms("--startup", startup) / 1e3,
+        "startup_s": None if startup is None else parse_ms("--startup", startup, "5min") / 1e3,
         "stretch_s": None if stretch is None else parse_ms("--stretch", stretch) / 1e3,
         "router": router or None,
         "spare": spare,
@@ -157,6 +156,11 @@ def goal_of(
     known: dict[str, Any] = {k: v for k, v in (*kept.items(), *given.items()) if v is not None}
     known["tiers"] = (plan.tier_targets if plan else {}) | parse_tiers(tiers or (), slo)
     return Goal(slo, **known, **more)
+
+
+def price_of(price: float | None, plan: "Plan | None", profile: "Profile") -> float | None:
+    """A plan's own price holds only for its own kind of GPU."""
+    return plan.price_per_gpu_hour if price is None and plan and plan.is_on(profile) else price
 
 
 def slower_of(slower: str | None, plan: "Plan | None" = None) -> float | None:

@@ -1,5 +1,6 @@
 """`loratwin plan`: from traffic and a latency target to GPUs and their flags."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -79,7 +80,7 @@ def plan(
 
     earlier, its_profile = open_plan(earlier_folder) if earlier_folder else (None, None)
     slo = options.slo_of(ttft_p99, tpot, headroom, earlier.target if earlier else None)
-    layout = layout and layout.lower()
+    layout, choice = layout and layout.lower(), choice.for_other_model(its_profile)
     margin = options.slower_of(slower, None if choice.is_of_a_server else earlier)
     more: dict[str, Any] = {
         "gpus": gpus,
@@ -91,7 +92,7 @@ def plan(
     more |= {"compare": compare, "scale": scale, "schedule_s": _period_s(schedule, earlier)}
     if startup and not more["schedule_s"]:
         raise InputError("--startup is for a schedule. Give --schedule, or leave it out.")
-    flags = (stretch, router, spare, host_memory, whole_log_rule, tiers, price, startup)
+    flags = (stretch, router, spare, host_memory, whole_log_rule, tiers, startup)
     goal = options.goal_of(earlier, slo, *flags, earlier_profile=its_profile, **more)
     running = open_answer(today) if today else None
     types, warnings = None, list[str]()
@@ -103,6 +104,7 @@ def plan(
     else:
         profile, warnings = choice.load(its_profile)
         profile = profile.with_prefix_caching(prefix_caching)
+        goal = replace(goal, price_per_gpu_hour=options.price_of(price, earlier, profile))
     require_plan_folder(out, source.log_files, [*choice.input_files(), *source.other_files])
     say = note if as_json else print
     log = source.read(profile, earlier)
@@ -117,10 +119,14 @@ def plan(
         else:
             made = Planner(profile, log, goal, report).plan()
         profile = with_slots_for(profile, log.modules)
-        summary = running and running.with_cost(running.price_per_gpu_hour or price).summary
-        if earlier and not running:
+        now, summary = running or earlier, None
+        paid = made.price_per_gpu_hour if now and now.is_on(profile) else None
+        if running:
+            summary = running.with_cost(running.price_per_gpu_hour or paid).summary
+        elif earlier:
             report("Replaying the earlier plan")
-            summary = earlier_summary(earlier, its_profile or profile, log, goal)
+            as_priced = replace(goal, price_per_gpu_hour=paid or earlier.price_per_gpu_hour)
+            summary = earlier_summary(earlier, its_profile or profile, log, as_priced)
         made = made.model_copy(update={"warnings": (*warnings, *made.warnings), "today": summary})
         report("Writing the report")
         from loratwin.plan.save import save_plan
@@ -136,5 +142,6 @@ def plan(
 
 def _period_s(schedule: str | None, earlier: "Plan | None") -> float | None:
     if schedule is not None:
-        return parse_ms("--schedule", schedule) / 1e3
+        is_off = schedule.lower() in ("off", "none")
+        return None if is_off else parse_ms("--schedule", schedule, "1h, 30min or off") / 1e3
     return earlier.schedule[0].length_s if earlier and earlier.schedule else None

@@ -29,8 +29,8 @@ def format_duration(duration_s: float) -> str:
     return f"{duration_s:.3g} s"
 
 
-def parse_ms(flag: str, text: str) -> float:
-    return _parse(flag, text, _MS_PER_UNIT, "a time with its unit, such as 2s or 100ms")
+def parse_ms(flag: str, text: str, examples: str = "2s or 100ms") -> float:
+    return _parse(flag, text, _MS_PER_UNIT, f"a time with its unit, such as {examples}")
 
 
 def parse_bytes(flag: str, text: str) -> float:

@@ -25,10 +25,11 @@ from loratwin.plan.search import Report
 from loratwin.plan.shares import AdapterShare
 from loratwin.plan.standby import with_duties
 from loratwin.plan.stored import Change, Check, Held, Latencies, Limit, Plan, Summary
-from loratwin.plan.verdict import Verdict, latencies_of
+from loratwin.plan.verdict import Run, Verdict, latencies_of
 from loratwin.plan.warnings import plan_warnings, unlike_measured
 from loratwin.plan.wording import counted
 
+_OF_THE_SERVERS = ("layout", "gpus", "schedule", "startup_s", "drain_s", "without_speculation")
 _NO_TRAFFIC = (AdapterShare(BASE_MODEL, 0.0),)
 
 
@@ -39,6 +40,13 @@ def earlier_summary(plan: Plan, profile: Profile, log: TrafficLog, goal: Goal) -
         return Checker(profile, log, goal, lambda _: None, lambda _: profile).summary(plan)
     except InputError:
         return None
+
+
+def _held(run: Run) -> Held:
+    """A server may miss only between two of its stretches, or after a loss. That counts as one."""
+    ratios, missing = run.route_ratios, {case.number for case in run.cases if case.slo_ratio > 1}
+    missed = max(sum(ratio > 1 for ratio in ratios), len(missing), run.slo_ratio > 1)
+    return Held(stretches=len(ratios), within_target=max(0, len(ratios) - missed))
 
 
 class Checker:
@@ -80,7 +88,7 @@ class Checker:
         is_unsure = not verdict.holds and Verdict(replace(self._problem, slower=0), fleet).holds
         word = "meets" if verdict.holds else "unsure" if is_unsure else "misses"
         own = dict(plan_without_servers(self._problem)) | dict(verdict.runs[0].latencies)
-        own |= {key: getattr(plan, key) for key in ("gpus", "schedule", "startup_s", "drain_s")}
+        own |= {key: getattr(plan, key) for key in _OF_THE_SERVERS}
         judged = plan.model_copy(update=own | {"verdict": word})
         return judged.with_cost(self._goal.price_per_gpu_hour).summary
 
@@ -125,10 +133,7 @@ class Checker:
         self._report("Replaying the log")
         verdict = Verdict(problem, fleet, counts_stretches="planned" in more)
         plan = plan_of(verdict, can_run=not limit)
-        more["held"] = [
-            Held(stretches=len(ratios), within_target=sum(ratio <= 1 for ratio in ratios))
-            for ratios in takewhile(bool, (run.route_ratios for run in verdict.runs))
-        ]
+        more["held"] = list(map(_held, takewhile(lambda run: run.route_ratios, verdict.runs)))
         self._report("Trying changes")
         adviser = Adviser(self._problem, verdict, self._goal.spare, self._with_settings)
         change = adviser.best_change(must_change=not plan.meets_target)

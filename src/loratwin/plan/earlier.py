@@ -46,12 +46,14 @@ def with_newcomers(
     demand = problem.demand
     groups = groups_of(gpus, demand)
 
-    def ratio_with(share: AdapterShare, number: int) -> float:
+    def outlook(share: AdapterShare, number: int) -> tuple[bool, bool, float]:
         trial = problem.trial(group_of([*groups[number], share]), problem.stress)
         try:
-            return trial.ratio(servers[number], trial.busiest)
+            ratio = trial.ratio(servers[number], trial.busiest)
         except InputError:  # a request is too long for it, which the check then reports
-            return math.inf
+            ratio = math.inf
+        is_new_tier = len(trial.tiers) > len(problem.targets.in_group(groups[number]))
+        return ratio > 1, is_new_tier and ratio <= 1, ratio
 
     for share in sorted(unplaced(groups, demand), key=demand.size, reverse=True):
         if share.adapter == BASE_MODEL:
@@ -68,16 +70,39 @@ def with_newcomers(
                 f"{demand.rank(share)}. Place it with loratwin plan --from, or give --except."
             )
         able.sort(key=lambda number: demand.size(*groups[number]))
-        number = min(able[:_SERVERS_TRIED], key=partial(ratio_with, share))
+        number = min(able[:_SERVERS_TRIED], key=partial(outlook, share))
         groups[number] = group_of([*groups[number], share])
     return routed(groups)
 
 
 def moved_adapters(earlier: Plan, plan: Plan) -> tuple[str, ...]:
-    """Those of both plans that some server must now load, and did not have."""
-    had = {(number, name) for number, gpu in enumerate(earlier.gpus) for name in gpu.adapters}
-    has = {(number, name) for number, gpu in enumerate(plan.gpus) for name in gpu.adapters}
+    """Those of both plans that some server must now load, and did not have, standbys aside."""
+    had, has = (
+        {(n, name) for n, gpu in enumerate(each.gpus) if not gpu.covers for name in gpu.adapters}
+        for each in (earlier, plan)
+    )
     return tuple(sorted({name for _, name in has - had} & {name for _, name in had}))
+
+
+def covers_of(earlier: Plan, servers: int) -> list[tuple[int, ...]]:
+    """Of its standbys, by the places of `mended`'s servers. The last also takes the new ones."""
+    numbers = [number for number, gpu in enumerate(earlier.gpus) if not gpu.covers][:servers]
+    covers = [tuple(numbers.index(n) for n in gpu.covers if n in numbers) for gpu in earlier.gpus]
+    *first, last = list(filter(None, covers)) or [()]
+    return [*first, (*last, *range(len(numbers), servers))] if last else []
+
+
+def numbered_as(earlier: Plan, fleet: Fleet) -> Fleet:
+    """Servers and standbys keep their numbers, and new ones get those that are free."""
+    kept: dict[int, int] = {}
+    for is_standby in (False, True):
+        places = [n for n, route in enumerate(fleet) if bool(route.covers) == is_standby]
+        numbers = [n for n, gpu in enumerate(earlier.gpus) if bool(gpu.covers) == is_standby]
+        kept |= {place: n for place, n in zip(places, numbers, strict=False) if n < len(fleet)}
+    free = iter(sorted({*range(len(fleet))} - {*kept.values()}))
+    new = [kept[place] if place in kept else next(free) for place in range(len(fleet))]
+    routes = (fleet[place] for place in sorted(range(len(fleet)), key=new.__getitem__))
+    return [each._replace(covers=tuple(sorted(new[n] for n in each.covers))) for each in routes]
 
 
 def mended(

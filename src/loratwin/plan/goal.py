@@ -65,10 +65,10 @@ class Goal:
             raise InputError(f"--layout is {self.layout!r}. Give placement or pool.")
         if self.spare > 1 and not self.is_pool:
             raise InputError("A placement takes only --spare 1. For more, give --layout pool.")
-        if self.schedule_s is not None:
-            self._require_schedule(self.schedule_s)
         if self.earlier is not None:
             self._require_earlier(self.earlier)
+        if self.schedule_s is not None:
+            self._require_schedule(self.schedule_s)
 
     @property
     def is_pool(self) -> bool:
@@ -125,5 +125,7 @@ class Goal:
             raise InputError("The plan of --from has no servers. Give another, or leave it out.")
         if self.gpus is not None:
             raise InputError("--from keeps the earlier plan's servers. Leave out --gpus.")
+        if self.name not in (None, earlier.name):
+            raise InputError(f"--from changes the servers named {earlier.name}. Leave out --name.")
         if self.layout not in (None, earlier.layout):
             raise InputError(f"The plan of --from is a {earlier.layout}. Leave out --layout.")

@@ -87,7 +87,7 @@ class GpuTypes:
         assert planner is not None
         plan = planner.plan().with_cost(row.price_per_gpu_hour)
         if plan.meets_target:  # the last check may have added a server
-            rows[0] = _priced(row, planner.profile, plan.total_gpus, log, goal.scale)
+            rows[0] = _priced(row, planner, plan.total_gpus, log, goal)
         update = {
             "gpu_type": plan.gpu_type if plan.meets_target else None,
             "gpu_types": tuple(rows),
@@ -121,7 +121,7 @@ class GpuTypes:
                 best.problem, goal.is_pool
             )
             return _Best(row.model_copy(update={"reason": limit.reason}), best)
-        return _Best(_priced(row, best.profile, fewest, log, goal.scale), best)
+        return _Best(_priced(row, best, fewest, log, goal), best)
 
     def _screened(
         self, gpu_type: str, busiest: TrafficLog, goal: Goal, say: Report
@@ -184,10 +184,11 @@ def _screened_gpus(profile: Profile, busiest: TrafficLog, goal: Goal) -> float:
     return profile.gpus_per_server * total / carried if carried else math.inf
 
 
-def _priced(row: TypePlan, profile: Profile, gpus: int, log: TrafficLog, scale: float) -> TypePlan:
+def _priced(row: TypePlan, planner: Planner, gpus: int, log: TrafficLog, goal: Goal) -> TypePlan:
     """The cost of a token is at the log's mean rate, over prompts and outputs together."""
-    cost_per_hour = gpus * row.price_per_gpu_hour
-    tokens = scale * sum(int(column.sum(dtype=int)) for column in log.requests[2:])
+    profile, hours = planner.profile, goal.schedule_s and planner.plan().gpu_hours_per_day
+    cost_per_hour = (hours / 24 if hours else gpus) * row.price_per_gpu_hour
+    tokens = goal.scale * sum(int(column.sum(dtype=int)) for column in log.requests[2:])
     figures = {
         "gpus": gpus,
         "tensor_parallel": profile.gpus_per_server,

@@ -78,6 +78,10 @@ class Planner:
             require_periods(log, goal.schedule_s)
 
     def plan(self) -> Plan:
+        return self._plan
+
+    @cached_property
+    def _plan(self) -> Plan:
         problem, goal = self.problem, self._goal
         if limit := limits.limit_on_any_gpus(problem):
             return self._finished(plan_without_servers(problem), limit=limit)
@@ -257,7 +261,8 @@ class Planner:
         fields["layout"] = "pool" if goal.is_pool else "placement"
         if goal.earlier and plan.gpus:
             fields["moved_adapters"] = () if goal.is_pool else moved_adapters(goal.earlier, plan)
-        fields["name"] = goal.name or (goal.earlier.name if goal.earlier else _name_of(plan))
+        own = _name_of(plan, fields["layout"], goal.spare, goal.gpus, goal.scale, goal.schedule_s)
+        fields["name"] = goal.name or (goal.earlier.name if goal.earlier else own)
         plan = plan.model_copy(update=fields).with_cost(goal.price_per_gpu_hour)
         if goal.earlier and plan.gpus:
             before = (goal.earlier, goal.earlier_profile or self.profile)
@@ -269,10 +274,10 @@ class Planner:
         return servers_in(fleet) * self.profile.gpus_per_server if fleet else None
 
 
-def _name_of(plan: Plan) -> str:
+def _name_of(plan: Plan, *more: object) -> str:
     """Two plans get the same name only if they are for the same thing."""
     names = sorted(each.name for each in plan.adapters)
-    about = (plan.profile, plan.model, plan.target, names, *plan.tier_targets.items())
+    about = (plan.profile, plan.model, plan.target, names, plan.tier_targets, *more)
     return f"vllm-{hashlib.sha256(ascii(about).encode()).hexdigest()[:6]}"
 
 

@@ -83,9 +83,12 @@ class PlacementSearch:
         return list(map(self._sizer.route, routed(groups), slots))
 
     def _with_standbys(self, fleet: Fleet, most: int) -> Fleet | None:
-        covers = [gpu.covers for gpu in self._earlier.gpus if gpu.covers] if self._earlier else []
+        earlier = self._earlier
+        covers = earlier_plans.covers_of(earlier, len(fleet)) if earlier else []
         whole = with_standbys(self._sizer, fleet, covers, self._report) if self._spare else fleet
-        return whole if whole and len(whole) <= most else None
+        if not whole or len(whole) > most:
+            return None
+        return earlier_plans.numbered_as(earlier, whole) if earlier else whole
 
 
 class PoolSearch:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from loratwin.core.profile import Profile
 from loratwin.core.profile.margin import Verdict
 from loratwin.core.profile.schema import MOST_SLOWER
 from loratwin.core.search.slo import Slo, SloInPlan
@@ -190,8 +191,12 @@ class Summary(Latencies):
     tiers: dict[str, SloInPlan]
     adapters: int
     peak_rate_per_s: float  # in the busiest stretch
+    layout: Layout
+    max_lora_rank: int
+    speculates: bool
     gpus: int
     gpu_hours_per_day: float
+    price_per_gpu_hour: float | None = None
     cost_per_month: float | None = None
     verdict: Verdict
 
@@ -310,6 +315,11 @@ class Plan(Frozen):
     def tier_targets(self) -> dict[str, Slo]:
         return {tier.name: tier.target for tier in self.tiers if not tier.is_general}
 
+    def is_on(self, profile: Profile) -> bool:
+        """Whether it is for the same kind of GPU."""
+        gpu_type = profile.estimate.gpu_type if profile.estimate else None
+        return self.profile == profile.name or bool(gpu_type and gpu_type == self.gpu_type)
+
     def target_of(self, tier: str | None) -> Slo:
         return self.tier_targets.get(tier or "", self.target)
 
@@ -331,7 +341,9 @@ class Plan(Frozen):
             "gpu_hours_per_day": priced["gpu_hours_per_day"] or 0,
         }
         own |= {"tiers": self.tier_targets, "adapters": len(self.adapters)}
-        own["peak_rate_per_s"] = self.stretch.rate_per_s
+        own |= {"peak_rate_per_s": self.stretch.rate_per_s}
+        own["speculates"] = self.without_speculation is not None
+        own["max_lora_rank"] = max((adapter.rank for adapter in self.adapters), default=0)
         return Summary(**{key: (priced | own)[key] for key in Summary.model_fields})
 
     @property

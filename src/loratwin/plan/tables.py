@@ -115,7 +115,9 @@ def comparison_rows(summaries: dict[str, Summary]) -> Rows:
             "": label,
             "GPU or profile": each.gpu_type or each.profile,
             "Model": each.model.rpartition("/")[2],
-            "Adapters": f"{each.adapters:,}",
+            **({"Speculation": "on"} if each.speculates else {}),
+            "Layout": each.layout,
+            "Adapters": f"{each.adapters:,}, to rank {each.max_lora_rank}",
             "Requests/s at the peak": f"{each.peak_rate_per_s:,.3g}",
             "Target": limits_text(each.target),
             **{f"Target for {name}": limits_text(slo) for name, slo in each.tiers.items()},
@@ -124,12 +126,14 @@ def comparison_rows(summaries: dict[str, Summary]) -> Rows:
             "Mean TPOT": latency(each.mean_tpot_ms),
             "GPUs": f"{each.gpus:,}",
             "GPU-hours a day": f"{each.gpu_hours_per_day:,.0f}",
-            **({"Cost a month": f"{each.cost_per_month:,.0f}"} if each.cost_per_month else {}),
+            "Price a GPU-hour": _cell(each.price_per_gpu_hour, "g"),
+            "Cost a month": _cell(each.cost_per_month, ",.0f"),
         }
         for label, each in summaries.items()
     ]
     labels = dict.fromkeys(label for each in sorted(columns, key=len)[::-1] for label in each)
-    return [(label, *(each.get(label, "-") for each in columns)) for label in labels]
+    rows = [(label, *(each.get(label, "-") for each in columns)) for label in labels]
+    return rows[:1] + [row for row in rows[1:] if {*row[1:]} != {"-"}]
 
 
 def beside_today(plan: Plan) -> Rows:

@@ -16,7 +16,7 @@ from loratwin.core.units import parse_ms
 from loratwin.plan.shares import Group
 from loratwin.plan.stretches import Finished
 
-MOST_TIERS = 16
+MOST_TIERS, _MOST_NAMED = 16, 3
 _KEYS = {"ttft-p99": "ttft_ms", "tpot": "tpot_ms"}
 _EXAMPLE = "paid:ttft-p99=1s,tpot=25ms"
 
@@ -60,8 +60,8 @@ class Targets(NamedTuple):
             for name, own in zip(("the base model", *log.names), labels, strict=True)
         ]
         rest = {own for own, tier in zip(labels[1:], tier_of[1:], strict=True) if not tier and own}
-        name, *more = frozenset().union(*rest) or [""]
-        name = name if name and not more else "others"
+        names = sorted(frozenset().union(*rest).difference(slos))  # a typing mistake shows here
+        name = ", ".join(names) if 0 < len(names) <= _MOST_NAMED else "others"
         return cls((name, *slos), every, np.array(tier_of, np.int8), whole_log_rule)
 
     @property

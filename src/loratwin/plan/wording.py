@@ -91,7 +91,7 @@ def findings(plan: Plan, in_full: bool = True) -> dict[str, str]:
     pairs = {"Target": target_text(plan)}
     if plan.scale != 1:
         pairs["Traffic"] = f"{plan.scale:g} times the logged requests"
-    if count := sum(gpu.by_priority for gpu in plan.gpus):
+    if count := sum(gpu.by_priority for gpu in plan.gpus if plan.tiers):
         pairs["Priorities"] = f"on {counted(count, 'server')}, the stricter tiers go first"
     if plan.layout == "pool" and len(plan.gpus) > 1:
         pairs["Layout"] = f"every server has every adapter, behind the router {plan.router}"
@@ -127,6 +127,9 @@ def findings(plan: Plan, in_full: bool = True) -> dict[str, str]:
         is_late = (adapter.p99_ttft_ms or 0) > plan.target_of(adapter.tier).ttft_ms
         if adapter.name == plan.worst_adapter and (in_full or is_late):
             pairs["Worst adapter"] = f"{adapter.name}, p99 TTFT {latency(adapter.p99_ttft_ms)}"
+            if is_late and plan.meets_target and not plan.whole_log_rule:
+                requests = counted(adapter.requests, "request")
+                pairs["Worst adapter"] += f". Of its {requests}, few enough are late for chance"
     if plan.slower_tolerated is not None:
         pairs["Tolerates"] = f"servers up to {plan.slower_tolerated:.0%} slower than the profile"
     if plan.meets_target and plan.slower and 0 < (plan.gpus_as_estimated or 0) < plan.total_gpus:
@@ -145,6 +148,7 @@ def findings(plan: Plan, in_full: bool = True) -> dict[str, str]:
         pairs["What would help"] = plan.limit.advice
     if isinstance(plan, Check) and (change := plan.best_change):
         where = "" if change.server is None else f" on {unit(plan)} {change.server}"
+        where += " in place of the schedule" * bool(plan.schedule and "--replicas" in change.flag)
         outcome = "meets the target" if change.meets_target else "still misses the target"
         pairs["Best change"] = (
             f"{change.flag}{where}, which {outcome}. As logged: {_latencies(change)}"
@@ -158,7 +162,8 @@ def rollout_text(plan: Plan, rollout: Rollout) -> str:
     who = f"Server {numbers} restarts" if is_one else f"Servers {numbers} restart"
     who = "The replicas restart in turn" if plan.layout == "pool" and not is_one else who
     if not numbers:
-        return f"No server restarts{', and no spare GPU is needed' * bool(rollout.steps)}"
+        steps = f". The change takes {counted(len(rollout.steps), 'step')} and no spare GPU"
+        return f"No server restarts{steps * bool(rollout.steps)}"
     spare = counted(rollout.spare_gpus, "spare GPU") if rollout.spare_gpus else "no spare GPU"
     return f"{who}. That takes {counted(len(rollout.steps), 'step')} and {spare}"
 
@@ -172,7 +177,9 @@ def step_text(plan: Plan, step: Step) -> str:
         "replace": f"Replace {who}: the new one starts before the old one stops",
         "restart": f"Restart {who}",
         "resize": f"Give the pool its new {'schedule' if plan.schedule else 'size'}",
-        "route": "Route as planned" + f", but for {elsewhere}" * bool(step.detours),
+        "route": f"Route {elsewhere} to other servers for now"
+        if step.detours
+        else "Route as planned",
         "stop": f"Stop {who}",
     }[step.action]
 

@@ -191,6 +191,7 @@ def _from_table(
     names = name_column(rows)
     require_plain_names(names)
     require_plain_names(rows["path"])
+    require_plain_names(rows["tier"])
     if len(rows) > MAX_ADAPTERS:
         raise InputError(f"{path} is over the limit of {MAX_ADAPTERS:,} rows. List fewer adapters.")
     ranks = NumberReader([rows["rank"]]).whole(rows["rank"], 1, MAX_RANK)
@@ -209,8 +210,8 @@ def _from_table(
         adapter = adapter._replace(tier=tier_name(tiers[row]) or None)
         if profile.speculation and not np.isnan(gains[row]):
             if not 1 <= gains[row] <= (most := 1 + profile.draft_tokens):
-                raise rows["tokens_per_step"].refuse(
-                    row, f"give from 1 to {most}, with these drafts."
+                raise rows["tokens_per_step"].refuse_cell(
+                    row, f". Give from 1 to {most}, with these drafts."
                 )
             adapter = adapter._replace(tokens_per_step=float(gains[row]))
         if adapters.setdefault(name, adapter) != adapter:

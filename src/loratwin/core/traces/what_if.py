@@ -28,10 +28,16 @@ def within(log: TrafficLog, since: str | None, until: str | None) -> TrafficLog:
     first, last = log.requests.arrival_s.searchsorted([start_s, end_s])
     if last - first < 2:
         raise InputError(
-            f"Under 2 requests are between --since and --until. Give times from "
+            f"Under 2 requests are between --since and --until. Give one window, from "
             f"{clock_time(log, 0)} to {clock_time(log, log.span_s)}."
         )
     part = log.take(slice(first, last))
+    if start_s + DAY_S < log.span_s and any(
+        map(_TIME_OF_DAY.fullmatch, (since or "", until or ""))
+    ):
+        part = part.noting(
+            "A time of day is on the first day that has it; give a date for another."
+        )
     outside = {"outside --since and --until": int(len(log.requests.adapter) - (last - first))}
     return replace(
         part,
