@@ -11,7 +11,6 @@ from loratwin.plan.stored import Detour, Plan
 from loratwin.plan.warnings import unknown_to_litellm
 
 LITELLM_VERSION = "1.108.22"
-_KEY = "LITELLM_MASTER_KEY"
 # kubectl apply keeps a copy of each object in an annotation, which holds 256 KiB.
 _PART_BYTES, _ENTRY_BYTES = 200_000, 300
 _REQUESTS_PER_S_EACH = 25  # assumed, for streamed answers
@@ -38,16 +37,15 @@ def router_objects(plan: Plan, detours: Sequence[Detour] = ()) -> list[dict]:
         }
         for number, (file, text) in enumerate(files.items())
     ]
-    secret = {"secretKeyRef": {"name": objects.SECRET, "key": _KEY}}
     # LiteLLM reads its config only as it starts, so another config must give other pods.
     digest = hashlib.sha256("".join(files.values()).encode()).hexdigest()[:16]
     container = {
         "name": "litellm",
         "image": f"litellm/litellm:v{LITELLM_VERSION}",
         "args": ["--config", "/config/config.yaml", "--port", str(FIRST_PORT)],
-        "envFrom": [{"secretRef": {"name": objects.SECRET}}],
         "env": [
-            {"name": _KEY, "valueFrom": secret},
+            _from_secret("LITELLM_MASTER_KEY", is_optional=False),
+            _from_secret("VLLM_API_KEY", is_optional=True),
             {"name": "LITELLM_LOCAL_MODEL_COST_MAP", "value": "True"},
             {"name": "CONFIG_DIGEST", "value": Quoted(digest)},
         ],
@@ -62,6 +60,11 @@ def router_objects(plan: Plan, detours: Sequence[Detour] = ()) -> list[dict]:
     replicas = 2 + int(plan.stretch.rate_per_s / _REQUESTS_PER_S_EACH)
     deployment = objects.deployment(plan, name, pod, surges=True, replicas=replicas)
     return [*maps, deployment, objects.service(plan, plan.name, name)]
+
+
+def _from_secret(key: str, is_optional: bool) -> dict:
+    reference = {"name": objects.SECRET, "key": key, "optional": is_optional}
+    return {"name": key, "valueFrom": {"secretKeyRef": reference}}
 
 
 def _config_files(plan: Plan, detours: Sequence[Detour]) -> dict[str, str]:
