@@ -60,7 +60,7 @@ def test_built_in_qwen_has_the_published_shape():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"architectures": ["MixtralForCausalLM"], "num_local_experts": 8}, "Mixtral.*experts"),
+        ({"architectures": ["MixtralForCausalLM"], "num_local_experts": 8}, "num_experts_per_tok"),
         ({"architectures": ["BertModel"]}, "BertModel.*not a text generator"),
         ({"hidden_size": "wide"}, "hidden_size is 'wide'"),
         ({"vocab_size": None}, "vocab_size"),
@@ -72,12 +72,9 @@ def test_other_models_are_refused_by_name(tmp_path, changes, message):
         model_shape(str(tmp_path))
 
 
-@pytest.mark.parametrize("name", ["llama-3.1-8b", "Phi-4", "google/gemma-2-9b-it"])
+@pytest.mark.parametrize(
+    "name", ["llama-3.1-8b", "Phi-4", "google/gemma-2-9b-it", "mixtral-8x7b", "qwen3.5-9b"]
+)
 def test_built_in_model_is_profiled_at_the_size_that_is_estimated(name):
-    estimate = estimate_profile("h100-sxm", name)
+    estimate = estimate_profile("h200-sxm", name)
     assert weights_gib(ProfilingSettings(model=name)) == pytest.approx(estimate.weights_gib, 0.01)
-
-
-def test_built_in_mixture_of_experts_is_refused_as_one():
-    with pytest.raises(InputError, match="is a mixture of experts"):
-        weights_gib(ProfilingSettings(model="mixtral-8x7b"))
