@@ -152,7 +152,7 @@ def main(setup_path):
     driver.MAX_MODEL_LEN = driver.MODEL["max_position_embeddings"] = setup["max_model_len"]
     loratwin_steplog.time = clock
     describe = loratwin_steplog._description  # a CPU's config has no CUDA graphs
-    loratwin_steplog._description = lambda config: with_graphs(describe(config))
+    loratwin_steplog._description = lambda *configs: with_graphs(describe(*configs))
     driver.config.SchedulerConfig.get_scheduler_cls = lambda _: loratwin_steplog.StepLog
     with tempfile.TemporaryDirectory() as folder, Path(setup["answers"]).open("w", 1) as answers:
         engine = Engine(setup, driver.model_config(folder))
