@@ -11,6 +11,10 @@ import yaml
 from support.days import PAID, write_day
 from support.faults import H
 
+from loratwin.plan.fleet import Route, Servers
+from loratwin.plan.schedule import without_idle
+from loratwin.plan.timetable import Timetable
+
 PEAK = {"hours": (14, 14.5), "rate_per_s": 19}
 SCHEDULE = f"{H} --layout pool --schedule 1h"
 
@@ -57,6 +61,7 @@ def test_each_tier_meets_its_own_target_on_fewer_gpus_than_the_strictest_needs(a
     check = answer(f"check {peak} --plan plan --tier paid:tpot=12ms")
     assert [tier["meets_target"] for tier in check["tiers"]] == [False, True]
     assert check["worst_window"]["tier"] == "paid" and not check["meets_target"]
+    assert check["limit"]["binds"] == "compute"  # no request waits too long
 
 
 def test_table_of_tiers_needs_no_ranks_and_wins_over_the_log(answer, peak):
@@ -144,6 +149,13 @@ def test_hours_that_the_log_lacks_keep_every_replica_and_spares_serve_all_day(an
     replicas = [period["replicas"] for period in plan["schedule"]]
     assert plan["meets_target"] and 2 <= replicas[6] < len(plan["gpus"])
     assert {*replicas[:6], *replicas[16:]} == {len(plan["gpus"])}
+
+
+def test_replica_that_never_serves_is_left_out():
+    servers = Servers(None, None, 8, timetable=Timetable(8 * 3600, 0, (5, 1, 2)))
+    route = without_idle(Route((), servers).surviving(1))
+    assert (route.servers.replicas, route.servers.timetable.resting) == (7, (4, 0, 1))
+    assert route.after_losses[0].servers == route.servers._replace(replicas=6)
 
 
 def test_next_day_is_checked_with_a_place_for_newcomers_and_planned_beside_today(answer, peak):

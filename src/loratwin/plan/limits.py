@@ -138,7 +138,11 @@ def _limit_of_case(problem: Problem, case: Case) -> Limit:
     replay, config = trial.replay(probe), servers.config
     rows = longest_rows(replay.requests, problem.profile, problem.slo)
     lifted = {"kv_memory": (_with_more_memory(servers), replay)}
-    if 0 < config.slots < len(trial.ranks):
+    is_only_slow = bool(case.stretches) and case.slo_ratio <= max(case.stretches).slo_ratio
+    is_only_slow &= all(
+        s.tail_ttft_ms <= trial.targets.slos[s.tier].ttft_ms for s in case.stretches
+    )
+    if 0 < config.slots < len(trial.ranks) and not is_only_slow:
         lifted["slots"] = (
             servers,
             trial.replay_of(_without_slot_waits(trial, replay, config.slots)),

@@ -27,7 +27,7 @@ from loratwin.plan.earlier import moved_adapters
 from loratwin.plan.fleet import MAX_SERVERS, Fleet, most_replicas, servers_in
 from loratwin.plan.goal import Goal
 from loratwin.plan.rollout import rollout_of
-from loratwin.plan.schedule import always_on, require_periods, scheduled
+from loratwin.plan.schedule import always_on, require_periods, scheduled, without_idle
 from loratwin.plan.search import (
     PlacementSearch,
     PoolSearch,
@@ -168,8 +168,9 @@ class Planner:
         for fleet in self._fleets(search, fewest):
             fleets = [fleet]
             if period_s:
-                routes = scheduled(problem, fleet[0], period_s, self._report)
-                fleets = [[routes], [always_on(fleet[0], self._log, period_s)]]
+                route = scheduled(problem, fleet[0], period_s, self._report)
+                route = route if self._size else without_idle(route)
+                fleets = [[route], [always_on(fleet[0], self._log, period_s)]]
             self._report("Checking the whole log")
             verdicts = (Verdict(problem, each) for each in fleets)
             if verdict := next((each for each in verdicts if each.holds), None):

@@ -79,6 +79,16 @@ def scheduled(problem: Problem, route: Route, period_s: float, report: Report) -
         resting[_to_blame(miss, timetable) or np.flatnonzero(resting)] -= 1
 
 
+def without_idle(route: Route) -> Route:
+    """By chance, every period may do with fewer replicas than the pool was first sized for."""
+    if (timetable := route.servers.timetable) is None:
+        return route
+    idle = min(timetable.resting)
+    timetable = timetable._replace(resting=tuple(count - idle for count in timetable.resting))
+    servers = route.servers._replace(replicas=route.servers.replicas - idle, timetable=timetable)
+    return Route(route.group, servers, tuple(map(without_idle, route.after_losses)))
+
+
 def _busiest_starts_s(log: TrafficLog, timetable: Timetable) -> dict[int, float]:
     """For each period that the log shows, the start of that period on its busiest day."""
     period_s, starts_s = timetable.period_s, timetable.starts_s(0, log.span_s)
