@@ -107,7 +107,7 @@ class Checker:
         (route,) = self._pool(configs[0], len(configs) if replicas is None else replicas)
         if replicas is not None or not plan.schedule:
             return [route]
-        if min(period.replicas for period in plan.schedule) <= self._goal.spare:
+        if min(plan.servers_by_period) <= self._goal.spare:
             raise InputError("--spare leaves no server in some periods of the schedule. Lower it.")
         return [route.following(timetable_of(plan, self._log))]
 

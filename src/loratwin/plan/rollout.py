@@ -5,7 +5,7 @@ beside it, on a spare GPU. If servers would wait for each other, one gets a stan
 """
 
 from loratwin.core.profile import Profile
-from loratwin.plan.serve_flags import ASSUMED_FOLDER, server_flags
+from loratwin.plan.serve_flags import adapter_paths, server_flags
 from loratwin.plan.stored import Action, Detour, Plan, Rollout, Step
 
 _Node = tuple[int, bool]  # a server's number, and whether this is its stand-in
@@ -21,12 +21,10 @@ def rollout_of(earlier: Plan, its_profile: Profile, plan: Plan, profile: Profile
         if old != new or earlier.format_version < 3
     )
     if plan.layout == "pool":
-        sizes = [
-            [p.replicas for p in each.schedule] or [len(each.gpus)] for each in (earlier, plan)
-        ]
-        spare = int(bool(restarting) and min(sizes[1]) == 1)  # a lone replica cannot go down
+        counts = plan.servers_by_period
+        spare = int(bool(restarting) and min(counts) == 1)  # a lone replica cannot go down
         action: Action = "replace" if spare else "restart" if restarting else "resize"
-        steps = [Step(action=action)] * bool(restarting or sizes[0] != sizes[1])
+        steps = [Step(action=action)] * bool(restarting or counts != earlier.servers_by_period)
     else:
         change = _Change(earlier, plan, restarting)
         steps, spare = change.steps(), change.most_servers - max(len(before), len(after))
@@ -36,7 +34,7 @@ def rollout_of(earlier: Plan, its_profile: Profile, plan: Plan, profile: Profile
 
 def _lines(plan: Plan, profile: Profile) -> list[tuple]:
     """All that a server is started with."""
-    paths = {each.name: each.path or f"{ASSUMED_FOLDER}/{each.name}" for each in plan.adapters}
+    paths = adapter_paths(plan)
     ranks = {each.name: each.rank for each in plan.adapters}
     same = (plan.model, profile.device, profile.engine.vllm_version)
     return [

@@ -49,14 +49,14 @@ def periods_of(servers: Servers, log: TrafficLog) -> tuple[Period, ...]:
 
 
 def always_on(route: Route, log: TrafficLog, period_s: float) -> Route:
-    return route.following(Timetable(period_s, log.clock_s, (0,) * round(DAY_S / period_s)))
+    return route.following(_without_rest(log, period_s))
 
 
 def scheduled(problem: Problem, route: Route, period_s: float, report: Report) -> Route:
     """`route` carries the busiest period. Its spare replicas serve all day."""
     log, trial = problem.demand.log, problem.trial(route.group, problem.stress)
     servers = (*route.after_losses, route)[0].servers
-    timetable = Timetable(period_s, log.clock_s, (0,) * round(DAY_S / period_s))
+    timetable = _without_rest(log, period_s)
     report("Sizing each period")
     resting = np.zeros(len(timetable.resting), int)
     starts_s = _busiest_starts_s(log, timetable)
@@ -87,6 +87,10 @@ def without_idle(route: Route) -> Route:
     timetable = timetable._replace(resting=tuple(count - idle for count in timetable.resting))
     servers = route.servers._replace(replicas=route.servers.replicas - idle, timetable=timetable)
     return Route(route.group, servers, tuple(map(without_idle, route.after_losses)))
+
+
+def _without_rest(log: TrafficLog, period_s: float) -> Timetable:
+    return Timetable(period_s, log.clock_s, (0,) * round(DAY_S / period_s))
 
 
 def _busiest_starts_s(log: TrafficLog, timetable: Timetable) -> dict[int, float]:

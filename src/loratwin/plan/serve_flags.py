@@ -16,8 +16,12 @@ ASSUMED_FOLDER = "adapters"
 _PROFILING_ONLY = {"--skip-tokenizer-init": 0, "--load-format": 1, "--max-model-len": 1}
 
 
+def adapter_paths(plan: Plan) -> dict[str, str]:
+    return {each.name: each.path or f"{ASSUMED_FOLDER}/{each.name}" for each in plan.adapters}
+
+
 def serve_words(plan: Plan, profile: Profile, number: int) -> list[str]:
-    paths = {each.name: each.path or f"{ASSUMED_FOLDER}/{each.name}" for each in plan.adapters}
+    paths = adapter_paths(plan)
     address = ["--host", "127.0.0.1", "--port", str(FIRST_PORT + number)]
     flags = server_flags(plan.gpus[number], profile, paths, is_pinned=plan.format_version > 1)
     return ["vllm", "serve", plan.model, *address, *flags]

@@ -305,7 +305,7 @@ class Plan(Frozen):
         if unlisted := sorted(served - {adapter.name for adapter in self.adapters}):
             raise ValueError(f"adapters lacks {unlisted[0][:60]!r}, which a server has")
         if self.schedule and (
-            max(period.replicas for period in self.schedule) > len(self.gpus)
+            max(self.servers_by_period) > len(self.gpus)
             or any(period.length_s * len(self.schedule) != DAY_S for period in self.schedule)
         ):
             raise ValueError("schedule must divide a day evenly, with no more replicas than gpus")
@@ -314,6 +314,11 @@ class Plan(Frozen):
     @property
     def tier_targets(self) -> dict[str, Slo]:
         return {tier.name: tier.target for tier in self.tiers if not tier.is_general}
+
+    @property
+    def servers_by_period(self) -> list[int]:
+        """Without a schedule, the day is one period."""
+        return [period.replicas for period in self.schedule] or [len(self.gpus)]
 
     def is_on(self, profile: Profile) -> bool:
         """Whether it is for the same kind of GPU."""
@@ -325,7 +330,7 @@ class Plan(Frozen):
 
     def with_cost(self, price_per_gpu_hour: float | None) -> Self:
         """A replica that comes and goes also holds its GPUs while it starts and drains."""
-        counts = [period.replicas for period in self.schedule] or [len(self.gpus)]
+        counts = self.servers_by_period
         starts = sum(max(0, count - counts[place - 1]) for place, count in enumerate(counts))
         held_s = DAY_S * sum(counts) / len(counts) + starts * (self.startup_s + self.drain_s)
         hours = round(self.gpus_per_server * min(held_s, DAY_S * len(self.gpus)) / 3600, 2)
@@ -339,11 +344,12 @@ class Plan(Frozen):
         own: dict[str, Any] = {
             "gpus": self.total_gpus,
             "gpu_hours_per_day": priced["gpu_hours_per_day"] or 0,
+            "tiers": self.tier_targets,
+            "adapters": len(self.adapters),
+            "peak_rate_per_s": self.stretch.rate_per_s,
+            "speculates": self.without_speculation is not None,
+            "max_lora_rank": max((adapter.rank for adapter in self.adapters), default=0),
         }
-        own |= {"tiers": self.tier_targets, "adapters": len(self.adapters)}
-        own |= {"peak_rate_per_s": self.stretch.rate_per_s}
-        own["speculates"] = self.without_speculation is not None
-        own["max_lora_rank"] = max((adapter.rank for adapter in self.adapters), default=0)
         return Summary(**{key: (priced | own)[key] for key in Summary.model_fields})
 
     @property

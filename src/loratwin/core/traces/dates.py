@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from loratwin.core.errors import InputError
 from loratwin.core.tables.table import Column, Table
+from loratwin.core.units import DAY_S
 
 _MONTH_AND_DAY = r"(0[1-9]|1[0-2])([0-2]\d|3[01])"
 COMPACT_DATE = rf"20[0-4]\d{_MONTH_AND_DAY}([T_ -]?([01]\d|2[0-3])([0-5]\d([0-5]\d([.,]?\d+)?)?)?)?"
@@ -44,7 +45,6 @@ _ZONE_HOURS |= {"EET": 2, "EEST": 3, "MSK": 3, "JST": 9, "KST": 9, "AEST": 10, "
 _ZONE_HOURS |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6}
 _ZONE_HOURS |= {"PST": -8, "PDT": -7}
 _OFFSET = re.compile(r"([+-])(\d\d?):?(\d\d)?\b")
-_DAY_S = 86_400
 # Stand in for a day or a year that the log does not give. A leap year has every day.
 _NO_DAY, _NO_YEAR = datetime(1900, 1, 1, tzinfo=UTC), 1904
 _WANTED = ". Give a date such as 2026-05-12 13:05:59.2, or give --time-format"
@@ -65,7 +65,7 @@ def read_dates(column: Column, time_format: str | None) -> Dates:
         seconds, order_note = _with_any_format(column)
         note += order_note
     has_year = seconds.min() >= 0
-    longest_s = _DAY_S / 2 if seconds.max() < _NO_DAY.timestamp() + 2 * _DAY_S else 182 * _DAY_S
+    longest_s = DAY_S / 2 if seconds.max() < _NO_DAY.timestamp() + 2 * DAY_S else 182 * DAY_S
     if not has_year and np.ptp(seconds) > longest_s:
         raise column.refuse_cell(
             int(seconds.argmin()),

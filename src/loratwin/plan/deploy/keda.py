@@ -10,7 +10,7 @@ from loratwin.plan.stored import Plan
 
 def keda_yaml(plan: Plan) -> str:
     """KEDA takes the most replicas that any active trigger asks for."""
-    name, counts = objects.server_name(plan, None), [period.replicas for period in plan.schedule]
+    name, counts = objects.server_name(plan, None), plan.servers_by_period
     runs = [list(run) for _, run in groupby(plan.schedule, lambda period: period.replicas)]
     # KEDA wants a trigger even if the replicas never change.
     runs = [run for run in runs if run[0].replicas > min(counts)] or [runs[0][:1]]
